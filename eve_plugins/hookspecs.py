@@ -1,0 +1,32 @@
+"""The hooks that a module in the `eve` entry-point group may implement."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pluggy
+
+from eve_plugins.contracts import Quantizer, Repair
+from eve_plugins.sites.architecture import Architecture
+
+GROUP = "eve"
+
+hookspec = pluggy.HookspecMarker(GROUP)
+hookimpl = pluggy.HookimplMarker(GROUP)
+
+
+@hookspec
+def eve_quantizers() -> Sequence[Quantizer[Any]]:
+    """Quantizer families. List an old wire version beside the new one to keep its frames readable."""
+    raise NotImplementedError
+
+
+@hookspec
+def eve_repairs() -> Sequence[Repair[Any]]:
+    """Repair families."""
+    raise NotImplementedError
+
+
+@hookspec
+def eve_architectures() -> Sequence[Architecture]:
+    """Architecture tables, one for each `model_type` of transformers."""
+    raise NotImplementedError

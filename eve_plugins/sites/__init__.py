@@ -1,0 +1,1 @@
+"""Where things are in each supported architecture."""
