@@ -1,0 +1,37 @@
+"""The checks that `eve-store verify` makes on the receipt of any run."""
+
+from collections.abc import Iterator
+
+from eve_runner.graph.code import closure_id
+from eve_runner.graph.trace import Trace
+from eve_runner.provenance import Package, Provenance
+from eve_runner.receipt import Receipt
+from eve_store import Check, CheckContext, CheckFailed, run_check
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise CheckFailed(fault)
+
+
+def check_run(context: CheckContext, receipt: Receipt) -> Iterator[Check]:
+    store = context.store
+
+    def step_graph() -> str:
+        trace = store.load(receipt.trace, Trace)
+        faults = trace.faults()
+        require(not faults, "; ".join(faults))
+        return f"the keys of {len(trace.steps)} steps recompute, and each step's inputs are earlier outputs"
+
+    def source_closure() -> str:
+        packages = store.load(receipt.provenance, Provenance).packages
+        used = {pair for step in store.load(receipt.trace, Trace).steps for pair in step.recipe.code.items()}
+        for name, code in sorted(used):
+            require(name in packages, f"the source of {name} is not recorded")
+            files = store.load(packages[name], Package).files
+            stored = closure_id({path: store.describe(link).sha256 for path, link in files.items()})
+            require(stored == code, f"the stored source of {name} is not the code that ran")
+        return f"the stored source of {', '.join(packages)} is what the steps name"
+
+    yield run_check("step graph", step_graph)
+    yield run_check("source closure", source_closure)

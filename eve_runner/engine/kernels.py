@@ -1,0 +1,77 @@
+"""Routing a model's linear modules and activations through tuned kernels.
+
+Only each module's `forward` is replaced, so its parameters, its name and the hooks on it stay as they were.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from eve_plugins.sites.architecture import Architecture
+from eve_runner.engine.product import PLAIN, Epilogue, Product
+from eve_runner.graph.environment import has_onednn
+
+_TANH_GELU = (Epilogue("gelu", "tanh"), partial(functional.gelu, approximate="tanh"))
+_SILU = (Epilogue("swish"), functional.silu)
+
+# By the class of transformers' activation module: its epilogue, and the same function as one torch operation.
+ACTIVATIONS: dict[str, tuple[Epilogue, Callable[[Tensor], Tensor]]] = {
+    "NewGELUActivation": _TANH_GELU,
+    "GELUTanh": _TANH_GELU,
+    "GELUActivation": (Epilogue("gelu", "none"), functional.gelu),
+    "ReLU": (Epilogue("relu"), functional.relu),
+    "SiLU": _SILU,
+    "SiLUActivation": _SILU,
+}
+
+
+def weight_of(module: nn.Module, architecture: Architecture) -> Tensor:
+    """A view of a linear module's weight as [out, in]."""
+    weight = module.get_parameter("weight").detach()
+    return weight.T if architecture.transposed else weight
+
+
+class Kernels:
+    """The tuned route of one model's blocks."""
+
+    def __init__(self, blocks: nn.ModuleList, architecture: Architecture, fused: bool) -> None:
+        self._architecture = architecture
+        self._fused = fused and has_onednn() and architecture.activated is not None
+        self._gradients: torch.dtype | None = None
+        self._products: dict[nn.Module, Product] = {}
+        for block in blocks:
+            activation = block.get_submodule(architecture.activation)
+            epilogue, function = ACTIVATIONS.get(type(activation).__name__, (PLAIN, None))
+            if function is not None:
+                activation.forward = partial(self._activate, function)
+            for linear in architecture.linears:
+                module = block.get_submodule(linear.path)
+                own = epilogue if linear.path == architecture.activated else PLAIN
+                module.forward = partial(self._multiply, module, own)
+
+    def forget(self, module: nn.Module) -> None:
+        """Drop what was derived from a module's parameters, which have changed."""
+        self._products.pop(module, None)
+
+    @contextmanager
+    def differentiable(self, dtype: torch.dtype) -> Iterator[None]:
+        """Let gradients through, with products in `dtype`. Nothing is fused: the backward pass needs both halves."""
+        fused, self._fused, self._gradients = self._fused, False, dtype
+        try:
+            yield
+        finally:
+            self._fused, self._gradients = fused, None
+
+    def _multiply(self, module: nn.Module, epilogue: Epilogue, inputs: Tensor) -> Tensor:
+        if module not in self._products:
+            self._products[module] = Product(weight_of(module, self._architecture), getattr(module, "bias", None))
+        if self._gradients is not None:
+            return self._products[module].differentiable(inputs, self._gradients)
+        return self._products[module].forward(inputs, epilogue=epilogue if self._fused else PLAIN)
+
+    def _activate(self, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        return inputs if self._fused else function(inputs)

@@ -1,0 +1,1 @@
+"""Named, pure steps, and their memoized execution."""

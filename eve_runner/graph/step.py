@@ -1,0 +1,65 @@
+"""A step of a run, and what its operation is handed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from eve_runner.spec.tables import Mode
+from eve_store import Link, Record, Store, Transaction
+
+if TYPE_CHECKING:
+    from eve_runner.engine.model import Model
+    from eve_runner.graph.workspace import Workspace
+
+R = TypeVar("R", bound=Record)
+
+
+class NoParameters(msgspec.Struct, frozen=True):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A pure computation: its output depends on what its key covers and on nothing else."""
+
+    name: str
+    operation: str
+    """`module:function`, imported only when the step is computed. It takes a Job and the parameters, and returns a
+    Record."""
+    parameters: msgspec.Struct = field(default_factory=NoParameters)
+    inputs: Mapping[str, Step | Link] = field(default_factory=dict)
+    mode: Mode = "planned-fused"
+    threads: int = 0
+    packages: tuple[str, ...] = ()
+    """The plugin packages whose code it runs."""
+    seeded: bool = False
+    cost: float = 0.0
+    """Roughly its floating-point operations, for the estimate of the time left."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One step being computed."""
+
+    workspace: Workspace
+    tx: Transaction
+    inputs: Mapping[str, Link]
+    mode: Mode
+    seed: int | None
+    report: Callable[[float], None]
+    """Takes the share of the step that is done."""
+
+    @property
+    def store(self) -> Store:
+        return self.workspace.store
+
+    @property
+    def model(self) -> Model:
+        return self.workspace.model(self.mode)
+
+    def load(self, name: str, kind: type[R]) -> R:
+        return self.store.load(self.inputs[name], kind)

@@ -1,0 +1,32 @@
+"""What the steps of a process share: the store, and one loaded model."""
+
+from __future__ import annotations
+
+import gc
+from typing import TYPE_CHECKING
+
+from eve_runner.inputs.model import PinnedModel
+from eve_runner.spec.tables import Mode
+from eve_store import Store
+
+if TYPE_CHECKING:
+    from eve_runner.engine.model import Model
+
+
+class Workspace:
+    """Loads the model, and with it torch, only when a step asks for it."""
+
+    def __init__(self, store: Store, pinned: PinnedModel) -> None:
+        self.store = store
+        self.pinned = pinned
+        self._model: Model | None = None
+
+    def model(self, mode: Mode) -> Model:
+        from eve_runner.engine.model import Model
+
+        if self._model is not None and self._model.mode != mode:
+            self._model = None
+            gc.collect()  # a model refers to itself through its kernels, and two might not fit in memory
+        if self._model is None:
+            self._model = Model(self.pinned, mode)
+        return self._model

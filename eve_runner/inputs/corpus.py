@@ -1,0 +1,155 @@
+"""Reading a corpus as one text, and taking a window of its tokens."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from eve_plugins import Array
+from eve_plugins.errors import suggest
+from eve_runner.errors import SpecError
+from eve_runner.inputs.hub import explained
+from eve_runner.inputs.pins import FilePin, Source, locate, pin_file
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+ROW_SEPARATOR = "\n\n"
+MAX_FILE_BYTES = 2 * 2**30
+UNREAD_SUFFIXES = (".json", ".tsv", ".arrow", ".xlsx", ".docx", ".pdf", ".gz", ".zip", ".zst")
+SETTLED_AFTER = 1024  # a cut in the text changes only the tokens of the word that it splits, far fewer than this
+
+
+class Corpus(msgspec.Struct, frozen=True):
+    text: str
+    source: Source
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+
+def read_file(field: str, path: Path, column: str) -> Corpus:
+    """The `column` of a Parquet, JSONL or CSV file with its rows joined, or the whole of any other file."""
+    if not path.is_file():
+        raise SpecError(field, f"{path} is not a file")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise SpecError(field, f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB; give a part of it")
+    suffix = path.suffix.lower()
+    if suffix in UNREAD_SUFFIXES:
+        raise SpecError(field, f"{suffix} files are not read; use .parquet, .jsonl, .csv or plain text")
+    with explained(field, str(path)):
+        try:
+            if suffix in ROW_READERS:
+                text = _join(field, ROW_READERS[suffix](field, path, column), column)
+            else:
+                text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise SpecError(field, f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    if "\0" in text:
+        raise SpecError(field, f"{path} holds NUL characters, so it is not UTF-8 text; save it as UTF-8")
+    return Corpus(text, Source(path.name, None, {path.name: pin_file(path)}))
+
+
+def read_dataset(
+    field: str, base: Path, name: str, config: str | None, split: str, revision: str | None, column: str
+) -> Corpus:
+    """A split of a Hub dataset, or of a dataset folder. It is pinned by its commit and by its joined text."""
+    import datasets
+    from huggingface_hub import HfApi
+
+    local = locate(base, name)
+    with explained(field, name):
+        commit = None if local.is_dir() else revision
+        if not local.is_dir() and not re.fullmatch("[0-9a-f]{40}", revision or ""):
+            commit = HfApi().dataset_info(name, revision=revision).sha
+        # Streaming reads the files themselves; the library's cache would go by their modification times.
+        rows = datasets.load_dataset(
+            str(local) if local.is_dir() else name, config, split=split, revision=commit, streaming=True
+        )
+        values: list[Any] = []
+        length = 0
+        for batch in rows.iter(batch_size=4096):
+            _require_column(field, column, list(batch))
+            values += batch[column]
+            length += sum(len(value) for value in batch[column] if isinstance(value, str))
+            if length > MAX_FILE_BYTES:
+                raise SpecError(field, f"the split is over the limit of {MAX_FILE_BYTES // 2**30} GiB of text")
+    text = _join(field, values, column)
+    content = text.encode()
+    files = {split: FilePin(len(content), hashlib.sha256(content).hexdigest())}
+    return Corpus(text, Source(local.resolve().name if local.is_dir() else name, commit, files))
+
+
+def tokenize(tokenizer: Tokenizer, text: str, needed: int | None = None) -> Array:
+    """The ids of the whole text, with no special tokens. With `needed`, at least that many of them if there are."""
+    length = len(text) if needed is None else 5 * (needed + SETTLED_AFTER)
+    while True:
+        (encoding,) = tokenizer.encode_batch_fast([text[:length]], add_special_tokens=False)
+        if length >= len(text) or len(encoding) >= (needed or 0) + SETTLED_AFTER:
+            return np.array(encoding.ids, np.int64)
+        length *= 2
+
+
+def window(field: str, tokenizer: Tokenizer, text: str, start: int, count: int) -> Array:
+    tokens = tokenize(tokenizer, text, start + count)
+    if len(tokens) < start + count:
+        raise SpecError(field, f"too few tokens: the window {start}:{start + count} ends past the text's {len(tokens)}")
+    return tokens[start : start + count]
+
+
+def _require_column(field: str, column: str, columns: Sequence[str]) -> None:
+    if column not in columns:
+        raise SpecError(field, f"has no column {column!r}; {suggest(column, columns)}")
+
+
+def _join(field: str, rows: Sequence[Any], column: str) -> str:
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, str):
+            raise SpecError(field, f"row {number} has no text in its column {column!r}, but {row!r:.40}")
+    return ROW_SEPARATOR.join(rows)
+
+
+def _parquet_rows(field: str, path: Path, column: str) -> list[Any]:
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(path) as file:
+        _require_column(field, column, file.schema_arrow.names)
+        return list(file.read([column])[column].to_pylist())
+
+
+def _jsonl_rows(field: str, path: Path, column: str) -> list[Any]:
+    rows = []
+    with path.open(encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                try:
+                    row = msgspec.json.decode(line, type=dict[str, Any])
+                except msgspec.DecodeError as error:
+                    raise SpecError(field, f"line {number} of {path} is not a JSON object: {error}") from None
+                _require_column(field, column, list(row))
+                rows.append(row[column])
+    return rows
+
+
+def _csv_rows(field: str, path: Path, column: str) -> list[Any]:
+    with path.open(encoding="utf-8-sig") as lines:
+        reader = csv.DictReader(lines, strict=True)
+        _require_column(field, column, reader.fieldnames or [])
+        rows = []
+        for row in reader:
+            if None in row:
+                raise SpecError(field, f"line {reader.line_num} of {path} has more cells than the header; quote them")
+            if any(row.values()):
+                rows.append(row[column])
+    return rows
+
+
+ROW_READERS = {".parquet": _parquet_rows, ".jsonl": _jsonl_rows, ".csv": _csv_rows}

@@ -1,0 +1,1 @@
+"""Reading specs strictly, and the tables that every kind of spec shares."""

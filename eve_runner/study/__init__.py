@@ -1,0 +1,1 @@
+"""The quantization study. Its torch-dependent steps are in `operations`."""
