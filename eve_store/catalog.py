@@ -1,0 +1,180 @@
+"""Where a store's objects lie: its packs, and the indexes over them."""
+
+import os
+import re
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from eve_store.durable import create_marker, listing, make_folder, sync_folder
+from eve_store.errors import StoreError
+from eve_store.indexes import INDEX_ROW, PACK_NAME_BYTES, Index, MergedIndex, PackIndex, write_merged
+from eve_store.packfile import PackFile, PackWriter, closing_fd
+from eve_store.reader import Copy, Shelf
+
+ACTIVE, RETIRED = ".pack", ".retired"
+_PENDING, _MERGED = ".pending", ".index"
+_MERGE_AT = 16
+_GROWTH = 3
+
+
+class Catalog(Shelf):
+    """Packs are opened for each read and closed again, so none is held open and a deleted one is never relied on.
+
+    A new pack is announced by an empty file among the indexes. Finding news therefore lists that short folder,
+    and never the packs, of which there may be very many.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.packs_folder, self.indexes_folder = root / "packs", root / "indexes"
+        self._prefix = f"{self.packs_folder}/"
+        self._announced: dict[str, Index] = {}
+        self._unannounced: dict[str, Index] = {}
+        self._indexes: list[Index] = []
+        self._searched = False
+        self._lock = threading.RLock()
+
+    def copies(self, digest: bytes) -> list[Copy]:
+        found = []
+        for index in self._indexes:
+            for row in index.starting_with(digest):
+                _, offset, pack = INDEX_ROW.unpack(row)
+                found.append((pack.hex(), offset))
+        return found
+
+    def ids_starting_with(self, prefix: bytes) -> set[bytes]:
+        self.refresh()
+        return {row[:32] for index in self._indexes for row in index.starting_with(prefix)}
+
+    def open(self, pack: str) -> int:
+        try:
+            return self.open_active(pack)
+        except FileNotFoundError:
+            return os.open(self._prefix + pack + RETIRED, os.O_RDONLY)
+
+    def open_active(self, pack: str) -> int:
+        """Writers rely only on packs that are not retired."""
+        return os.open(self._prefix + pack + ACTIVE, os.O_RDONLY)
+
+    def label(self, pack: str) -> str:
+        return f"packs/{pack}{ACTIVE}"
+
+    def pack_names(self, *suffixes: str) -> list[str]:
+        names = {file.partition(".")[0] for file in listing(self.packs_folder) if file.endswith(suffixes)}
+        return sorted(name for name in names if re.fullmatch("[0-9a-f]{32}", name))
+
+    def index_files(self) -> list[str]:
+        return [file for file in listing(self.indexes_folder) if re.fullmatch(r"[0-9a-f]{32}\.(pending|index)", file)]
+
+    def merged_indexes(self) -> list[Path]:
+        return [self.indexes_folder / file for file in sorted(self.index_files()) if file.endswith(_MERGED)]
+
+    def refresh(self) -> None:
+        with self._lock:
+            files = set(self.index_files())
+            while files != self._announced.keys():
+                loaded = {file: self._announced.get(file) or self._load(file) for file in files}
+                self._announced = {file: index for file, index in loaded.items() if index}
+                self._gather()
+                # A file that has just gone was replaced by one that only a new listing shows.
+                if all(loaded.values()) or files == (files := set(self.index_files())):
+                    return
+
+    def search(self, *, again: bool) -> None:
+        with self._lock:
+            if self._searched and not again:
+                return
+            self.refresh()
+            sound = [index for index in self._announced.values() if _is_sound(index)]
+            covered = {name.hex() for index in sound for name in index.packs()}
+            names = [name for name in self.pack_names(ACTIVE, RETIRED) if name not in covered]
+            self._unannounced = {name: index for name in names if (index := self._load(name + _PENDING))}
+            self._gather()
+            self._searched = True
+
+    def announce_found(self) -> None:
+        """A writer may have relied on a pack that only a search found, so others must find it too."""
+        with self._lock:
+            if self._unannounced:
+                sync_folder(self.packs_folder)
+                for name in self._unannounced:
+                    create_marker(self.indexes_folder / (name + _PENDING))
+                self.refresh()
+                self._unannounced = {}
+                self._gather()
+
+    def retire(self, pack: str) -> None:
+        """A rename, which needs no room. The pack stays readable, but no writer that starts now relies on it."""
+        with suppress(FileNotFoundError):
+            self.path(pack, ACTIVE).rename(self.path(pack, RETIRED))
+
+    def path(self, pack: str, suffix: str) -> Path:
+        return self.packs_folder / (pack + suffix)
+
+    def new_pack(self) -> PackWriter:
+        make_folder(self.packs_folder)
+        return PackWriter(self.packs_folder / (_random_name() + ACTIVE))
+
+    def publish(self, writer: PackWriter) -> None:
+        """Makes a finished pack durable, then announces it."""
+        writer.file.publish()
+        create_marker(self.indexes_folder / (writer.file.destination.stem + _PENDING))
+        self.refresh()
+
+    def merge_if_due(self) -> None:
+        """Keeps each merged index several times larger than the next, so a lookup consults only a few."""
+        announced = self._announced
+        due = [file for file in announced if file.endswith(_PENDING)]
+        if len(due) < _MERGE_AT:
+            return
+        rows = sum(announced[file].table.count for file in due)
+        for count, file in sorted((index.table.count, file) for file, index in announced.items() if file not in due):
+            if count <= _GROWTH * rows:
+                due.append(file)
+                rows += count
+        due = [file for file in due if _is_sound(announced[file])]
+        with suppress(OSError):  # The write has succeeded, and a later one will merge.
+            self._replace(due, [announced[file] for file in due])
+
+    def rebuild_indexes(self) -> None:
+        # Listed before the packs, so that every announcement removed is of a pack that was seen.
+        files = self.index_files()
+        tables = {name: self._load(name + _PENDING) for name in self.pack_names(ACTIVE, RETIRED)}
+        sound = {name: table for name, table in tables.items() if table and _is_sound(table)}
+        self._replace(files, list(sound.values()))
+        for name in tables.keys() - sound.keys():
+            create_marker(self.indexes_folder / (name + _PENDING))
+        self.search(again=True)
+
+    def _replace(self, files: list[str], sources: list[Index]) -> None:
+        if sources:
+            make_folder(self.indexes_folder)
+            write_merged(self.indexes_folder / (_random_name() + _MERGED), sources)
+        for file in files:
+            (self.indexes_folder / file).unlink(missing_ok=True)
+        self.refresh()
+
+    def _gather(self) -> None:
+        self._indexes = [*self._announced.values(), *self._unannounced.values()]
+
+    def _load(self, file: str) -> Index | None:
+        """None for a file that has just gone, or is damaged: that is for `verify` to report."""
+        name = file.partition(".")[0]
+        with suppress(FileNotFoundError, StoreError):
+            if file.endswith(_MERGED):
+                return MergedIndex(self.indexes_folder / file)
+            with closing_fd(self.open(name)) as fd:
+                return PackIndex(name, PackFile(fd, self.label(name)))
+        return None
+
+
+def _is_sound(index: Index) -> bool:
+    try:
+        index.check()
+    except StoreError:
+        return False
+    return True
+
+
+def _random_name() -> str:
+    return os.urandom(PACK_NAME_BYTES).hex()

@@ -1,0 +1,58 @@
+"""What a verification reports, and the contract for checkers of other packages' records."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from eve_store.errors import StoreError, Withheld
+from eve_store.reader import Reader
+from eve_store.records import Link
+
+
+class Check(msgspec.Struct, frozen=True):
+    """`path` leads from a ref to the object that was checked. `verify` fills it in for a checker."""
+
+    name: str
+    status: Literal["passed", "failed", "not-checked"]
+    detail: str
+    path: str = ""
+
+
+class Report(msgspec.Struct, frozen=True):
+    """`withheld` counts the private objects that are absent with good reason."""
+
+    verdict: Literal["verified", "failed"]
+    checks: list[Check]
+    withheld: int
+    refs: list[str]
+    objects: int
+    bytes: int
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.status == "failed"]
+
+
+class CheckContext(msgspec.Struct, frozen=True):
+    store: Reader
+    model: Path | None = None
+    tokenizer: Path | None = None
+
+
+Checker = Callable[[CheckContext, Link], Iterable[Check]]
+
+
+def run_check(name: str, check: Callable[[], str]) -> Check:
+    """Passes with the detail that `check` returns. Withheld input leaves it unchecked; any other error fails it."""
+    try:
+        return Check(name, "passed", check())
+    except Exception as error:
+        return check_from_error(name, error)
+
+
+def check_from_error(name: str, error: Exception) -> Check:
+    if isinstance(error, Withheld):
+        return Check(name, "not-checked", str(error))
+    return Check(name, "failed", str(error) if isinstance(error, StoreError) else f"{type(error).__name__}: {error}")

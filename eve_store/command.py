@@ -1,0 +1,105 @@
+"""The click plumbing that `eve` and `eve-store` share: finding the store, JSON output, errors and exit codes."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from eve_store.errors import StoreError, VerificationFailed
+
+EXIT_ERROR, EXIT_USAGE, EXIT_UNVERIFIED, EXIT_INTERRUPTED = 1, 2, 3, 130
+_STORE, _JSON = "eve.store", "eve.json"
+_STORE_HELP = "The store. Default: EVE_STORE, else the nearest .eve folder upward."
+
+
+class Commands(click.Group):
+    """A group that takes `--store`, and ends in one clear message on any declared error."""
+
+    def __init__(self, *args: Any, errors: tuple[type[BaseException], ...] = (), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.errors: tuple[type[BaseException], ...] = (StoreError, OSError, *errors)
+        self.context_settings.setdefault("help_option_names", ["-h", "--help"])
+        self.params.append(_store_parameter())
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_JSON] = "--json" in args  # noted now, so that a usage error is JSON too
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Python flushes once more on exit, which would fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(EXIT_ERROR)
+        except KeyboardInterrupt as error:
+            _fail(ctx, error, "interrupted", EXIT_INTERRUPTED)
+        except click.ClickException as error:
+            if not ctx.meta[_JSON]:
+                raise
+            _fail(ctx, error, error.format_message(), error.exit_code)
+        except self.errors as error:
+            _fail(ctx, error, _message(error), EXIT_UNVERIFIED if isinstance(error, VerificationFailed) else EXIT_ERROR)
+
+
+def store_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes `store`, a Store."""
+
+    @functools.wraps(command)
+    def with_store(*args: Any, **kwargs: Any) -> Any:
+        from eve_store.store import Store
+
+        return command(*args, store=Store.find(click.get_current_context().meta.get(_STORE)), **kwargs)
+
+    return click.option("--store", **_store_settings())(with_store)
+
+
+def json_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes `as_json`."""
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")(command)
+
+
+def emit(value: object, as_json: bool, text: Callable[[], str]) -> None:
+    """Prints a result: as JSON, or else as the text, which is only then computed."""
+    if as_json:
+        import msgspec
+
+        click.echo(msgspec.json.format(msgspec.json.encode(value, enc_hook=os.fspath)))
+    elif rendered := text():
+        click.echo(_printable(rendered))
+
+
+def _store_settings() -> dict[str, Any]:
+    def note(ctx: click.Context, _: click.Parameter, value: Path | None) -> None:
+        if value is not None:
+            ctx.meta[_STORE] = value
+
+    return {"type": click.Path(path_type=Path), "expose_value": False, "callback": note, "help": _STORE_HELP}
+
+
+def _store_parameter() -> click.Option:
+    return click.Option(["--store"], **_store_settings())
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def _printable(text: str) -> str:
+    """Names and messages may come from a stranger's pack, and must not drive the terminal."""
+    controls = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
+    return text.encode(errors="backslashreplace").decode().translate(controls)
+
+
+def _fail(ctx: click.Context, error: BaseException, message: str, code: int) -> NoReturn:
+    message = _printable(message)
+    click.echo(f"error: {message}", err=True)
+    if ctx.meta[_JSON]:
+        emit({"error": message, "type": type(error).__name__}, True, str)
+    ctx.exit(code)

@@ -1,0 +1,61 @@
+"""Every error that the store raises on purpose."""
+
+
+class StoreError(Exception):
+    """The base of all declared errors."""
+
+
+class InvalidInput(StoreError):
+    """A name, path, key or argument that cannot be used."""
+
+
+class InvalidRecord(StoreError):
+    """A value that has no canonical form, or bytes that are not the record they should be."""
+
+
+class LimitExceeded(StoreError):
+    """Input past one of the limits in `eve_store.limits`."""
+
+
+class MissingObject(StoreError):
+    """A linked object is not here."""
+
+
+class Withheld(MissingObject):
+    """A private object is not here."""
+
+
+class Damage(StoreError):
+    """Stored bytes are not what was written."""
+
+
+class UnsupportedFormat(StoreError):
+    """A store or pack in a format version that this program does not know."""
+
+
+class UnknownRef(StoreError):
+    """Nothing has this name."""
+
+
+class AmbiguousRef(StoreError):
+    """Several things have this name."""
+
+
+class RefExists(StoreError):
+    """The name is taken, now or by a dropped ref."""
+
+
+class JournalError(StoreError):
+    """An entry that does not follow from those before it."""
+
+
+class Nondeterminism(StoreError):
+    """One memo key was given two different outputs."""
+
+
+class VerificationFailed(StoreError):
+    """An operation was refused because its input does not verify."""
+
+
+class CheckFailed(StoreError):
+    """Raised inside `run_check` to fail that check with a message."""

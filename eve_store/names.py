@@ -1,0 +1,63 @@
+"""The spelling of ref names. Lower-case ASCII means that no file system can confuse two of them."""
+
+import re
+
+from eve_store import limits
+from eve_store.errors import InvalidInput
+
+
+def escape_name(text: str) -> str:
+    """The single legal spelling of any text as one component of a ref name."""
+    if not text:
+        raise InvalidInput("a name cannot be empty")
+    try:
+        raw = text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidInput(f"the name {text!r} is not valid Unicode") from error
+    return re.sub(rb"\A[.-]|\.\Z|[^a-z0-9._-]", lambda match: b"%%%02x" % match[0][0], raw).decode()
+
+
+def check_name(name: str) -> str:
+    if len(name) > limits.REF_NAME_BYTES:
+        raise InvalidInput(f"a ref name may have {limits.REF_NAME_BYTES} characters at most, once escaped")
+    if not all(map(_is_spelled, name.split("/"))):
+        raise InvalidInput(
+            f"{name!r} is not a ref name: each part between slashes must be as escape_name gives it "
+            "(a-z, 0-9, '.', '_' and '-', anything else escaped)"
+        )
+    return name
+
+
+def spell_name(text: str) -> str:
+    """The ref name for what a user typed: parts that are already legal stay, the others are escaped."""
+    parts = text.split("/")
+    if any(part in ("", ".", "..") for part in parts):
+        raise InvalidInput(f"{text!r} is not a ref name: no part between slashes may be empty, '.' or '..'")
+    return check_name("/".join(part if _is_spelled(part) else escape_name(part) for part in parts))
+
+
+def journal_suffix(name: str) -> str | None:
+    """The `journals/...` end of a journal entry's ref name, without the prefix that an import may have added."""
+    match = re.search(r"(?:^|/)(journals/[^/]+/[^/]+/[^/]+/(?:start|result|resume-[0-9]+))$", name)
+    return match[1] if match else None
+
+
+def signature_subject(name: str) -> str | None:
+    """The id that a signature's ref name says is signed."""
+    match = re.search(r"(?:^|/)signatures/([0-9a-f]{64})/[0-9a-f]{64}$", name)
+    return match[1] if match else None
+
+
+def check_free_name(text: str) -> str:
+    """Spells a name of the user's choosing, which must not look like one that the store gives out."""
+    name = spell_name(text)
+    if name.startswith(("journals/", "signatures/")) or journal_suffix(name) or signature_subject(name):
+        raise InvalidInput(f"{name} is reserved for journals and signatures; choose another name")
+    return name
+
+
+def _is_spelled(part: str) -> bool:
+    if not part or not part.isascii():
+        return False
+    raw = re.sub(rb"%([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), part.encode())
+    return escape_name(raw.decode(errors="replace")) == part

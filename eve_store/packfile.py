@@ -1,0 +1,159 @@
+"""The pack container: framed objects, a sorted table of them, a manifest and a footer. See docs/formats.md."""
+
+import hashlib
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from blake3 import blake3
+
+from eve_store import limits
+from eve_store.durable import Bytes, NewFile, write_at
+from eve_store.errors import Damage, LimitExceeded, UnsupportedFormat
+from eve_store.tables import Table
+
+MAGIC = b"EVEPACK\n"
+HEADER = MAGIC + (1).to_bytes(4, "little")
+FRAME = struct.Struct("<BII")  # codec, stored length, length
+ROW = struct.Struct("<32sQ")  # id, offset of the frame
+COUNTS = struct.Struct("<QQ")  # rows, length of the manifest
+CHECKSUM_BYTES = 32
+RAW = 0
+_BUFFER_BYTES = 1 << 20
+
+
+class PackWriter:
+    """Appends objects, from any number of threads, to a pack that appears whole on `publish`."""
+
+    def __init__(self, destination: Path) -> None:
+        self.file = NewFile(destination)
+        self.offsets: dict[bytes, int] = {}
+        self.size = len(HEADER)
+        self._buffer = bytearray(HEADER)
+        self._lock = threading.Lock()
+        self._failure: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.file.close()
+
+    def add(self, digest: bytes, stored: Bytes, codec: int = RAW, size: int = 0) -> None:
+        with self._lock:
+            if digest in self.offsets:
+                return
+            if len(self.offsets) >= limits.PACK_OBJECTS:
+                raise LimitExceeded(f"one pack or transaction may hold {limits.PACK_OBJECTS:,} objects at most")
+            self.offsets[digest] = self.size
+            self._buffer += FRAME.pack(codec, len(stored), size or len(stored))
+            self.size += FRAME.size
+            if len(self._buffer) + len(stored) < _BUFFER_BYTES:
+                self._buffer += stored
+                self.size += len(stored)
+                return
+            self._flush()
+            offset = self.size
+            self.size += len(stored)
+        self._write(stored, offset)
+
+    def finish(self, manifest: bytes = b"") -> Path:
+        """Completes the pack under its temporary name, where it can be checked."""
+        if self._failure:  # The caller swallowed it, and the pack has a hole.
+            raise self._failure
+        rows = b"".join([ROW.pack(digest, self.offsets[digest]) for digest in sorted(self.offsets)])
+        trailer = rows + manifest + COUNTS.pack(len(self.offsets), len(manifest))
+        trailer += blake3(HEADER + trailer).digest()
+        self._buffer += trailer
+        self.size += len(trailer)
+        self._flush()
+        return self.file.temporary
+
+    def _flush(self) -> None:
+        pending, self._buffer = self._buffer, bytearray()
+        self._write(pending, self.size - len(pending))
+
+    def _write(self, data: Bytes, offset: int) -> None:
+        try:
+            write_at(self.file.fd, data, offset)
+        except BaseException as error:
+            self._failure = error
+            raise
+        if len(data) >= _BUFFER_BYTES // 2 and hasattr(os, "posix_fadvise"):
+            # This starts the write-back now, so that the disk works while we hash and the final sync is short.
+            os.posix_fadvise(self.file.fd, offset, len(data), os.POSIX_FADV_DONTNEED)
+
+
+class PackFile:
+    """A pack's table and manifest. Nothing is trusted for being listed here: objects are hashed when read."""
+
+    def __init__(self, fd: int, name: str) -> None:
+        self.name = name
+        self.size = os.fstat(fd).st_size
+        footer_at = self.size - COUNTS.size - CHECKSUM_BYTES
+        if footer_at < len(HEADER):
+            raise Damage(f"{name} is too short to be a pack")
+        self._header = os.pread(fd, len(HEADER), 0)
+        self._footer = os.pread(fd, COUNTS.size + CHECKSUM_BYTES, footer_at)
+        count, manifest_bytes = COUNTS.unpack_from(self._footer)
+        self.body_end = footer_at - manifest_bytes - count * ROW.size
+        if self.body_end < len(HEADER):
+            raise Damage(f"{name} is not a pack, or is cut short or damaged: its footer does not fit its length")
+        if count > limits.PACK_OBJECTS or manifest_bytes > limits.RECORD_BYTES:
+            raise LimitExceeded(
+                f"{name} is past the limits of {limits.PACK_OBJECTS:,} objects "
+                f"and {limits.RECORD_BYTES:,} bytes of manifest"
+            )
+        self.table = Table.from_file(fd, self.body_end, count, ROW.size)
+        self.manifest = os.pread(fd, manifest_bytes, footer_at - manifest_bytes)
+
+    def check(self) -> None:
+        """Checks every byte that is not in a frame."""
+        checksum = blake3(self._header).update(self.table.view()).update(self.manifest)
+        if checksum.update(self._footer[: COUNTS.size]).digest() != self._footer[COUNTS.size :]:
+            raise Damage(f"{self.name} is damaged: its header, table or manifest fails the checksum")
+        if self._header != HEADER:
+            raise UnsupportedFormat(f"{self.name} is not a pack of version 1; a newer Eve may read it")
+
+    def spans(self) -> list[tuple[bytes, int, int]]:
+        """Each object's id, and the offset and length of its frame, in the order of the file."""
+        rows = sorted((offset, digest) for digest, offset in ROW.iter_unpack(self.table.view()))
+        ends = [offset for offset, _ in rows[1:]] + [self.body_end]
+        return [(digest, offset, end - offset) for (offset, digest), end in zip(rows, ends, strict=False)]
+
+
+@contextmanager
+def closing_fd(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def read_frame(fd: int, offset: int) -> tuple[bytes, int]:
+    """The bytes of the object framed at an offset, and the frame's length."""
+    header = os.pread(fd, FRAME.size, min(offset, 1 << 62))
+    if len(header) < FRAME.size:
+        raise Damage("its frame lies past the end of the pack")
+    codec, stored_size, size = FRAME.unpack(header)
+    if not stored_size <= size <= limits.RECORD_BYTES or (codec == RAW and stored_size != size):
+        raise Damage("its frame declares an impossible length")
+    stored = os.pread(fd, stored_size, offset + FRAME.size)
+    if len(stored) < stored_size:
+        raise Damage("its frame is cut short")
+    if codec == RAW:
+        return stored, FRAME.size + size
+    from eve_store.compression import decompress
+
+    return decompress(codec, stored, size), FRAME.size + stored_size
+
+
+def read_object(fd: int, offset: int, digest: bytes) -> bytes:
+    data, _ = read_frame(fd, offset)
+    if hashlib.sha256(data).digest() != digest:
+        raise Damage("its bytes do not match its id")
+    return data

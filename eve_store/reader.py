@@ -1,0 +1,170 @@
+"""The reading API, shared by stores and pack files. Every byte returned has been hashed."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from eve_store import limits
+from eve_store.errors import Damage, InvalidRecord, LimitExceeded, MissingObject, Withheld
+from eve_store.kinds import Content, Tensor
+from eve_store.packfile import read_object
+from eve_store.records import Link, Record, decode
+from eve_store.refs import Refs
+
+if TYPE_CHECKING:
+    from types import UnionType
+
+    from numpy.typing import NDArray
+
+    from eve_store.arrays import Selection
+
+R = TypeVar("R", bound=Record)
+Copy = tuple[str, int]  # a pack, and the offset of a frame in it
+
+
+class Shelf(ABC):
+    """A set of packs in which objects can be looked up."""
+
+    @abstractmethod
+    def copies(self, digest: bytes) -> list[Copy]:
+        """Where the object was when the shelf was last refreshed."""
+
+    @abstractmethod
+    def ids_starting_with(self, prefix: bytes) -> set[bytes]: ...
+
+    @abstractmethod
+    def open(self, pack: str) -> int: ...
+
+    @abstractmethod
+    def label(self, pack: str) -> str: ...
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Takes note of packs that have been announced since. Cheap."""
+
+    @abstractmethod
+    def search(self, *, again: bool) -> None:
+        """Looks at every pack that no sound index covers. Costly, so it is repeated only if `again`."""
+
+    def candidates(self, digest: bytes, *, insist: bool) -> Iterator[Copy]:
+        """The known copies, then those that ever greater effort turns up."""
+        yield from (tried := self.copies(digest))
+        searched = False
+        while True:  # Each round finds something only if a repack has moved the object yet again.
+            self.refresh()
+            if news := [copy for copy in self.copies(digest) if copy not in tried]:
+                yield from news
+                tried += news
+            elif searched:
+                return
+            else:
+                self.search(again=insist)
+                searched = True
+
+
+class Reader:
+    def __init__(self, shelf: Shelf, refs: Refs) -> None:
+        self.shelf = shelf
+        self.refs = refs
+
+    def read(self, link: Link) -> bytes:
+        """The bytes of one object."""
+        if link.size > (limit := limits.BLOB_BYTES if link.type == "blob" else limits.RECORD_BYTES):
+            raise LimitExceeded(f"{link.type} {link.id} declares {link.size:,} bytes, past the limit of {limit:,}")
+        data = self.fetch(link.id, private=link.private)
+        if len(data) != link.size:
+            raise InvalidRecord(f"{link.type} {link.id} has {len(data):,} bytes, but its link says {link.size:,}")
+        return data
+
+    def fetch(self, id: str, *, private: bool = False) -> bytes:
+        """`read`, for an object known only by its id."""
+        digest = bytes.fromhex(id)
+        fault = None
+        for pack, offset in self.shelf.candidates(digest, insist=not private):
+            try:
+                fd = self.shelf.open(pack)
+            except FileNotFoundError:
+                continue
+            try:
+                return read_object(fd, offset, digest)
+            except (Damage, OSError) as error:
+                fault = f"object {id} in {self.shelf.label(pack)} is damaged: {error}"
+            finally:
+                os.close(fd)
+        if fault:
+            raise Damage(fault)
+        raise Withheld(f"private object {id} is not here") if private else MissingObject(f"object {id} is missing")
+
+    def has(self, link: Link) -> bool:
+        """Whether the object is present. Only reading it shows that it is sound."""
+        for pack, _ in self.shelf.candidates(bytes.fromhex(link.id), insist=False):
+            try:
+                os.close(self.shelf.open(pack))
+            except FileNotFoundError:
+                continue
+            return True
+        return False
+
+    def has_all(self, link: Link) -> bool:
+        """Whether everything that the link reaches is present. Reads records, but no blobs."""
+        from eve_store.walking import walk
+
+        return all(self.has(visit.link) and not visit.fault for visit in walk(self, [link]))
+
+    @overload
+    def load(self, link: Link, into: type[R]) -> R: ...
+    @overload
+    def load(self, link: Link, into: "UnionType") -> Any: ...
+    def load(self, link: Link, into: Any) -> Any:
+        """A record as the given type, or as the member of a union that its kind selects."""
+        return decode(self._read_record(link), into, f"record {link.id}")
+
+    def kind(self, link: Link) -> str:
+        """A record's kind, or "blob"."""
+        if link.type == "blob":
+            return "blob"
+        kind = decode(self._read_record(link), dict[str, Any], f"record {link.id}").get("kind")
+        if not isinstance(kind, str):
+            raise InvalidRecord(f"record {link.id} has no kind")
+        return kind
+
+    def describe(self, link: Link) -> Content | Tensor:
+        """The record of some content or of a tensor. A lone blob is described as content."""
+        if link.type == "blob":
+            return Content(link.size, link.id, (link,) if link.size else ())
+        record: Content | Tensor = self.load(link, Content | Tensor)
+        return record
+
+    def stream(self, link: Link) -> Iterator[bytes]:
+        """Content, or a tensor's bytes, part by part. Content's overall SHA-256 is checked by `verify`, not here."""
+        from eve_store.parallel import ordered_map
+
+        parts = self.describe(link).parts
+        return ordered_map(self.read, [part.as_private() for part in parts] if link.private else parts)
+
+    def read_bytes(self, link: Link) -> bytes:
+        return b"".join(self.stream(link))
+
+    def read_array(self, link: Link, index: "Selection" = ()) -> "NDArray[Any]":
+        """A tensor, or `tensor[index]` from only the blobs that hold it. BF16 is widened, exactly, to float32."""
+        from eve_store.arrays import read_array
+
+        return read_array(self, link, index)
+
+    def read_tensor(self, link: Link, index: "Selection" = ()) -> Any:
+        """As `read_array`, but a torch tensor of the stored dtype. The caller must have imported torch."""
+        from eve_store.arrays import read_tensor
+
+        return read_tensor(self, link, index)
+
+    def resolve(self, text: str) -> Link:
+        """What a ref name, an unambiguous part of one, or a unique id prefix stands for."""
+        from eve_store.lookup import look_up
+
+        return look_up(self, text).link
+
+    def _read_record(self, link: Link) -> bytes:
+        if link.type != "record":
+            raise InvalidRecord(f"{link.id} is a blob, not a record")
+        return self.read(link)

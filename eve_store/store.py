@@ -1,0 +1,118 @@
+"""A store: a folder of packs, refs and memo entries."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from eve_store.catalog import Catalog
+from eve_store.durable import listing, make_folder
+from eve_store.errors import Damage, InvalidInput, UnsupportedFormat
+from eve_store.memo import Memo
+from eve_store.owners import owned_name
+from eve_store.reader import Reader
+from eve_store.refs import StoredRefs
+from eve_store.sealed import create_sealed, read_sealed
+
+if TYPE_CHECKING:
+    from eve_store.transaction import Transaction
+
+
+class _AnyFormat(msgspec.Struct):
+    kind: str
+
+
+FORMAT = _AnyFormat("eve.store.v1")
+FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "memo", "leases")
+
+
+class Store(Reader):
+    """Any number of threads and processes may read and write one store at once."""
+
+    shelf: Catalog
+    refs: StoredRefs
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).absolute()
+        super().__init__(Catalog(self.path), StoredRefs(self.path))
+        self.memo = Memo(self, self.path / "memo")
+        self._created = False
+        with suppress(Damage):  # Reading goes on, so that `verify` can report it and `repair` mend it.
+            self.check_format()
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
+        return Store, (self.path,)
+
+    @classmethod
+    def find(cls, path: Path | None = None) -> "Store":
+        """The store at `path`, else at EVE_STORE, else the nearest `.eve` upward, else a future `./.eve`."""
+        if given := path or os.environ.get("EVE_STORE"):
+            return cls(given)
+        here = Path.cwd()
+        nearby = (folder / ".eve" for folder in (here, *here.parents))
+        return cls(next((candidate for candidate in nearby if candidate.is_dir()), here / ".eve"))
+
+    def exists(self) -> bool:
+        return (self.path / "format").exists() or (self.path / "packs").is_dir()
+
+    def require(self) -> None:
+        """For commands whose success on a mistyped path would mislead."""
+        if not self.exists():
+            raise InvalidInput(f"there is no store at {self.path}; name one with --store or EVE_STORE")
+
+    def check_format(self) -> None:
+        path = self.path / "format"
+        try:
+            found = read_sealed(path, _AnyFormat, "the store's format file")
+        except NotADirectoryError:
+            raise InvalidInput(f"{self.path} is a file, not a store") from None
+        if found and found.kind != FORMAT.kind:
+            raise UnsupportedFormat(f"{self.path} is in the format {found.kind}; this Eve reads {FORMAT.kind}")
+        if not found and listing(self.path / "packs") and not path.exists():
+            raise Damage(f"{path} is missing; `eve-store repair` restores it")
+
+    def write_format(self) -> None:
+        with suppress(FileExistsError):
+            create_sealed(self.path / "format", FORMAT)
+
+    @contextmanager
+    def transaction(self) -> Iterator["Transaction"]:
+        """Commits on leaving the block, and is abandoned by an exception. Its objects are readable once committed."""
+        from eve_store.transaction import Transaction
+
+        with self.hold() as lease:
+            transaction = Transaction(self, lease)
+            try:
+                yield transaction
+                transaction.commit()
+            finally:
+                transaction.close()
+
+    @contextmanager
+    def hold(self) -> Iterator[Path]:
+        """Takes a lease: until it ends, gc deletes nothing that was in use when it began or is written meanwhile.
+
+        Hold one around a series of transactions whose objects get a ref only at the end.
+        """
+        self._create()
+        lease = self.path / "leases" / owned_name()
+        lease.touch()
+        try:
+            yield lease
+        finally:
+            lease.unlink(missing_ok=True)
+
+    def _create(self) -> None:
+        if self._created:
+            return
+        self.check_format()
+        if not (self.path / "format").exists():
+            if set(listing(self.path)) - {"format", *FOLDERS}:
+                raise InvalidInput(f"{self.path} holds other files and is not a store; name a new or empty folder")
+            self.write_format()
+        for folder in FOLDERS:
+            make_folder(self.path / folder)
+        self._created = True

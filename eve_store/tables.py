@@ -1,0 +1,50 @@
+"""Sorted rows of fixed width that begin with an id, searched where they lie."""
+
+import math
+import mmap
+import os
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import cached_property
+
+ID_BYTES = 32
+_MAP_FROM_BYTES = 1 << 20
+
+
+class Table:
+    def __init__(self, buffer: bytes | mmap.mmap, start: int, count: int, width: int) -> None:
+        self._buffer, self._start, self._width = buffer, start, width
+        self._end = start + count * width
+        self._stride = max(32, math.isqrt(count) // 8) * width
+        self.count = count
+
+    @classmethod
+    def from_file(cls, fd: int, start: int, count: int, width: int) -> "Table":
+        """A mapping costs a file descriptor, so only large tables get one."""
+        if count * width < _MAP_FROM_BYTES:
+            return cls(os.pread(fd, count * width, start), 0, count, width)
+        return cls(mmap.mmap(fd, 0, access=mmap.ACCESS_READ), start, count, width)
+
+    @cached_property
+    def _signposts(self) -> list[bytes]:
+        return [self._buffer[at : at + ID_BYTES] for at in range(self._start, self._end, self._stride)]
+
+    def starting_with(self, prefix: bytes) -> list[bytes]:
+        """Bisects a sample of the ids, then scans the stretch between two of them. Both run in C."""
+        after = bisect_left(self._signposts, prefix)
+        low = self._start + max(after - 1, 0) * self._stride
+        high = min(low + self._stride + self._width, self._end)
+        at = self._buffer.find(prefix, low, high)
+        while at >= 0 and (at - self._start) % self._width:
+            at = self._buffer.find(prefix, at + 1, high)
+        rows = []
+        while 0 <= at < self._end and (row := self._buffer[at : at + self._width]).startswith(prefix):
+            rows.append(row)
+            at += self._width
+        return rows
+
+    def rows(self) -> Iterator[bytes]:
+        return (self._buffer[at : at + self._width] for at in range(self._start, self._end, self._width))
+
+    def view(self) -> memoryview:
+        return memoryview(self._buffer)[self._start : self._end]

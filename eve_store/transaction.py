@@ -1,0 +1,221 @@
+"""Writing: objects go into one new pack, and refs and memo entries follow once it is durable."""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eve_store.cutting import cut, safetensors_cuts
+from eve_store.durable import Bytes
+from eve_store.errors import Damage, InvalidInput, MissingObject, RefExists, StoreError, Withheld
+from eve_store.kinds import Content
+from eve_store.memo import refuse_second_output
+from eve_store.packfile import PackWriter, closing_fd, read_frame
+from eve_store.parallel import ordered_map
+from eve_store.records import Link, Record, canonical, encode_plain, links_in, parse, record_link
+from eve_store.refs import Ref
+from eve_store.sources import SourceFile
+from eve_store.walking import walk
+
+if TYPE_CHECKING:
+    from eve_store.store import Store
+
+
+class Transaction:
+    """Made by `Store.transaction`."""
+
+    def __init__(self, store: "Store", lease: Path) -> None:
+        self.store = store
+        self._lease = lease
+        self._writer: PackWriter | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+        self._children: dict[str, list[Link]] = {}
+        self._whole: set[str] = set()
+        self._refs: dict[str, Ref] = {}
+        self._checked_refs: set[str] = set()
+        self._memo: dict[str, Link] = {}
+        self._damaged_packs: set[str] = set()
+        self._active_packs: set[str] = set()
+        store.shelf.refresh()
+
+    def put_record(self, record: Record) -> Link:
+        data = canonical(record)
+        link = record_link(data)
+        parse(data)
+        self._children[link.id] = links_in(data)
+        self.put_object(bytes.fromhex(link.id), data)
+        return link
+
+    def put_bytes(self, data: Bytes, cuts: Iterable[int] = ()) -> Link:
+        """Content of any length. Cutting it where its pieces meet lets variants share their common pieces."""
+        view = memoryview(data).cast("B")
+        return self.put_content(lambda start, stop: bytes(view[start:stop]), len(view), cuts)
+
+    def put_file(self, path: Path) -> Link:
+        """A file's content. A link is followed, since the caller named it."""
+        with SourceFile(os.fspath(path), follow_symlinks=True) as file:
+            return self.put_content(file.read, file.size, safetensors_cuts(file.read, file.size))
+
+    def put_array(self, array: object) -> Link:
+        """A numpy array or a torch tensor, in any layout and on any device."""
+        from eve_store.arrays import put_array
+
+        return put_array(self, array)
+
+    def put_tree(self, path: Path, *, follow_symlinks: bool = False, private: bool = False) -> Link:
+        """A folder, or a folder holding just the given file. `private` marks the files, and leaves names public."""
+        from eve_store.trees import put_tree
+
+        return put_tree(self, Path(path), follow_symlinks=follow_symlinks, private=private)
+
+    def create_ref(self, name: str, link: Link) -> None:
+        """Published on commit, which raises RefExists if another writer got there first."""
+        self.add_ref(Ref(name, link, now()), checked=False)
+
+    def remember(self, key: str, link: Link) -> None:
+        self._refuse_if_closed()
+        self.store.memo.refuse_if_different(key, link)
+        refuse_second_output(key, self._memo.get(key), link)
+        self._memo[key] = link
+
+    def add_ref(self, ref: Ref, *, checked: bool) -> None:
+        """`checked` is a promise that everything the ref reaches was put, or kept, in this transaction."""
+        self._refuse_if_closed()
+        self.store.refs.refuse_if_taken(ref.name)
+        if ref.name in self._refs:
+            raise RefExists(f"this transaction already creates the ref {ref.name}")
+        self._refs[ref.name] = ref
+        if checked:
+            self._checked_refs.add(ref.name)
+
+    def put_blob(self, data: Bytes, private: bool = False) -> Link:
+        digest = hashlib.sha256(data).digest()
+        self.put_object(digest, data)
+        return Link(digest.hex(), "blob", len(data), private)
+
+    def put_whole(self, record: Record) -> Link:
+        """The quick way for a record of the store's own whose children have all just been put."""
+        data = encode_plain(record)
+        link = record_link(data)
+        self.put_object(bytes.fromhex(link.id), data)
+        self._whole.add(link.id)
+        return link
+
+    def put_content(self, read: Callable[[int, int], Bytes], size: int, cuts: Iterable[int]) -> Link:
+        def put_part(span: tuple[int, int]) -> tuple[Link, Bytes]:
+            data = read(*span)
+            return self.put_blob(data), data
+
+        whole, parts = hashlib.sha256(), []
+        for part, data in ordered_map(put_part, cut(size, cuts)):
+            whole.update(data)
+            parts.append(part)
+        return self.put_whole(Content(size, whole.hexdigest(), tuple(parts)))
+
+    def put_object(self, digest: bytes, data: Bytes) -> None:
+        """Writes bytes whose SHA-256 is known, unless a sound copy is here. Being listed is not enough."""
+        for pack, offset in self.store.shelf.copies(digest):
+            try:
+                with closing_fd(self.store.shelf.open_active(pack)) as fd:
+                    if read_frame(fd, offset)[0] == bytes(data):
+                        return
+            except FileNotFoundError:
+                continue
+            except (Damage, OSError):
+                pass
+            self._damaged_packs.add(pack)
+        (self._writer or self._start_pack()).add(digest, data)
+
+    def keep(self, link: Link) -> None:
+        """Relies on an object that is already stored. One that gc has retired is copied, as it may soon be gone."""
+        digest = bytes.fromhex(link.id)
+        if self._writer and digest in self._writer.offsets:
+            return
+        if not any(self._is_active(pack) for pack, _ in self.store.shelf.copies(digest)):
+            self.put_object(digest, self.store.read(link))
+
+    def commit(self) -> None:
+        refs = [ref if name in self._checked_refs else self._secure(ref) for name, ref in self._refs.items()]
+        if self._writer:
+            self._writer.finish()
+            self.store.shelf.publish(self._writer)
+        self.store.shelf.announce_found()
+        if not self._lease.exists():
+            raise StoreError("gc took this transaction for abandoned and ended its lease; run it again")
+        for ref in refs:
+            self.store.refs.refuse_if_taken(ref.name)
+        for ref in refs:
+            self.store.refs.create(ref)
+        for key, output in self._memo.items():
+            self.store.memo.record(key, output)
+        self.store.shelf.merge_if_due()
+        if self._memo:
+            self.store.memo.trim_if_due(self._writer.size if self._writer else 0)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._writer:
+            self._writer.file.close()
+            self._writer = None
+
+    def _secure(self, ref: Ref) -> Ref:
+        """Makes sure that a new ref will find all that it reaches, now and after any gc."""
+        absent = set()
+        for visit in walk(self.store, self._stored_earlier(ref.target)):
+            try:
+                if visit.fault:
+                    raise visit.fault
+                self.keep(visit.link)
+            except Withheld:
+                absent.add(visit.link.id)
+            except MissingObject as error:
+                raise MissingObject(f"the ref {ref.name} was not created: {error}") from error
+        if not absent:
+            return ref
+        refs = self.store.refs
+        excusing = [other.target for other in refs.entries() if refs.may_withhold(other)]
+        if unexcused := absent - {visit.link.id for visit in walk(self.store, excusing)}:
+            raise MissingObject(f"the ref {ref.name} was not created: object {min(unexcused)} is missing")
+        return Ref(ref.name, ref.target, ref.time, withheld=True)
+
+    def _stored_earlier(self, root: Link) -> list[Link]:
+        """The links by which the graph leaves what this transaction has put."""
+        pending, seen, leaving = [root], set(), []
+        while pending:
+            link = pending.pop()
+            if link in seen or link.id in self._whole:
+                continue
+            seen.add(link)
+            if link.id in self._children:
+                pending += [child.as_private() if link.private else child for child in self._children[link.id]]
+            else:
+                leaving.append(link)
+        return leaving
+
+    def _is_active(self, pack: str) -> bool:
+        if pack not in self._active_packs:
+            try:
+                os.close(self.store.shelf.open_active(pack))
+            except FileNotFoundError:
+                return False
+            self._active_packs.add(pack)
+        return True
+
+    def _start_pack(self) -> PackWriter:
+        with self._lock:
+            self._refuse_if_closed()
+            self._writer = self._writer or self.store.shelf.new_pack()
+            return self._writer
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise InvalidInput("this transaction has ended; open another")
+
+
+def now() -> str:
+    seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{microseconds:06}Z"

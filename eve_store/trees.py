@@ -1,0 +1,76 @@
+"""Putting a folder into a store."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eve_store import limits
+from eve_store.cutting import safetensors_cuts
+from eve_store.directories import Entry, build_directory, spell_file_name
+from eve_store.errors import InvalidInput, LimitExceeded
+from eve_store.records import Link
+from eve_store.sources import SourceFile, special_refusal, symlink_refusal
+
+if TYPE_CHECKING:
+    from eve_store.transaction import Transaction
+
+_Identity = tuple[int, int]
+
+
+def put_tree(transaction: "Transaction", path: Path, *, follow_symlinks: bool, private: bool) -> Link:
+    if path.resolve().is_relative_to(transaction.store.path.resolve()):
+        raise InvalidInput(f"{path} is part of the store itself")
+    if path.is_symlink() and not follow_symlinks:
+        raise symlink_refusal(str(path))
+    tree = _Tree(transaction, follow_symlinks, private)
+    if path.is_dir():
+        return tree.put_folder(str(path), "", ()).link
+    if path.exists() and not path.is_file():
+        raise special_refusal(str(path))
+    return build_directory([tree.put_file(str(path), path.name)], transaction.put_whole)[0]
+
+
+class _Tree:
+    def __init__(self, transaction: "Transaction", follow_symlinks: bool, private: bool) -> None:
+        self._transaction, self._follow, self._private = transaction, follow_symlinks, private
+        self._store = _identity(str(transaction.store.path))
+
+    def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...]) -> Entry:
+        if (identity := _identity(path)) in ancestors:
+            raise InvalidInput(f"{path} is a link to a folder that contains it")
+        if len(ancestors) > limits.TREE_NESTING:
+            raise LimitExceeded(f"folders nest deeper than the limit of {limits.TREE_NESTING} at {path}")
+        with os.scandir(path) as scan:
+            children = sorted(scan, key=os.DirEntry.inode)  # which is roughly their order on the disk
+        entries = []
+        for child in children:
+            if child.is_file(follow_symlinks=self._follow):
+                entries.append(self.put_file(child.path, child.name))
+            elif child.is_dir() and _identity(child.path) == self._store:
+                continue
+            elif child.is_dir(follow_symlinks=self._follow):
+                entries.append(self.put_folder(child.path, child.name, (*ancestors, identity)))
+            elif child.is_symlink() and not self._follow:
+                raise symlink_refusal(child.path)
+            elif not Path(child.path).exists():
+                raise InvalidInput(f"{child.path} is a link to nothing, or was removed while its folder was read")
+            else:
+                raise special_refusal(child.path)
+        link, record = build_directory(entries, self._transaction.put_whole)
+        if record.count > limits.TREE_ENTRIES:
+            raise LimitExceeded(f"{path} holds more than the limit of {limits.TREE_ENTRIES:,} files and folders")
+        return Entry(spell_file_name(name), link, record.size, record.count + 1, is_folder=True)
+
+    def put_file(self, path: str, name: str) -> Entry:
+        with SourceFile(path, follow_symlinks=self._follow) as file:
+            if file.size <= limits.BLOB_BYTES and not name.endswith(".safetensors"):
+                link = self._transaction.put_blob(file.read(0, file.size), self._private)
+            else:
+                link = self._transaction.put_content(file.read, file.size, safetensors_cuts(file.read, file.size))
+                link = link.as_private() if self._private else link
+        return Entry(spell_file_name(name), link, file.size, 1, False, file.executable)
+
+
+def _identity(path: str) -> _Identity:
+    status = Path(path).stat()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,65 @@
+"""The one traversal of the object graph, which needs to know no kind of record."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from eve_store.errors import InvalidRecord, StoreError
+from eve_store.reader import Reader
+from eve_store.records import Link, links_in, parse
+
+Seen = set[tuple[str, str, int]]
+
+
+class Visit(msgspec.Struct, gc=False):
+    """An object that was reached. `link.private` is set if no wholly public path leads to it."""
+
+    link: Link
+    parent: "Visit | None"
+    kind: str = "blob"
+    data: bytes = b""
+    fault: StoreError | None = None
+
+
+def walk(source: Reader, roots: Iterable[Link], *, private: bool = True, seen: Seen | None = None) -> Iterator[Visit]:
+    """Visits each object once, the public ones first. Records are read and blobs are not.
+
+    A record that cannot be read is yielded with its fault. With `private=False`, private links are not followed.
+    """
+    seen = set() if seen is None else seen
+    queues: tuple[deque[Visit], deque[Visit]] = (deque(), deque())
+    for root in roots:
+        queues[root.private].append(Visit(root, None))
+    for queue in queues if private else queues[:1]:
+        while queue:
+            visit = queue.popleft()
+            # The size is part of the key so that a link that lies about it cannot hide behind an honest one.
+            key = (visit.link.id, visit.link.type, visit.link.size)
+            if key in seen:
+                continue
+            seen.add(key)
+            if visit.link.type == "blob":
+                yield visit
+                continue
+            links = _open(source, visit)
+            yield visit
+            visit.data = b""  # Visits outlive this step as parents, and must not keep every record in memory.
+            for link in links:
+                inherits = visit.link.private and not link.private
+                child = link.as_private() if inherits else link
+                queues[child.private].append(Visit(child, visit))
+
+
+def _open(source: Reader, visit: Visit) -> list[Link]:
+    try:
+        visit.data = source.read(visit.link)
+    except StoreError as fault:
+        visit.kind, visit.fault = "", fault
+        return []
+    try:
+        visit.kind = parse(visit.data)["kind"]
+        return links_in(visit.data)
+    except StoreError as fault:
+        visit.kind, visit.fault = "", InvalidRecord(f"{visit.link.id}: {fault}")
+        return []
