@@ -7,7 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from eve_store.adding import add
+    from eve_store.browsing import cat, list_refs, log, show
+    from eve_store.checkouts import checkout
     from eve_store.checks import Check, CheckContext, Report, run_check
+    from eve_store.collection import gc, repack
+    from eve_store.differences import Difference, diff
     from eve_store.durable import staged_directory
     from eve_store.errors import (
         AmbiguousRef,
@@ -26,26 +31,47 @@ if TYPE_CHECKING:
         VerificationFailed,
         Withheld,
     )
+    from eve_store.healing import repair
     from eve_store.journal import Journal, journal_entries
     from eve_store.kinds import Content, Directory, JournalEntry, Signature, Tensor
     from eve_store.names import escape_name
+    from eve_store.naming import drop, evict, tag
+    from eve_store.packing import pack
+    from eve_store.packview import open_pack
     from eve_store.reader import Reader
     from eve_store.records import Link, Record, canonical, link_to
+    from eve_store.signing import create_key, sign
     from eve_store.store import Store
     from eve_store.transaction import Transaction
+    from eve_store.unpacking import unpack
+    from eve_store.usage import du
+    from eve_store.verification import verify, verify_all, verify_pack
 
 _MODULES = {
+    "adding": "add",
+    "browsing": "cat list_refs log show",
+    "checkouts": "checkout",
     "checks": "Check CheckContext Report run_check",
+    "collection": "gc repack",
+    "differences": "Difference diff",
     "durable": "staged_directory",
     "errors": "AmbiguousRef CheckFailed Damage InvalidInput InvalidRecord JournalError LimitExceeded "
     "MissingObject Nondeterminism RefExists StoreError UnknownRef UnsupportedFormat VerificationFailed Withheld",
+    "healing": "repair",
     "journal": "Journal journal_entries",
     "kinds": "Content Directory JournalEntry Signature Tensor",
     "names": "escape_name",
+    "naming": "drop evict tag",
+    "packing": "pack",
+    "packview": "open_pack",
     "reader": "Reader",
     "records": "Link Record canonical link_to",
+    "signing": "create_key sign",
     "store": "Store",
     "transaction": "Transaction",
+    "unpacking": "unpack",
+    "usage": "du",
+    "verification": "verify verify_all verify_pack",
 }
 
 __all__ = [
@@ -55,6 +81,7 @@ __all__ = [
     "CheckFailed",
     "Content",
     "Damage",
+    "Difference",
     "Directory",
     "InvalidInput",
     "InvalidRecord",
@@ -78,12 +105,34 @@ __all__ = [
     "UnsupportedFormat",
     "VerificationFailed",
     "Withheld",
+    "add",
     "canonical",
+    "cat",
+    "checkout",
+    "create_key",
+    "diff",
+    "drop",
+    "du",
     "escape_name",
+    "evict",
+    "gc",
     "journal_entries",
     "link_to",
+    "list_refs",
+    "log",
+    "open_pack",
+    "pack",
+    "repack",
+    "repair",
     "run_check",
+    "show",
+    "sign",
     "staged_directory",
+    "tag",
+    "unpack",
+    "verify",
+    "verify_all",
+    "verify_pack",
 ]
 
 if not TYPE_CHECKING:  # Otherwise a misspelt name would pass the type checker.

@@ -77,7 +77,7 @@ def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[An
     out = np.empty([len(axis) for axis in axes], dtype)
     if axes == [range(length) for length in tensor.shape]:
         raw = out.reshape(-1).view(np.uint8).data
-        for data, (start, stop) in zip(ordered_map(source.read, parts), cut(tensor.size), strict=True):
+        for data, (start, stop) in zip(source.read_each(parts), cut(tensor.size), strict=True):
             raw[start:stop] = data
     elif out.size:
         _Gatherer(source, parts, tensor.shape, dtype.itemsize).fill(out, axes)

@@ -46,6 +46,11 @@ class Catalog(Shelf):
         self.refresh()
         return {row[:32] for index in self._indexes for row in index.starting_with(prefix)}
 
+    def indexed_in(self, pack: str) -> list[bytes]:
+        name = bytes.fromhex(pack)
+        indexes = [index for index in self._indexes if name in index.packs()]
+        return [row[:32] for index in indexes for row in index.rows() if row.endswith(name)]
+
     def open(self, pack: str) -> int:
         try:
             return self.open_active(pack)

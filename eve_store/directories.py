@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from eve_store.errors import InvalidRecord
 from eve_store.kinds import Directory
-from eve_store.reader import Reader
 from eve_store.records import Link
 
 SHARD_ENTRIES = 1024
@@ -81,9 +80,9 @@ def check_directory(record: Directory) -> None:
         raise InvalidRecord("a sharded directory may hold only shards, each under a hexadecimal digit")
 
 
-def leaves(source: Reader, link: Link, digits: str = "") -> Iterator[Directory]:
+def leaves(load: Callable[[Link], Directory], link: Link, digits: str = "") -> Iterator[Directory]:
     """The records that hold a folder's entries. Each name is checked to be in its shard, so none can occur twice."""
-    record = source.load(link, Directory)
+    record = load(link)
     check_directory(record)
     names = [*record.files, *record.folders]
     if digits and (len(digits) > 64 or not (names or record.shards)):
@@ -93,4 +92,4 @@ def leaves(source: Reader, link: Link, digits: str = "") -> Iterator[Directory]:
     if not record.shards:
         yield record
     for digit, shard in record.shards.items():
-        yield from leaves(source, shard.as_private() if link.private else shard, digits + digit)
+        yield from leaves(load, shard.as_private() if link.private else shard, digits + digit)

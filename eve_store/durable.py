@@ -56,6 +56,14 @@ def create_file(path: Path, data: bytes, *, secret: bool = False) -> None:
         file.publish()
 
 
+def refuse_existing(path: Path) -> None:
+    """An early, clear refusal for a file that the user named. Publishing would refuse it too."""
+    if os.path.lexists(path):
+        raise InvalidInput(f"{path} already exists; nothing is overwritten")
+    if not path.parent.is_dir():
+        raise InvalidInput(f"the folder {path.parent} does not exist")
+
+
 def create_marker(path: Path) -> None:
     """An empty file cannot be half written, and takes no room on a full disk."""
     make_folder(path.parent)

@@ -84,8 +84,12 @@ class Signature(Record, tag="eve.signature.v1", frozen=True):
     signature: str
 
 
+def kind_of(record_type: type[Record]) -> str:
+    return str(record_type.__struct_config__.tag)
+
+
 OWN_KINDS: dict[str, type[Record]] = {
-    str(kind.__struct_config__.tag): kind for kind in (Content, Tensor, Directory, JournalEntry, Signature)
+    kind_of(kind): kind for kind in (Content, Tensor, Directory, JournalEntry, Signature)
 }
 
 

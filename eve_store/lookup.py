@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from eve_store import limits
 from eve_store.errors import AmbiguousRef, InvalidInput, MissingObject, StoreError, UnknownRef
-from eve_store.names import journal_suffix, signature_subject, spell_name
+from eve_store.names import is_reserved, spell_name
 from eve_store.reader import Reader
 from eve_store.records import Link, parse
 from eve_store.refs import Ref
@@ -56,7 +56,7 @@ def one_ref(source: Reader, text: str) -> Ref:
 def _names_containing(source: Reader, name: str) -> list[str]:
     """A run shares its name with its journals and its id with its signatures, so those match only in full."""
     matches = [other for other in source.refs.names() if name in other and f"/{name}/" in f"/{other}/"]
-    return [other for other in matches if not journal_suffix(other) and not signature_subject(other)]
+    return [other for other in matches if not is_reserved(other)]
 
 
 def _objects_starting_with(source: Reader, text: str) -> list[Link]:

@@ -49,6 +49,9 @@ class Memo:
             os.utime(self._path(key))
         return output
 
+    def is_complete(self, entry: MemoEntry) -> bool:
+        return self._source.has_all(entry.output)
+
     def forget(self, key: str) -> None:
         self._path(key).unlink(missing_ok=True)
 

@@ -48,10 +48,14 @@ def signature_subject(name: str) -> str | None:
     return match[1] if match else None
 
 
+def is_reserved(name: str) -> bool:
+    return bool(journal_suffix(name) or signature_subject(name))
+
+
 def check_free_name(text: str) -> str:
     """Spells a name of the user's choosing, which must not look like one that the store gives out."""
     name = spell_name(text)
-    if name.startswith(("journals/", "signatures/")) or journal_suffix(name) or signature_subject(name):
+    if name.startswith(("journals/", "signatures/")) or is_reserved(name):
         raise InvalidInput(f"{name} is reserved for journals and signatures; choose another name")
     return name
 

@@ -4,10 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+# Below this size, handing an object to a thread costs more than hashing it.
+THREADED_BYTES = 128 << 10
 
 
 def thread_count() -> int:
@@ -37,3 +40,24 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+S = TypeVar("S", bound=_Sized)
+
+
+def in_batches(items: Iterable[S]) -> Iterator[list[S]]:
+    """Groups small items, so that each hand-over to a thread is worth its cost."""
+    batch, total = [], 0
+    for item in items:
+        batch.append(item)
+        total += item.size
+        if total >= 8 * THREADED_BYTES or len(batch) >= 1024:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -2,12 +2,12 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from eve_store import limits
 from eve_store.errors import Damage, InvalidRecord, LimitExceeded, MissingObject, Withheld
-from eve_store.kinds import Content, Tensor
+from eve_store.kinds import Content, Directory, Tensor
 from eve_store.packfile import read_object
 from eve_store.records import Link, Record, decode
 from eve_store.refs import Refs
@@ -120,6 +120,9 @@ class Reader:
         """A record as the given type, or as the member of a union that its kind selects."""
         return decode(self._read_record(link), into, f"record {link.id}")
 
+    def load_directory(self, link: Link) -> Directory:
+        return self.load(link, Directory)
+
     def kind(self, link: Link) -> str:
         """A record's kind, or "blob"."""
         if link.type == "blob":
@@ -138,10 +141,15 @@ class Reader:
 
     def stream(self, link: Link) -> Iterator[bytes]:
         """Content, or a tensor's bytes, part by part. Content's overall SHA-256 is checked by `verify`, not here."""
-        from eve_store.parallel import ordered_map
-
         parts = self.describe(link).parts
-        return ordered_map(self.read, [part.as_private() for part in parts] if link.private else parts)
+        return self.read_each([part.as_private() for part in parts] if link.private else parts)
+
+    def read_each(self, links: Iterable[Link]) -> Iterator[bytes]:
+        """`read` for many objects, in order, with threads reading ahead."""
+        from eve_store.parallel import in_batches, ordered_map
+
+        for batch in ordered_map(lambda batch: [self.read(link) for link in batch], in_batches(links)):
+            yield from batch
 
     def read_bytes(self, link: Link) -> bytes:
         return b"".join(self.stream(link))

@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 
-from eve_store.durable import create_marker, listing
-from eve_store.errors import Damage, RefExists
+from eve_store.durable import TEMPORARY, create_marker, listing, sync_folder
+from eve_store.errors import Damage, RefExists, StoreError
 from eve_store.names import check_name
+from eve_store.owners import owned_name
 from eve_store.records import Link, Record
 from eve_store.sealed import create_sealed, read_sealed
 
@@ -106,6 +107,16 @@ class StoredRefs(Refs):
             create_sealed(self.path(ref.name), ref)
         except FileExistsError:
             raise RefExists(f"the ref {ref.name} was just created by another writer") from None
+
+    def restore(self, ref: Ref) -> None:
+        """Replaces the file of a ref that no longer reads. One that does read is never touched."""
+        try:
+            self.read_file(_file_name(ref.name))
+        except StoreError:
+            sound = self.folder / (TEMPORARY + owned_name())
+            create_sealed(sound, ref)
+            sound.replace(self.path(ref.name))
+            sync_folder(self.folder)
 
     def mark_dropped(self, name: str) -> None:
         create_marker(self._root / "dropped" / _file_name(name))

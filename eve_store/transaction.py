@@ -153,6 +153,10 @@ class Transaction:
         for key, output in self._memo.items():
             self.store.memo.record(key, output)
         self.store.shelf.merge_if_due()
+        for pack in self._damaged_packs:
+            from eve_store.healing import replace_if_healed
+
+            replace_if_healed(self.store, pack)
         if self._memo:
             self.store.memo.trim_if_due(self._writer.size if self._writer else 0)
 

@@ -8,6 +8,7 @@ import msgspec
 from eve_store.errors import InvalidRecord, StoreError
 from eve_store.reader import Reader
 from eve_store.records import Link, links_in, parse
+from eve_store.refs import Ref
 
 Seen = set[tuple[str, str, int]]
 
@@ -22,16 +23,18 @@ class Visit(msgspec.Struct, gc=False):
     fault: StoreError | None = None
 
 
-def walk(source: Reader, roots: Iterable[Link], *, private: bool = True, seen: Seen | None = None) -> Iterator[Visit]:
+def walk(
+    source: Reader, roots: Iterable[Link], *, seen: Seen | None = None, unfollowed: list[Link] | None = None
+) -> Iterator[Visit]:
     """Visits each object once, the public ones first. Records are read and blobs are not.
 
-    A record that cannot be read is yielded with its fault. With `private=False`, private links are not followed.
+    A record that cannot be read is yielded with its fault. Given `unfollowed`, private links go there instead.
     """
     seen = set() if seen is None else seen
     queues: tuple[deque[Visit], deque[Visit]] = (deque(), deque())
     for root in roots:
         queues[root.private].append(Visit(root, None))
-    for queue in queues if private else queues[:1]:
+    for queue in queues if unfollowed is None else queues[:1]:
         while queue:
             visit = queue.popleft()
             # The size is part of the key so that a link that lies about it cannot hide behind an honest one.
@@ -49,6 +52,8 @@ def walk(source: Reader, roots: Iterable[Link], *, private: bool = True, seen: S
                 inherits = visit.link.private and not link.private
                 child = link.as_private() if inherits else link
                 queues[child.private].append(Visit(child, visit))
+    if unfollowed is not None:
+        unfollowed += [visit.link for visit in queues[1]]
 
 
 def _open(source: Reader, visit: Visit) -> list[Link]:
@@ -63,3 +68,14 @@ def _open(source: Reader, visit: Visit) -> list[Link]:
     except StoreError as fault:
         visit.kind, visit.fault = "", InvalidRecord(f"{visit.link.id}: {fault}")
         return []
+
+
+def walk_refs(source: Reader, refs: Iterable[Ref], seen: Seen | None = None) -> Iterator[tuple[Visit, bool]]:
+    """`walk`, which also says of each object whether it may be absent: private, and under no ref that has it all."""
+    seen = set() if seen is None else seen
+    targets: tuple[list[Link], list[Link]] = ([], [])
+    for ref in refs:
+        targets[source.refs.may_withhold(ref)].append(ref.target)
+    for lenient in (False, True):
+        for visit in walk(source, targets[lenient], seen=seen):
+            yield visit, lenient and visit.link.private

@@ -1,0 +1,21 @@
+"""The `eve-store` command. Each subcommand parses, makes one call of the Python API, and prints."""
+
+import click
+
+from eve_store.cli import browse, transfer, trust, upkeep
+from eve_store.command import Commands
+
+
+@click.group(cls=Commands, commands=[*transfer.COMMANDS, *browse.COMMANDS, *trust.COMMANDS, *upkeep.COMMANDS])
+@click.version_option(package_name="eve")
+def main() -> None:
+    """Keep files, tensors and records by their hashes, under names that never move.
+
+    \b
+    Example:
+      eve-store add checkpoints --ref models/first
+      eve-store verify first
+      eve-store pack first -o first.evepack
+
+    Exit status: 0 done, 1 error or refusal, 2 usage, 3 failed verification.
+    """

@@ -1,0 +1,119 @@
+"""Commands that move data in and out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+import eve_store
+from eve_store.cli.text import counted, size
+from eve_store.command import emit, json_option, store_option
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("path", type=_PATH)
+@click.option("--ref", required=True, help="The name to give it.")
+@click.option("-L", "--follow-symlinks", is_flag=True, help="Store what symbolic links point to.")
+@click.option("--public", is_flag=True, help="Let public packs carry the files. By default they carry only names.")
+@store_option
+@json_option
+def add(store: eve_store.Store, path: Path, ref: str, follow_symlinks: bool, public: bool, as_json: bool) -> None:
+    """Store a file or folder under a new name.
+
+    \b
+    Example:
+      eve-store add checkpoints --ref models/first
+    """
+    added = eve_store.add(store, path, ref, follow_symlinks=follow_symlinks, public=public)
+    verb = "added" if added.created else "already there"
+    emit(
+        added,
+        as_json,
+        lambda: f"{added.id}  {added.ref}\n{verb}: {counted(added.entries, 'entry', 'entries')}, {size(added.bytes)}",
+    )
+
+
+@click.command()
+@click.argument("ref")
+@click.argument("directory", type=_PATH)
+@store_option
+@json_option
+def checkout(store: eve_store.Store, ref: str, directory: Path, as_json: bool) -> None:
+    """Write a stored folder to a new or empty directory.
+
+    \b
+    Example:
+      eve-store checkout models/first restored
+    """
+    done = eve_store.checkout(store, ref, directory)
+    emit(
+        done, as_json, lambda: f"wrote {counted(done.entries, 'entry', 'entries')}, {size(done.bytes)}, to {done.path}"
+    )
+
+
+@click.command()
+@click.argument("refs", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, type=_PATH, help="The new pack file.")
+@click.option("--public", is_flag=True, help="Leave private objects out. Their hashes stay.")
+@click.option(
+    "--without",
+    multiple=True,
+    metavar="BASE",
+    help="Leave out what the receiver has: a ref, an earlier pack, or the receiver's store. Repeatable.",
+)
+@store_option
+@json_option
+def pack(
+    store: eve_store.Store, refs: tuple[str, ...], output: Path, public: bool, without: tuple[str, ...], as_json: bool
+) -> None:
+    """Write refs, with their journals and signatures, to one compressed file.
+
+    \b
+    Example:
+      eve-store pack models/first -o first.evepack
+      eve-store pack models/second --without models/first -o update.evepack
+    """
+    bases = [
+        base if base in store.refs.names(base) or not _holds_objects(Path(base)) else Path(base) for base in without
+    ]
+    done = eve_store.pack(store, refs, output, public, bases)
+
+    def text() -> str:
+        lines = [
+            *done.refs,
+            f"{done.path}: {counted(done.objects, 'object')}, {size(done.bytes)} in {size(done.packed_bytes)}",
+        ]
+        if done.withheld:
+            lines.append(f"{counted(done.withheld, 'private object')} left out")
+        if done.omitted:
+            lines.append(f"{counted(done.omitted, 'object')} left out, which the receiver must have")
+        return "\n".join(lines)
+
+    emit(done, as_json, text)
+
+
+@click.command()
+@click.argument("file", type=_PATH)
+@click.option("--prefix", help="Put the pack's refs under this name, beside those already here.")
+@store_option
+@json_option
+def unpack(store: eve_store.Store, file: Path, prefix: str | None, as_json: bool) -> None:
+    """Import a pack, once all of it verifies.
+
+    \b
+    Example:
+      eve-store unpack first.evepack --prefix published
+    """
+    done = eve_store.unpack(store, file, prefix)
+    summary = f"{counted(len(done.created), 'new ref')}, {counted(done.objects, 'object')}, {done.withheld:,} withheld"
+    emit(done, as_json, lambda: "\n".join([*done.refs, summary]))
+
+
+def _holds_objects(path: Path) -> bool:
+    return path.is_file() or (path / "packs").is_dir() or (path / ".eve").is_dir()
+
+
+COMMANDS = [add, checkout, pack, unpack]

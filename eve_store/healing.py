@@ -1,0 +1,167 @@
+"""`repair`: salvages what damaged packs still hold, and takes the rest from other stores or packs."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+
+from eve_store import file_checks
+from eve_store.catalog import ACTIVE, RETIRED
+from eve_store.checks import Check
+from eve_store.collection import read_holdings, replace_packs
+from eve_store.companions import Companions
+from eve_store.durable import make_folder, sync_folder
+from eve_store.errors import StoreError
+from eve_store.graph_checks import GraphCheck
+from eve_store.journal import entry_ref
+from eve_store.kinds import JournalEntry
+from eve_store.packfile import PackFile, closing_fd
+from eve_store.packing import open_source
+from eve_store.packview import Shelves
+from eve_store.reader import Reader
+from eve_store.refs import Ref
+from eve_store.scanning import damaged_frames, salvage, unreadable
+from eve_store.store import Store
+from eve_store.walking import walk_refs
+
+SET_ASIDE = ".damaged"
+
+
+class Repaired(msgspec.Struct, frozen=True):
+    """`affected` are the refs that the damage touched, and `unrepaired` those that still do not verify."""
+
+    found: list[Check]
+    affected: list[str]
+    unrepaired: list[str]
+    fetched: int
+    set_aside: list[Path]
+    dry_run: bool = False
+
+
+def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False) -> Repaired:
+    """Sources need no trust for objects, which are known by their hashes. They are trusted for a damaged ref's target.
+
+    While any ref is unrepaired, damaged packs are set aside and not deleted.
+    """
+    store.require()
+    with ExitStack() as stack:
+        donors = [open_source(Path(path), stack) for path in sources]
+        refs, broken_refs = file_checks.read_all_refs(store)
+        graph = GraphCheck(store, refs, Companions(store.refs))
+        packs = {
+            pack: failures
+            for pack in store.shelf.pack_names(ACTIVE, RETIRED)
+            if (failures := list(file_checks.pack_failures(store.shelf, [pack], graph.hashed)))
+        }
+        disposable = [*file_checks.format_failures(store), *file_checks.index_failures(store)]
+        disposable += file_checks.memo_failures(store)
+        found = [*broken_refs, *graph.failures, *(check for checks in packs.values() for check in checks), *disposable]
+        affected = _affected(store, refs, graph, broken_refs)
+        if dry_run:
+            return Repaired(found, affected, affected, 0, [], dry_run=True)
+        _restore_layout(store, disposable)
+        _salvage(store, list(packs))
+        _restore_refs(store, donors, broken_refs)
+        fetched = _fetch(store, donors) if affected and donors else 0
+    unrepaired = []
+    if affected or packs:
+        refs, broken_refs = file_checks.read_all_refs(store)
+        graph = GraphCheck(store, refs, Companions(store.refs))
+        if graph.failures and _restore_journal_refs(store, sources, graph):
+            graph = GraphCheck(store, refs, Companions(store.refs))
+        unrepaired = _affected(store, refs, graph, broken_refs)
+    set_aside = [store.shelf.path(pack, SET_ASIDE) for pack in store.shelf.pack_names(SET_ASIDE)]
+    if not unrepaired:
+        for path in set_aside:
+            path.unlink()
+    return Repaired(found, sorted({*affected, *unrepaired}), unrepaired, fetched, set_aside if unrepaired else [])
+
+
+def replace_if_healed(store: Store, pack: str) -> None:
+    """After a writer has stored anew an object that it found damaged: drops the bad copy, if nothing else is lost."""
+    with suppress(StoreError, OSError):
+        with closing_fd(store.shelf.open_active(pack)) as fd:
+            damaged = list(damaged_frames(fd, PackFile(fd, store.shelf.label(pack))))
+        for digest, _ in damaged:
+            store.fetch(digest.hex())
+        if damaged:
+            holdings = read_holdings(store, [pack])
+            store.shelf.retire(pack)
+            replace_packs(store, holdings, lambda _: True)
+
+
+def _affected(store: Store, refs: list[Ref], graph: GraphCheck, broken_refs: list[Check]) -> list[str]:
+    files = [Path(check.path).name for check in broken_refs]
+    names = [file.replace("+", "/") for file in files if not (store.path / "dropped" / file).exists()]
+    if graph.failures:
+        misnamed = {check.path for check in graph.failures}
+        for ref in refs:
+            visits = walk_refs(store, [ref])
+            if ref.name in misnamed or any(graph.is_faulty(visit.link, optional) for visit, optional in visits):
+                names.append(ref.name)
+    return sorted(names)
+
+
+def _restore_layout(store: Store, disposable: list[Check]) -> None:
+    """The format file is a constant, and indexes and memo entries are caches."""
+    for check in disposable:
+        (store.path / check.path).unlink(missing_ok=True)
+    store.write_format()
+    make_folder(store.refs.folder)
+    store.shelf.search(again=True)
+
+
+def _salvage(store: Store, packs: list[str]) -> None:
+    for pack in packs:
+        store.shelf.retire(pack)
+        with store.transaction() as transaction, closing_fd(store.shelf.open(pack)) as fd:
+            for digest, data in salvage(fd, store.shelf.label(pack)):
+                transaction.put_object(digest, data)
+            for digest in store.shelf.indexed_in(pack):  # An index can outlive the table that it was made from.
+                with suppress(StoreError):
+                    transaction.put_object(digest, store.fetch(digest.hex()))
+        store.shelf.path(pack, RETIRED).rename(store.shelf.path(pack, SET_ASIDE))
+        sync_folder(store.shelf.packs_folder)
+    store.shelf.rebuild_indexes()
+
+
+def _restore_refs(store: Store, donors: list[Reader], broken_refs: list[Check]) -> None:
+    for check in broken_refs:
+        path = store.path / check.path
+        if (store.path / "dropped" / path.name).exists():
+            path.unlink()  # The tombstone alone keeps the name from being reused.
+            continue
+        for donor in donors:
+            names = (name for name in donor.refs.names() if store.refs.path(name) == path)
+            if (name := next(names, None)) and (ref := donor.refs.entry(name)):
+                store.refs.restore(msgspec.structs.replace(ref, withheld=donor.refs.may_withhold(ref)))
+                break
+
+
+def _restore_journal_refs(store: Store, sources: Sequence[Path], graph: GraphCheck) -> bool:
+    """Puts back a removed journal ref, if a source holds the same entry under that name."""
+    restored = False
+    with ExitStack() as stack:
+        for donor in (open_source(Path(path), stack) for path in sources):
+            companions = Companions(donor.refs)
+            for visit, entry in graph.own.values():
+                if isinstance(entry, JournalEntry) and graph.is_faulty(visit.link, optional=False):
+                    with suppress(StoreError):
+                        ref = companions.journal_ref(visit.link, entry, near=entry_ref(entry))
+                        store.refs.create(msgspec.structs.replace(ref, withheld=donor.refs.may_withhold(ref)))
+                        restored = True
+    return restored
+
+
+def _fetch(store: Store, donors: list[Reader]) -> int:
+    combined = Reader(Shelves([store.shelf, *(donor.shelf for donor in donors)]), store.refs)
+    refs = file_checks.read_all_refs(store)[0]
+    needed = [visit.link for visit, optional in walk_refs(combined, refs) if not optional or store.has(visit.link)]
+    fetched = 0
+    with store.transaction() as transaction:
+        for link, _ in list(unreadable(store, needed, set())):
+            with suppress(StoreError):
+                transaction.put_object(bytes.fromhex(link.id), combined.read(link))
+                fetched += 1
+    return fetched

@@ -1,0 +1,125 @@
+"""A pack file, read in place as if it were a store."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from eve_store.errors import Damage, InvalidInput, InvalidRecord, UnsupportedFormat
+from eve_store.kinds import kind_of
+from eve_store.names import check_name
+from eve_store.packfile import MAGIC, ROW, PackFile, closing_fd
+from eve_store.reader import Copy, Reader, Shelf
+from eve_store.records import Record, decode, parse
+from eve_store.refs import ListedRefs, Ref
+
+
+class Manifest(Record, tag="eve.pack-manifest.v1", frozen=True):
+    """An incremental pack leaves out objects that its receiver has."""
+
+    refs: tuple[Ref, ...]
+    incremental: bool
+
+
+class PackShelf(Shelf):
+    def __init__(self, fd: int, name: str) -> None:
+        self._fd = fd
+        self.pack = PackFile(fd, name)
+
+    def copies(self, digest: bytes) -> list[Copy]:
+        return [("", ROW.unpack(row)[1]) for row in self.pack.table.starting_with(digest)]
+
+    def ids_starting_with(self, prefix: bytes) -> set[bytes]:
+        return {row[:32] for row in self.pack.table.starting_with(prefix)}
+
+    def open(self, pack: str) -> int:
+        if self._fd < 0:
+            raise InvalidInput(f"{self.pack.name} has been closed")
+        return os.dup(self._fd)
+
+    def label(self, pack: str) -> str:
+        return self.pack.name
+
+    def refresh(self) -> None:
+        """A pack never changes."""
+
+    def search(self, *, again: bool) -> None:
+        """Its table is all there is."""
+
+    def close(self) -> None:
+        self._fd = -1
+
+
+class Shelves(Shelf):
+    """Several shelves as one, the first preferred."""
+
+    def __init__(self, shelves: Sequence[Shelf]) -> None:
+        self._shelves = shelves
+
+    def copies(self, digest: bytes) -> list[Copy]:
+        return [
+            (f"{number}:{pack}", offset)
+            for number, shelf in enumerate(self._shelves)
+            for pack, offset in shelf.copies(digest)
+        ]
+
+    def ids_starting_with(self, prefix: bytes) -> set[bytes]:
+        return {digest for shelf in self._shelves for digest in shelf.ids_starting_with(prefix)}
+
+    def open(self, pack: str) -> int:
+        number, _, name = pack.partition(":")
+        return self._shelves[int(number)].open(name)
+
+    def label(self, pack: str) -> str:
+        number, _, name = pack.partition(":")
+        return self._shelves[int(number)].label(name)
+
+    def refresh(self) -> None:
+        for shelf in self._shelves:
+            shelf.refresh()
+
+    def search(self, *, again: bool) -> None:
+        for shelf in self._shelves:
+            shelf.search(again=again)
+
+
+class PackView(Reader):
+    """Made by `open_pack`."""
+
+    def __init__(self, own: PackShelf, base: Reader | None) -> None:
+        self.own = own
+        own.pack.check()
+        self.manifest = _read_manifest(own.pack)
+        shelf = Shelves([own, base.shelf]) if base and self.manifest.incremental else own
+        super().__init__(shelf, ListedRefs(self.manifest.refs))
+
+
+@contextmanager
+def open_pack(path: Path, base: Reader | None = None) -> Iterator[PackView]:
+    """A read-only view of a pack file. `base` supplies what an incremental pack leaves out."""
+    with closing_fd(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise InvalidInput(f"{path} is not a pack file")
+        if os.pread(fd, len(MAGIC), 0) != MAGIC:
+            raise Damage(f"{path} is not a pack, or its header is damaged")
+        shelf = PackShelf(fd, str(path))
+        try:
+            yield PackView(shelf, base)
+        finally:
+            shelf.close()
+
+
+def _read_manifest(pack: PackFile) -> Manifest:
+    if not pack.manifest:  # one of a store's own packs
+        return Manifest((), incremental=False)
+    if (kind := parse(pack.manifest)["kind"]) != kind_of(Manifest):
+        raise UnsupportedFormat(f"{pack.name} has a manifest of kind {kind}; a newer Eve may read it")
+    manifest = decode(pack.manifest, Manifest, f"the manifest of {pack.name}")
+    try:
+        names = {check_name(ref.name) for ref in manifest.refs}
+    except InvalidInput as error:
+        raise InvalidRecord(f"the manifest of {pack.name} is malformed: {error}") from error
+    if len(names) != len(manifest.refs):
+        raise InvalidRecord(f"the manifest of {pack.name} names a ref twice")
+    return manifest

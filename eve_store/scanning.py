@@ -1,0 +1,97 @@
+"""Reading many objects at once, and whole packs, to find damage."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from operator import itemgetter
+
+from eve_store.errors import Damage, StoreError
+from eve_store.packfile import FRAME, HEADER, RAW, PackFile, closing_fd, read_frame, read_object
+from eve_store.parallel import THREADED_BYTES, ordered_map
+from eve_store.reader import Reader, Shelf
+from eve_store.records import Link
+
+
+def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterator[tuple[Link, StoreError]]:
+    """Hashes the objects, and yields those without a sound copy. The packs that hold them are added to `packs`."""
+    small: dict[str, list[tuple[int, bytes, Link]]] = {}
+    others = []
+    for link in links:
+        digest = bytes.fromhex(link.id)
+        copies = source.shelf.copies(digest)
+        if len(copies) == 1 and link.size < THREADED_BYTES:
+            small.setdefault(copies[0][0], []).append((copies[0][1], digest, link))
+        else:
+            packs.update(pack for pack, _ in copies)
+            others.append(link)
+    packs.update(small)
+    for pack, objects in small.items():
+        others += _doubtful(source.shelf, pack, objects)
+
+    def fault_of(link: Link) -> tuple[Link, StoreError] | None:
+        try:
+            source.read(link)
+        except StoreError as fault:
+            return link, fault
+        return None
+
+    yield from filter(None, map(fault_of, (link for link in others if link.size < THREADED_BYTES)))
+    yield from filter(None, ordered_map(fault_of, (link for link in others if link.size >= THREADED_BYTES)))
+
+
+def _doubtful(shelf: Shelf, pack: str, objects: list[tuple[int, bytes, Link]]) -> list[Link]:
+    """Clears small raw objects with one read each. Whatever is left gets the careful route, and its message."""
+    doubtful = []
+    try:
+        with closing_fd(shelf.open(pack)) as fd:
+            for offset, digest, link in sorted(objects, key=itemgetter(0)):
+                frame = os.pread(fd, FRAME.size + link.size, offset)
+                framed = frame.startswith(FRAME.pack(RAW, link.size, link.size))
+                if not framed or hashlib.sha256(frame[FRAME.size :]).digest() != digest:
+                    doubtful.append(link)
+    except (OSError, OverflowError):
+        return [link for _, _, link in objects]
+    return doubtful
+
+
+def damaged_frames(
+    fd: int, pack: PackFile, hashed: Callable[[bytes, int], bool] = lambda digest, offset: False
+) -> Iterator[tuple[bytes, str]]:
+    """Every faulty object of a pack, needed or not. `hashed` spares those that the caller has already read."""
+    spans = pack.spans()
+    ids = [row[:32] for row in pack.table.rows()]
+    if ids != sorted(set(ids)) or (spans[0][1] if spans else pack.body_end) != len(HEADER):
+        raise Damage(f"{pack.name} is malformed: its table is out of order, or does not cover its body")
+
+    def fault_of(span: tuple[bytes, int, int]) -> tuple[bytes, str] | None:
+        digest, offset, length = span
+        try:
+            header = os.pread(fd, FRAME.size, offset) if offset < pack.body_end else b""
+            if len(header) < FRAME.size or FRAME.size + FRAME.unpack(header)[1] != length:
+                raise Damage("its frame does not end where the next begins")
+            if not hashed(digest, offset):
+                read_object(fd, offset, digest)
+        except (Damage, OSError) as error:
+            return digest, f"object {digest.hex()} in {pack.name} is damaged: {error}"
+        return None
+
+    yield from filter(None, map(fault_of, (span for span in spans if span[2] < THREADED_BYTES)))
+    yield from filter(None, ordered_map(fault_of, (span for span in spans if span[2] >= THREADED_BYTES)))
+
+
+def salvage(fd: int, name: str) -> Iterator[tuple[bytes, bytes]]:
+    """The id and bytes of what a damaged pack still yields: by its table, and frame by frame if that is unsound."""
+    with suppress(StoreError, OSError):
+        pack = PackFile(fd, name)
+        for digest, offset, _ in pack.spans():
+            with suppress(Damage, OSError):
+                yield digest, read_object(fd, offset, digest)
+        pack.check()
+        return
+    offset = len(HEADER)
+    with suppress(Damage, OSError):
+        while True:
+            data, length = read_frame(fd, offset)
+            yield hashlib.sha256(data).digest(), data
+            offset += length
