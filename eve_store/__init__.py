@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     )
     from eve_store.healing import repair
     from eve_store.journal import Journal, journal_entries
-    from eve_store.kinds import Content, Directory, JournalEntry, Signature, Tensor
+    from eve_store.kinds import Content, Directory, File, JournalEntry, Signature, Tensor
     from eve_store.names import escape_name
     from eve_store.naming import drop, evict, tag
     from eve_store.packing import pack
@@ -59,7 +59,7 @@ _MODULES = {
     "MissingObject Nondeterminism RefExists StoreError UnknownRef UnsupportedFormat VerificationFailed Withheld",
     "healing": "repair",
     "journal": "Journal journal_entries",
-    "kinds": "Content Directory JournalEntry Signature Tensor",
+    "kinds": "Content Directory File JournalEntry Signature Tensor",
     "names": "escape_name",
     "naming": "drop evict tag",
     "packing": "pack",
@@ -83,6 +83,7 @@ __all__ = [
     "Damage",
     "Difference",
     "Directory",
+    "File",
     "InvalidInput",
     "InvalidRecord",
     "Journal",

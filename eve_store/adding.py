@@ -19,7 +19,9 @@ class Added(msgspec.Struct, frozen=True):
     created: bool
 
 
-def add(store: Store, path: Path, ref: str, *, follow_symlinks: bool = False, public: bool = False) -> Added:
+def add(
+    store: Store, path: Path, ref: str, *, follow_symlinks: bool = False, public: bool = False, pin: bool = False
+) -> Added:
     """Files are private unless `public`. Adding the same content under the same name again heals damage to it."""
     name = check_free_name(ref)
     Path(path).lstat()  # A mistyped path must not leave a new, empty store behind.
@@ -27,7 +29,7 @@ def add(store: Store, path: Path, ref: str, *, follow_symlinks: bool = False, pu
         store.refs.refuse_if_taken(name)
     with store.hold():
         with store.transaction() as transaction:
-            link = transaction.put_tree(path, follow_symlinks=follow_symlinks, private=not public)
+            link = transaction.put_tree(path, follow_symlinks=follow_symlinks, private=not public, pin=pin)
             if existing is None:
                 transaction.create_ref(name, link)
             elif existing != link:

@@ -14,7 +14,6 @@ from eve_store import limits
 from eve_store.cutting import cut
 from eve_store.errors import InvalidInput
 from eve_store.kinds import DTYPE_BYTES, Tensor
-from eve_store.parallel import ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link
 
@@ -29,8 +28,8 @@ def put_array(transaction: "Transaction", array: object) -> Link:
     dtype, shape, raw = _flatten(array)
     view = raw.data
     # Each part is copied before it is hashed, so a thread that changes the array cannot make an id wrong.
-    parts = ordered_map(lambda span: transaction.put_blob(bytes(view[span[0] : span[1]])), cut(len(view)))
-    return transaction.put_whole(Tensor(dtype, shape, tuple(parts)))
+    parts = transaction.put_parts(lambda start, stop: bytes(view[start:stop]), cut(len(view)))
+    return transaction.put_whole(Tensor(dtype, shape, parts))
 
 
 def read_array(source: Reader, link: Link, index: Selection) -> NDArray[Any]:
@@ -72,7 +71,7 @@ def _flatten(array: Any) -> tuple[str, tuple[int, ...], NDArray[np.uint8]]:
 def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[Any]]:
     tensor = source.load(link, Tensor)
     dtype = np.dtype(_CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
-    parts = [part.as_private() if link.private else part for part in tensor.parts]
+    parts = source.parts(link)
     axes, shape = _select(tensor.shape, index)
     out = np.empty([len(axis) for axis in axes], dtype)
     if axes == [range(length) for length in tensor.shape]:
@@ -108,7 +107,7 @@ def _select(shape: tuple[int, ...], index: Selection) -> tuple[list[range], list
 class _Gatherer:
     """Halves a selection until it lies within one blob, so blobs that it skips are never read."""
 
-    def __init__(self, source: Reader, parts: list[Link], shape: tuple[int, ...], item_bytes: int) -> None:
+    def __init__(self, source: Reader, parts: tuple[Link, ...], shape: tuple[int, ...], item_bytes: int) -> None:
         self._part = lru_cache(maxsize=4)(lambda number: source.read(parts[number]))
         self._strides = [item_bytes * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 

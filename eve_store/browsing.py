@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from eve_store.errors import StoreError
-from eve_store.kinds import Content, JournalEntry, Tensor, kind_of
+from eve_store.kinds import BYTE_KINDS, JournalEntry, kind_of
 from eve_store.lookup import look_up
 from eve_store.reader import Reader
 from eve_store.records import Link, decode, parse
@@ -43,7 +43,7 @@ def show(store: Reader, target: str | Link, path: str = "") -> Shown:
 def cat(store: Reader, target: str | Link, path: str = "", *, raw: bool = False) -> Iterator[bytes]:
     """The bytes of a file or tensor. For anything else, or with `raw`, the bytes of which the id is the SHA-256."""
     link = _locate(store, target, path)
-    if not raw and store.kind(link) in (kind_of(Content), kind_of(Tensor)):
+    if not raw and store.kind(link) in BYTE_KINDS:
         return store.stream(link)
     return iter([store.read(link)])
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from eve_store import limits
 from eve_store.directories import file_name, leaves
 from eve_store.durable import staged_directory, write_at
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, MissingObject
-from eve_store.kinds import Content, Directory, kind_of
+from eve_store.kinds import Directory, kind_of
 from eve_store.packfile import closing_fd
 from eve_store.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.reader import Reader
@@ -83,16 +83,17 @@ class _Writer:
                 write_at(fd, self._source.read(piece.blob), piece.offset)
 
     def _create_file(self, path: str, link: Link, mode: int) -> Iterator[_Piece]:
-        parts = (link,) if link.type == "blob" else self._source.load(link, Content).parts
+        parts = self._source.parts(link)
         size = sum(part.size for part in parts)
         self._spend(size)
         with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)) as fd:
             if link.type == "blob" and size < THREADED_BYTES:
                 write_at(fd, self._source.read(link), 0)
                 return
+            _reserve(fd, size)
         offset = 0
         for part in parts:
-            yield _Piece(path, offset, part.as_private() if link.private else part)
+            yield _Piece(path, offset, part)
             offset += part.size
 
     def _spend(self, size: int) -> None:
@@ -111,3 +112,10 @@ class _Writer:
             raise InvalidInput(f"this file system cannot tell {name} from another name beside it") from None
         except (MissingObject, Damage) as fault:
             raise type(fault)(f"{name} cannot be checked out: {fault}") from fault
+
+
+def _reserve(fd: int, size: int) -> None:
+    """Writing into allocated blocks is quicker, and keeps a file in one piece though its parts arrive out of order."""
+    if hasattr(os, "posix_fallocate"):
+        with suppress(OSError):
+            os.posix_fallocate(fd, 0, size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,11 +11,20 @@ from eve_store.durable import Bytes
 from eve_store.errors import InvalidInput, LimitExceeded
 
 
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
 class _SafetensorsEntry(msgspec.Struct):
     data_offsets: tuple[int, int] = (0, 0)  # absent from the metadata entry
 
 
-def cut(size: int, cuts: Iterable[int] = ()) -> list[tuple[int, int]]:
+def cut(size: int, cuts: Iterable[int] = ()) -> list[Span]:
     """Spans that end at each given offset, and 4 MiB after each start."""
     if size > limits.CONTENT_BYTES:
         raise LimitExceeded(f"{size:,} bytes is past the limit of {limits.CONTENT_BYTES:,} for one file or tensor")
@@ -22,7 +32,7 @@ def cut(size: int, cuts: Iterable[int] = ()) -> list[tuple[int, int]]:
     if edges[0] < 0 or edges[-1] > size:
         raise InvalidInput(f"cuts must lie between 0 and the length, {size}")
     step = limits.BLOB_BYTES
-    return [(at, min(at + step, stop)) for start, stop in pairwise(edges) for at in range(start, stop, step)]
+    return [Span(at, min(at + step, stop)) for start, stop in pairwise(edges) for at in range(start, stop, step)]
 
 
 def safetensors_cuts(read: Callable[[int, int], Bytes], size: int) -> list[int]:

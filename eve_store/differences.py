@@ -8,7 +8,7 @@ import msgspec
 
 from eve_store.directories import leaves
 from eve_store.errors import Withheld
-from eve_store.kinds import Content, Directory, Tensor, kind_of
+from eve_store.kinds import BYTE_KINDS, Directory, kind_of
 from eve_store.paths import join
 from eve_store.reader import Reader
 from eve_store.records import Link, as_link, parse
@@ -54,7 +54,7 @@ class _Walker:
 
     def _compare_records(self, path: str, left: Link, right: Link) -> None:
         a, b = parse(self._source.read(left)), parse(self._source.read(right))
-        if a["kind"] != b["kind"] or a["kind"] in (kind_of(Content), kind_of(Tensor)):
+        if a["kind"] != b["kind"] or a["kind"] in BYTE_KINDS:
             self.found.append(Difference(path, left, right))
         elif a["kind"] == kind_of(Directory):
             self._compare_folders(path, left, right)

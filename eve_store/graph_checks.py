@@ -11,7 +11,7 @@ from eve_store.companions import Companions
 from eve_store.directories import check_directory, leaves
 from eve_store.errors import CheckFailed, InvalidRecord, LimitExceeded, MissingObject, StoreError
 from eve_store.journal import entry_ref
-from eve_store.kinds import OWN_KINDS, Content, Directory, JournalEntry, Signature
+from eve_store.kinds import OWN_KINDS, Content, Directory, File, JournalEntry, Signature
 from eve_store.names import journal_suffix, signature_subject
 from eve_store.paths import Paths
 from eve_store.reader import Reader
@@ -122,7 +122,7 @@ class GraphCheck:
         below = [self._loaded(link, Directory) for link in (*record.folders.values(), *record.shards.values())]
         count = len(record.files) + len(record.folders) + sum(child.count for child in below)
         size = sum(child.size for child in below) + sum(
-            link.size if link.type == "blob" else self._loaded(link, Content).size for link in record.files.values()
+            link.size if link.type == "blob" else self._file_size(link) for link in record.files.values()
         )
         if (count, size) != (record.count, record.size):
             raise CheckFailed(f"a folder declares {record.count} entries of {record.size} bytes, not {count} of {size}")
@@ -165,14 +165,18 @@ class GraphCheck:
         self.hashed.update([link.id for link in self._blobs])
         self.bytes += sum([link.size for link in self._blobs])
 
-    def _loaded(self, link: Link, into: type[R]) -> R:
+    def _loaded(self, link: Link, *into: type[R]) -> R:
         """Raises KeyError for a record that could not be read."""
         if link.type == "record" and link.id not in self.hashed:
             raise KeyError(link.id)
         record = self.own[link.id][1] if link.type == "record" and link.id in self.own else None
         if not isinstance(record, into):
-            raise CheckFailed(f"{link.id} is not the {into.__name__} record that belongs there")
+            raise CheckFailed(f"{link.id} is not the {into[0].__name__} record that belongs there")
         return record
+
+    def _file_size(self, link: Link) -> int:
+        kinds: tuple[type[File | Content], ...] = (File, Content)
+        return self._loaded(link, *kinds).size
 
     def _unreadable(self, visit: Visit, fault: StoreError) -> None:
         if not isinstance(fault, MissingObject):

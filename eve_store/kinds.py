@@ -16,8 +16,18 @@ DTYPE_BYTES = {
 }
 
 
+class File(Record, tag="eve.file.v1", frozen=True):
+    """A byte string of any length: its parts, joined. Without an overall hash, all of it can be checked in parallel."""
+
+    size: Count
+    parts: tuple[Link, ...]
+
+    def __post_init__(self) -> None:
+        _check_parts(self.parts, self.size)
+
+
 class Content(Record, tag="eve.content.v1", frozen=True):
-    """A byte string of any length: its parts, joined."""
+    """A `File` that also states the SHA-256 of the whole, to compare with a published pin."""
 
     size: Count
     sha256: Digest
@@ -89,8 +99,11 @@ def kind_of(record_type: type[Record]) -> str:
 
 
 OWN_KINDS: dict[str, type[Record]] = {
-    kind_of(kind): kind for kind in (Content, Tensor, Directory, JournalEntry, Signature)
+    kind_of(kind): kind for kind in (File, Content, Tensor, Directory, JournalEntry, Signature)
 }
+
+
+BYTE_KINDS = frozenset(map(kind_of, (File, Content, Tensor)))
 
 
 def _check_parts(parts: tuple[Link, ...], size: int) -> None:

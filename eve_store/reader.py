@@ -1,5 +1,6 @@
 """The reading API, shared by stores and pack files. Every byte returned has been hashed."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from eve_store import limits
 from eve_store.errors import Damage, InvalidRecord, LimitExceeded, MissingObject, Withheld
-from eve_store.kinds import Content, Directory, Tensor
+from eve_store.kinds import Content, Directory, File, Tensor
 from eve_store.packfile import read_object
 from eve_store.records import Link, Record, decode
 from eve_store.refs import Refs
@@ -133,16 +134,25 @@ class Reader:
         return kind
 
     def describe(self, link: Link) -> Content | Tensor:
-        """The record of some content or of a tensor. A lone blob is described as content."""
+        """The record of some content or of a tensor. A file of a tree is described as content, which may read it."""
         if link.type == "blob":
             return Content(link.size, link.id, (link,) if link.size else ())
-        record: Content | Tensor = self.load(link, Content | Tensor)
-        return record
+        record: File | Content | Tensor = self.load(link, File | Content | Tensor)
+        if not isinstance(record, File):
+            return record
+        whole = hashlib.sha256()
+        for data in self.stream(link):
+            whole.update(data)
+        return Content(record.size, whole.hexdigest(), record.parts)
+
+    def parts(self, link: Link) -> tuple[Link, ...]:
+        """The blobs of a file, content or tensor, private if it is."""
+        parts: tuple[Link, ...] = (link,) if link.type == "blob" else self.load(link, File | Content | Tensor).parts
+        return tuple(part.as_private() for part in parts) if link.private else parts
 
     def stream(self, link: Link) -> Iterator[bytes]:
-        """Content, or a tensor's bytes, part by part. Content's overall SHA-256 is checked by `verify`, not here."""
-        parts = self.describe(link).parts
-        return self.read_each([part.as_private() for part in parts] if link.private else parts)
+        """A file's, content's or tensor's bytes, part by part. An overall SHA-256 is checked by `verify`, not here."""
+        return self.read_each(self.parts(link))
 
     def read_each(self, links: Iterable[Link]) -> Iterator[bytes]:
         """`read` for many objects, in order, with threads reading ahead."""

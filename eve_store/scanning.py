@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from eve_store.errors import Damage, StoreError
 from eve_store.packfile import FRAME, HEADER, RAW, PackFile, closing_fd, read_frame, read_object
-from eve_store.parallel import THREADED_BYTES, ordered_map
+from eve_store.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.reader import Reader, Shelf
 from eve_store.records import Link
 
@@ -29,15 +29,17 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
     for pack, objects in small.items():
         others += _doubtful(source.shelf, pack, objects)
 
-    def fault_of(link: Link) -> tuple[Link, StoreError] | None:
-        try:
-            source.read(link)
-        except StoreError as fault:
-            return link, fault
-        return None
+    def faults_of(batch: list[Link]) -> list[tuple[Link, StoreError]]:
+        faults = []
+        for link in batch:
+            try:
+                source.read(link)
+            except StoreError as fault:
+                faults.append((link, fault))
+        return faults
 
-    yield from filter(None, map(fault_of, (link for link in others if link.size < THREADED_BYTES)))
-    yield from filter(None, ordered_map(fault_of, (link for link in others if link.size >= THREADED_BYTES)))
+    for faults in ordered_map(faults_of, in_batches(others)):
+        yield from faults
 
 
 def _doubtful(shelf: Shelf, pack: str, objects: list[tuple[int, bytes, Link]]) -> list[Link]:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eve_store.cutting import cut, safetensors_cuts
+from eve_store.cutting import Span, cut, safetensors_cuts
 from eve_store.durable import Bytes
 from eve_store.errors import Damage, InvalidInput, MissingObject, RefExists, StoreError, Withheld
 from eve_store.kinds import Content
 from eve_store.memo import refuse_second_output
 from eve_store.packfile import PackWriter, closing_fd, read_frame
-from eve_store.parallel import ordered_map
+from eve_store.parallel import in_batches, ordered_map
 from eve_store.records import Link, Record, canonical, encode_plain, links_in, parse, record_link
 from eve_store.refs import Ref
 from eve_store.sources import SourceFile
@@ -66,11 +66,14 @@ class Transaction:
 
         return put_array(self, array)
 
-    def put_tree(self, path: Path, *, follow_symlinks: bool = False, private: bool = False) -> Link:
-        """A folder, or a folder holding just the given file. `private` marks the files, and leaves names public."""
+    def put_tree(self, path: Path, *, follow_symlinks: bool = False, private: bool = False, pin: bool = False) -> Link:
+        """A folder, or a folder holding just the given file.
+
+        `private` marks the files, and leaves their names public. `pin` also records each large file's own SHA-256.
+        """
         from eve_store.trees import put_tree
 
-        return put_tree(self, Path(path), follow_symlinks=follow_symlinks, private=private)
+        return put_tree(self, Path(path), follow_symlinks=follow_symlinks, private=private, pin=pin)
 
     def create_ref(self, name: str, link: Link) -> None:
         """Published on commit, which raises RefExists if another writer got there first."""
@@ -97,6 +100,10 @@ class Transaction:
         self.put_object(digest, data)
         return Link(digest.hex(), "blob", len(data), private)
 
+    def put_parts(self, read: Callable[[int, int], Bytes], spans: list[Span]) -> tuple[Link, ...]:
+        batches = ordered_map(lambda batch: [self.put_blob(read(*span)) for span in batch], in_batches(spans))
+        return tuple(part for batch in batches for part in batch)
+
     def put_whole(self, record: Record) -> Link:
         """The quick way for a record of the store's own whose children have all just been put."""
         data = encode_plain(record)
@@ -106,14 +113,14 @@ class Transaction:
         return link
 
     def put_content(self, read: Callable[[int, int], Bytes], size: int, cuts: Iterable[int]) -> Link:
-        def put_part(span: tuple[int, int]) -> tuple[Link, Bytes]:
-            data = read(*span)
-            return self.put_blob(data), data
+        def put_batch(batch: list[Span]) -> list[tuple[Link, Bytes]]:
+            return [(self.put_blob(data := read(*span)), data) for span in batch]
 
         whole, parts = hashlib.sha256(), []
-        for part, data in ordered_map(put_part, cut(size, cuts)):
-            whole.update(data)
-            parts.append(part)
+        for batch in ordered_map(put_batch, in_batches(cut(size, cuts))):
+            for part, data in batch:
+                whole.update(data)
+                parts.append(part)
         return self.put_whole(Content(size, whole.hexdigest(), tuple(parts)))
 
     def put_object(self, digest: bytes, data: Bytes) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eve_store import limits
-from eve_store.cutting import safetensors_cuts
+from eve_store.cutting import cut, safetensors_cuts
 from eve_store.directories import Entry, build_directory, spell_file_name
 from eve_store.errors import InvalidInput, LimitExceeded
+from eve_store.kinds import File
 from eve_store.records import Link
 from eve_store.sources import SourceFile, special_refusal, symlink_refusal
 
@@ -17,12 +18,12 @@ if TYPE_CHECKING:
 _Identity = tuple[int, int]
 
 
-def put_tree(transaction: "Transaction", path: Path, *, follow_symlinks: bool, private: bool) -> Link:
+def put_tree(transaction: "Transaction", path: Path, *, follow_symlinks: bool, private: bool, pin: bool) -> Link:
     if path.resolve().is_relative_to(transaction.store.path.resolve()):
         raise InvalidInput(f"{path} is part of the store itself")
     if path.is_symlink() and not follow_symlinks:
         raise symlink_refusal(str(path))
-    tree = _Tree(transaction, follow_symlinks, private)
+    tree = _Tree(transaction, follow_symlinks, private, pin)
     if path.is_dir():
         return tree.put_folder(str(path), "", ()).link
     if path.exists() and not path.is_file():
@@ -31,8 +32,8 @@ def put_tree(transaction: "Transaction", path: Path, *, follow_symlinks: bool, p
 
 
 class _Tree:
-    def __init__(self, transaction: "Transaction", follow_symlinks: bool, private: bool) -> None:
-        self._transaction, self._follow, self._private = transaction, follow_symlinks, private
+    def __init__(self, transaction: "Transaction", follow_symlinks: bool, private: bool, pin: bool) -> None:
+        self._transaction, self._follow, self._private, self._pin = transaction, follow_symlinks, private, pin
         self._store = _identity(str(transaction.store.path))
 
     def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...]) -> Entry:
@@ -66,9 +67,16 @@ class _Tree:
             if file.size <= limits.BLOB_BYTES and not name.endswith(".safetensors"):
                 link = self._transaction.put_blob(file.read(0, file.size), self._private)
             else:
-                link = self._transaction.put_content(file.read, file.size, safetensors_cuts(file.read, file.size))
-                link = link.as_private() if self._private else link
+                link = self._put_large(file)
         return Entry(spell_file_name(name), link, file.size, 1, False, file.executable)
+
+    def _put_large(self, file: SourceFile) -> Link:
+        transaction, cuts = self._transaction, safetensors_cuts(file.read, file.size)
+        if self._pin:
+            link = transaction.put_content(file.read, file.size, cuts)
+        else:
+            link = transaction.put_whole(File(file.size, transaction.put_parts(file.read, cut(file.size, cuts))))
+        return link.as_private() if self._private else link
 
 
 def _identity(path: str) -> _Identity:

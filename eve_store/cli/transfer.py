@@ -18,16 +18,19 @@ _PATH = click.Path(path_type=Path)
 @click.option("--ref", required=True, help="The name to give it.")
 @click.option("-L", "--follow-symlinks", is_flag=True, help="Store what symbolic links point to.")
 @click.option("--public", is_flag=True, help="Let public packs carry the files. By default they carry only names.")
+@click.option("--pin", is_flag=True, help="Also record each large file's own SHA-256. Slower to add and to verify.")
 @store_option
 @json_option
-def add(store: eve_store.Store, path: Path, ref: str, follow_symlinks: bool, public: bool, as_json: bool) -> None:
+def add(
+    store: eve_store.Store, path: Path, ref: str, follow_symlinks: bool, public: bool, pin: bool, as_json: bool
+) -> None:
     """Store a file or folder under a new name.
 
     \b
     Example:
       eve-store add checkpoints --ref models/first
     """
-    added = eve_store.add(store, path, ref, follow_symlinks=follow_symlinks, public=public)
+    added = eve_store.add(store, path, ref, follow_symlinks=follow_symlinks, public=public, pin=pin)
     verb = "added" if added.created else "already there"
     emit(
         added,

@@ -1,0 +1,125 @@
+"""The store beside restic, borg, DVC and git: python benchmarks/store_peers.py [tensors] [pack] [small]"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+from store_timing import EVE_STORE, Contender, folder_bytes, make_small_files, race, require_programs, shell, target
+
+MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m"]
+EVE = f"{EVE_STORE} --store eve"
+GIT = "git --git-dir git --work-tree data -c core.fsync=committed -c core.fsyncMethod=batch"
+# One pass of SHA-256 over the files on every core: a floor for any tool that checks them with it.
+HASH_FLOOR = """
+import glob, hashlib, mmap, os
+from concurrent.futures import ThreadPoolExecutor
+views = [memoryview(mmap.mmap(os.open(path, 0), 0, access=mmap.ACCESS_READ)) for path in glob.glob("data/*")]
+parts = [view[at : at + (4 << 20)] for view in views for at in range(0, len(view), 4 << 20)]
+list(ThreadPoolExecutor(os.cpu_count()).map(hashlib.sha256, parts))
+"""
+
+
+def adders() -> list[Contender]:
+    dvc = "rm -rf .dvc .dvcignore data.dvc cache/repo && dvc init -q --no-scm"
+    return [
+        Contender("eve", f"{EVE} add data --ref data", "rm -rf eve"),
+        Contender("restic", "restic -q -r restic backup data", "rm -rf restic && restic -q -r restic init"),
+        Contender("borg", "borg create borg::data data", "rm -rf borg && borg init -e none borg"),
+        Contender("DVC (unsynced)", "dvc add -q data", dvc),
+    ]
+
+
+def verifiers() -> list[Contender]:
+    return [
+        Contender("eve", f"{EVE} verify data"),
+        Contender("restic", "restic -q -r restic check --read-data"),
+        Contender("borg", "borg check --verify-data borg"),
+    ]
+
+
+def speedup(results: dict[str, Contender], least: float) -> None:
+    peers = [one for name, one in results.items() if name.startswith(("restic", "borg", "DVC", "git"))]
+    best = min(peers, key=lambda one: one.median)
+    target(f"{least}x as fast as {best.name}", best.median / results["eve"].median, lambda ratio: ratio >= least)
+
+
+def fetch_models(folder: Path) -> None:
+    (folder / "data").mkdir()
+    for model in MODELS:
+        shutil.copyfile(
+            hf_hub_download(model, "model.safetensors"), folder / "data" / f"{Path(model).name}.safetensors"
+        )
+
+
+def tensors(folder: Path, rounds: int) -> None:
+    fetch_models(folder)
+    copy = Contender("plain copy, synced", "cp -r --reflink=never data copy && sync copy/* copy", "rm -rf copy")
+    results = race(f"add {folder_bytes(folder / 'data'):,} bytes of safetensors", folder, [*adders(), copy], rounds)
+    speedup(results, 2)
+    target("or within 1.3x of the copy", results["eve"].median / copy.median, lambda ratio: ratio <= 1.3)
+
+    (folder / "floor.py").write_text(HASH_FLOOR)
+    floor = Contender("one pass of SHA-256", f"{sys.executable} floor.py")
+    speedup(race("verify them", folder, [*verifiers(), floor], rounds), 3)
+
+    restorers = [
+        Contender("eve", f"{EVE} checkout data out", "rm -rf out"),
+        Contender("restic", "restic -q -r restic restore latest --target out", "rm -rf out"),
+        Contender("borg", "cd out && borg extract ../borg::data", "rm -rf out && mkdir out"),
+        Contender("DVC (does not hash)", "dvc checkout -q", "rm -rf data out"),
+        Contender("plain copy", "cp -r --reflink=never data out", "rm -rf out"),
+    ]
+    results = race("check them out", folder, restorers, rounds)
+    target("3x as fast as restic", results["restic"].median / results["eve"].median, lambda ratio: ratio >= 3)
+    speedup(results, 3)
+
+
+def pack(folder: Path, rounds: int) -> None:
+    fetch_models(folder)
+    shell(f"{EVE} add data --ref data", folder)
+    packers = [
+        Contender("eve", f"{EVE} pack data -o data.evepack", "rm -f data.evepack"),
+        Contender("borg, zstd", "borg create -C zstd borg::data data", "rm -rf borg && borg init -e none borg"),
+    ]
+    speedup(race("pack the safetensors", folder, packers, rounds), 1)
+    size = folder_bytes(folder / "data")
+    print(f"        borg's share of the bytes: {folder_bytes(folder / 'borg') / size:.3f}")
+    target("at most 0.73 of the bytes", (folder / "data.evepack").stat().st_size / size, lambda share: share <= 0.73)
+    race(
+        "unpack them", folder, [Contender("eve", f"{EVE_STORE} --store new unpack data.evepack", "rm -rf new")], rounds
+    )
+
+
+def small(folder: Path, rounds: int) -> None:
+    make_small_files(folder / "data", 20_000)
+    git = Contender("git", f"{GIT} add -A && {GIT} write-tree", "rm -rf git && git init -q --bare git")
+    speedup(race("add 20,000 files of 3 kB", folder, [*adders(), git], rounds), 2)
+    # git checks packed objects faster than loose ones, so it gets both chances.
+    shell(f"{GIT} -c user.name=- -c user.email=- -c gc.auto=0 commit -qm data", folder)
+    shell("cp -r git packed && git --git-dir packed repack -adq", folder)
+    checkers = [
+        Contender("git, loose", "git --git-dir git fsck"),
+        Contender("git, packed", "git --git-dir packed fsck"),
+    ]
+    speedup(race("verify them", folder, [*verifiers(), *checkers], rounds), 1.5)
+
+
+def main() -> None:
+    sections = {"tensors": tensors, "pack": pack, "small": small}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", default=list(sections))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure; needs 8 GB")
+    arguments = parser.parse_args()
+    require_programs("restic", "borg", "dvc", "git")
+    for name in arguments.sections:
+        with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+            shell(f"{EVE_STORE} --help", Path(folder))
+            sections[name](Path(folder), arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
