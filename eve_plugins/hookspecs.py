@@ -7,6 +7,7 @@ import pluggy
 
 from eve_plugins.contracts import Quantizer, Repair
 from eve_plugins.sites.architecture import Architecture
+from eve_plugins.sites.site import HookSite
 
 GROUP = "eve"
 
@@ -29,4 +30,10 @@ def eve_repairs() -> Sequence[Repair[Any]]:
 @hookspec
 def eve_architectures() -> Sequence[Architecture]:
     """Architecture tables, one for each `model_type` of transformers."""
+    raise NotImplementedError
+
+
+@hookspec
+def eve_sites() -> Sequence[HookSite]:
+    """Hook sites: the tensors that an experiment can capture and change."""
     raise NotImplementedError

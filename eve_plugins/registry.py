@@ -12,6 +12,7 @@ from eve_plugins import hookspecs
 from eve_plugins.contracts import Quantizer, Repair
 from eve_plugins.errors import NotInstalled, PluginError, suggest
 from eve_plugins.sites.architecture import Architecture
+from eve_plugins.sites.site import HookSite
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ KINDS: dict[str, tuple[str, type]] = {
     "eve_quantizers": ("quantizer", Quantizer),
     "eve_repairs": ("repair", Repair),
     "eve_architectures": ("architecture", Architecture),
+    "eve_sites": ("site", HookSite),
 }
 
 
@@ -53,6 +55,9 @@ class Registry:
 
     def architecture(self, model_type: str) -> Provided[Architecture]:
         return self.find("architecture", model_type)
+
+    def site(self, name: str) -> Provided[HookSite]:
+        return self.find("site", name)
 
     def find(self, kind: str, name: str, version: int | None = None) -> Provided[Any]:
         """The one provider of that name, at `version` or else at its newest."""

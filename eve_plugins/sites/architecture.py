@@ -17,6 +17,8 @@ class Dimensions(msgspec.Struct, frozen=True):
     head_width: int
     vocabulary: int
     positions: int
+    final_width: int
+    """What enters the head: `width`, unless the model projects it first."""
 
     def shape(self, projection: str) -> tuple[int, int]:
         """A projection's [out, in]."""
@@ -66,6 +68,9 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
     activation: str
     activated: str | None
     """The linear module whose whole output goes to `activation` and nowhere else, so that the two can be fused."""
+    after_attention: str | None = None
+    """The norm between the attention's projection and the residual stream, if there is one."""
+    after_mlp: str | None = None
     transposed: bool = False
     """The linear modules store [in, out]."""
     keys: ConfigKeys = ConfigKeys()
@@ -101,6 +106,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
                 head_width=config.get("head_dim") or width // heads,
                 vocabulary=config["vocab_size"],
                 positions=config[self.keys.positions],
+                final_width=config.get("word_embed_proj_dim") or width,
             )
         except KeyError as error:
             raise PluginError(f"the {self.name} model's config.json has no {error}") from None

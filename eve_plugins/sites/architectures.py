@@ -70,8 +70,24 @@ LLAMA = Architecture(
 MISTRAL = replace(LLAMA, name="mistral", linears=_gated_linears())
 QWEN2 = replace(LLAMA, name="qwen2", linears=_gated_linears())
 QWEN3 = replace(LLAMA, name="qwen3", linears=_gated_linears("attention_bias"))
+OLMO2 = replace(QWEN3, name="olmo2", after_attention="post_attention_layernorm", after_mlp="post_feedforward_layernorm")
+GEMMA2 = replace(OLMO2, name="gemma2")
+GEMMA3 = replace(OLMO2, name="gemma3_text")
+
+PHI3 = replace(
+    LLAMA,
+    name="phi3",
+    linears=(
+        Linear("self_attn.qkv_proj", ("q", "k", "v")),
+        Linear("self_attn.o_proj", ("o",)),
+        Linear("mlp.gate_up_proj", ("gate", "up")),
+        Linear("mlp.down_proj", ("down",)),
+    ),
+    activation="mlp.activation_fn",
+    activated=None,
+)
 
 
 @hookimpl
 def eve_architectures() -> list[Architecture]:
-    return [GPT2, OPT, GPT_NEOX, LLAMA, MISTRAL, QWEN2, QWEN3]
+    return [GPT2, OPT, GPT_NEOX, LLAMA, MISTRAL, QWEN2, QWEN3, OLMO2, GEMMA2, GEMMA3, PHI3]
