@@ -6,7 +6,7 @@ from eve_runner.graph.code import closure_id
 from eve_runner.graph.trace import Trace
 from eve_runner.provenance import Package, Provenance
 from eve_runner.receipt import Receipt
-from eve_store import Check, CheckContext, CheckFailed, run_check
+from eve_store import Check, CheckContext, CheckFailed, Content, run_check
 
 
 def require(condition: object, fault: str) -> None:
@@ -29,7 +29,7 @@ def check_run(context: CheckContext, receipt: Receipt) -> Iterator[Check]:
         for name, code in sorted(used):
             require(name in packages, f"the source of {name} is not recorded")
             files = store.load(packages[name], Package).files
-            stored = closure_id({path: store.describe(link).sha256 for path, link in files.items()})
+            stored = closure_id({path: store.load(link, Content).sha256 for path, link in files.items()})
             require(stored == code, f"the stored source of {name} is not the code that ran")
         return f"the stored source of {', '.join(packages)} is what the steps name"
 

@@ -72,7 +72,7 @@ class DenseHead:
 
     def gradient(self, hidden: Tensor, ids: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
         # Uncentred logits are too large for BF16's eight bits, so this head stays in FP32 whatever `dtype` is.
-        parts = []
+        parts: list[Tensor] = []
         with torch.enable_grad():
             for rows in _spans(len(hidden), DENSE_ROWS):
                 leaf = hidden[rows].detach().requires_grad_()

@@ -32,6 +32,7 @@ class Model:
         self.architecture = pinned.architecture
         self.dimensions = pinned.pin.dimensions
         self.network = load_network(pinned)
+        self.device = self.network.device
         self.blocks: nn.ModuleList = attrgetter(self.architecture.blocks)(self.network)
         self.kernels = None if mode == "reference" else Kernels(self.blocks, self.architecture, mode == "planned-fused")
         self._final = [module for path in self.architecture.final if (module := attrgetter(path)(self.network))]
@@ -61,7 +62,7 @@ class Model:
             return hidden
 
         for block in self.blocks:
-            block._call_impl = record  # type: ignore[assignment]  # in front of the block's hooks, which must not fire
+            block._call_impl = record  # type: ignore[method-assign]  # in front of the block's hooks, which must not fire
         try:
             with suppress(_Recorded):
                 self.network.base_model(tokens, **{"use_cache": False, **options})

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import msgspec
 
+from eve_plugins.errors import PluginError
+from eve_runner.errors import EveError
 from eve_runner.graph import environment
 from eve_runner.graph.code import code_ids
 from eve_runner.graph.progress import Progress
@@ -43,6 +45,10 @@ class Executor:
             elif (ready := stack.pop()).name not in self._outputs:
                 self._outputs[ready.name] = self._take(ready)
         return self._outputs[step.name]
+
+    def outputs(self, steps: Iterable[Step]) -> list[Link]:
+        """As `output`, for steps that may run side by side."""
+        return [self.output(step) for step in steps]
 
     def load(self, step: Step, kind: type[R]) -> R:
         return self.workspace.store.load(self.output(step), kind)
@@ -84,7 +90,10 @@ class Executor:
         threads = environment.thread_count(step.threads)
         with environment.numeric_settings(threads), self.workspace.store.transaction() as tx:
             job = Job(self.workspace, tx, inputs, step.mode, recipe.seed, partial(self.progress.update, step.name))
-            output = tx.put_record(operation(job, step.parameters))
+            try:
+                output = tx.put_record(operation(job, step.parameters))
+            except PluginError as error:
+                raise EveError(f"step {step.name}: {error}") from error
             if self._memoize:
                 tx.remember(recipe.key, output)
         return output
