@@ -21,10 +21,12 @@ if TYPE_CHECKING:
         InvalidInput,
         InvalidRecord,
         JournalError,
+        LeakFound,
         LimitExceeded,
         MissingObject,
         Nondeterminism,
         RefExists,
+        RemoteError,
         StoreError,
         UnknownRef,
         UnsupportedFormat,
@@ -34,18 +36,20 @@ if TYPE_CHECKING:
     from eve_store.healing import repair
     from eve_store.journal import Journal, journal_entries
     from eve_store.kinds import Content, Directory, File, JournalEntry, Signature, Tensor
+    from eve_store.leaks import Leak, Publication
     from eve_store.names import escape_name
     from eve_store.naming import drop, evict, tag
     from eve_store.packing import pack
     from eve_store.packview import open_pack
     from eve_store.reader import Reader
     from eve_store.records import Link, Record, canonical, link_to
+    from eve_store.refs import Ref
     from eve_store.signing import create_key, sign
     from eve_store.store import Store
     from eve_store.transaction import Transaction
     from eve_store.unpacking import unpack
     from eve_store.usage import du
-    from eve_store.verification import verify, verify_all, verify_pack
+    from eve_store.verification import Options, verify, verify_all, verify_file, verify_pack
 
 _MODULES = {
     "adding": "add",
@@ -55,8 +59,9 @@ _MODULES = {
     "collection": "gc repack",
     "differences": "Difference diff",
     "durable": "staged_directory",
-    "errors": "AmbiguousRef CheckFailed Damage InvalidInput InvalidRecord JournalError LimitExceeded "
-    "MissingObject Nondeterminism RefExists StoreError UnknownRef UnsupportedFormat VerificationFailed Withheld",
+    "errors": "LeakFound RemoteError AmbiguousRef CheckFailed Damage InvalidInput InvalidRecord JournalError "
+    "LimitExceeded MissingObject Nondeterminism RefExists StoreError UnknownRef UnsupportedFormat "
+    "VerificationFailed Withheld",
     "healing": "repair",
     "journal": "Journal journal_entries",
     "kinds": "Content Directory File JournalEntry Signature Tensor",
@@ -67,11 +72,13 @@ _MODULES = {
     "reader": "Reader",
     "records": "Link Record canonical link_to",
     "signing": "create_key sign",
+    "leaks": "Leak Publication",
+    "refs": "Ref",
     "store": "Store",
     "transaction": "Transaction",
     "unpacking": "unpack",
     "usage": "du",
-    "verification": "verify verify_all verify_pack",
+    "verification": "Options verify_file verify verify_all verify_pack",
 }
 
 __all__ = [
@@ -89,13 +96,19 @@ __all__ = [
     "Journal",
     "JournalEntry",
     "JournalError",
+    "Leak",
+    "LeakFound",
     "LimitExceeded",
     "Link",
     "MissingObject",
     "Nondeterminism",
+    "Options",
+    "Publication",
     "Reader",
     "Record",
+    "Ref",
     "RefExists",
+    "RemoteError",
     "Report",
     "Signature",
     "Store",
@@ -133,6 +146,7 @@ __all__ = [
     "unpack",
     "verify",
     "verify_all",
+    "verify_file",
     "verify_pack",
 ]
 

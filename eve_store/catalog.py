@@ -12,7 +12,9 @@ from eve_store.indexes import INDEX_ROW, PACK_NAME_BYTES, Index, MergedIndex, Pa
 from eve_store.packfile import PackFile, PackWriter, closing_fd
 from eve_store.reader import Copy, Shelf
 
-ACTIVE, RETIRED = ".pack", ".retired"
+ACTIVE, RETIRED, DRAFT = ".pack", ".retired", ".draft"
+READABLE = (ACTIVE, RETIRED, DRAFT)
+_DRAFT_PREFIX = "0" * PACK_NAME_BYTES  # Indexes hold only names, so the name itself tells a draft.
 _PENDING, _MERGED = ".pending", ".index"
 _MERGE_AT = 16
 _GROWTH = 3
@@ -22,7 +24,10 @@ class Catalog(Shelf):
     """Packs are opened for each read and closed again, so none is held open and a deleted one is never relied on.
 
     A new pack is announced by an empty file among the indexes. Finding news therefore lists that short folder,
-    and never the packs, of which there may be very many.
+    and never the packs, of which there may be very many. `search` makes good an announcement lost in a power cut.
+
+    A draft is a small pack that was written for the memo without a sync. Like a retired pack it can be read, but no
+    ref relies on it; and an object in it that does not match its id counts as absent.
     """
 
     def __init__(self, root: Path) -> None:
@@ -51,7 +56,12 @@ class Catalog(Shelf):
         indexes = [index for index in self._indexes if name in index.packs()]
         return [row[:32] for index in indexes for row in index.rows() if row.endswith(name)]
 
+    def is_draft(self, pack: str) -> bool:
+        return pack.startswith(_DRAFT_PREFIX)
+
     def open(self, pack: str) -> int:
+        if self.is_draft(pack):
+            return os.open(self._prefix + pack + DRAFT, os.O_RDONLY)
         try:
             return self.open_active(pack)
         except FileNotFoundError:
@@ -62,14 +72,14 @@ class Catalog(Shelf):
         return os.open(self._prefix + pack + ACTIVE, os.O_RDONLY)
 
     def label(self, pack: str) -> str:
-        return f"packs/{pack}{ACTIVE}"
+        return f"packs/{pack}{DRAFT if self.is_draft(pack) else ACTIVE}"
 
     def pack_names(self, *suffixes: str) -> list[str]:
         names = {file.partition(".")[0] for file in listing(self.packs_folder) if file.endswith(suffixes)}
         return sorted(name for name in names if re.fullmatch("[0-9a-f]{32}", name))
 
     def index_files(self) -> list[str]:
-        return [file for file in listing(self.indexes_folder) if re.fullmatch(r"[0-9a-f]{32}\.(pending|index)", file)]
+        return re.findall(r"(?m)^[0-9a-f]{32}\.(?:pending|index)$", "\n".join(listing(self.indexes_folder)))
 
     def merged_indexes(self) -> list[Path]:
         return [self.indexes_folder / file for file in sorted(self.index_files()) if file.endswith(_MERGED)]
@@ -92,7 +102,7 @@ class Catalog(Shelf):
             self.refresh()
             sound = [index for index in self._announced.values() if _is_sound(index)]
             covered = {name.hex() for index in sound for name in index.packs()}
-            names = [name for name in self.pack_names(ACTIVE, RETIRED) if name not in covered]
+            names = [name for name in self.pack_names(*READABLE) if name not in covered]
             self._unannounced = {name: index for name in names if (index := self._load(name + _PENDING))}
             self._gather()
             self._searched = True
@@ -103,7 +113,7 @@ class Catalog(Shelf):
             if self._unannounced:
                 sync_folder(self.packs_folder)
                 for name in self._unannounced:
-                    create_marker(self.indexes_folder / (name + _PENDING))
+                    self._announce(name)
                 self.refresh()
                 self._unannounced = {}
                 self._gather()
@@ -113,17 +123,26 @@ class Catalog(Shelf):
         with suppress(FileNotFoundError):
             self.path(pack, ACTIVE).rename(self.path(pack, RETIRED))
 
+    def delete(self, pack: str) -> None:
+        """Of a retired pack or a draft."""
+        self.disposable_path(pack).unlink(missing_ok=True)
+        (self.indexes_folder / (pack + _PENDING)).unlink(missing_ok=True)
+
+    def disposable_path(self, pack: str) -> Path:
+        return self.path(pack, DRAFT if self.is_draft(pack) else RETIRED)
+
     def path(self, pack: str, suffix: str) -> Path:
         return self.packs_folder / (pack + suffix)
 
     def new_pack(self) -> PackWriter:
-        make_folder(self.packs_folder)
         return PackWriter(self.packs_folder / (_random_name() + ACTIVE))
 
-    def publish(self, writer: PackWriter) -> None:
-        """Makes a finished pack durable, then announces it."""
-        writer.file.publish()
-        create_marker(self.indexes_folder / (writer.file.destination.stem + _PENDING))
+    def publish(self, writer: PackWriter, *, draft: bool) -> None:
+        """Makes a finished pack durable, unless it is a draft, and then announces it."""
+        if draft:
+            writer.file.destination = self.path(_DRAFT_PREFIX + _random_name()[len(_DRAFT_PREFIX) :], DRAFT)
+        writer.file.publish(synced=not draft)
+        self._announce(writer.file.destination.stem)
         self.refresh()
 
     def merge_if_due(self) -> None:
@@ -144,12 +163,16 @@ class Catalog(Shelf):
     def rebuild_indexes(self) -> None:
         # Listed before the packs, so that every announcement removed is of a pack that was seen.
         files = self.index_files()
-        tables = {name: self._load(name + _PENDING) for name in self.pack_names(ACTIVE, RETIRED)}
+        tables = {name: self._load(name + _PENDING) for name in self.pack_names(*READABLE)}
+        sync_folder(self.packs_folder)  # Writers will rely on whatever the index names.
         sound = {name: table for name, table in tables.items() if table and _is_sound(table)}
         self._replace(files, list(sound.values()))
         for name in tables.keys() - sound.keys():
-            create_marker(self.indexes_folder / (name + _PENDING))
+            self._announce(name)
         self.search(again=True)
+
+    def _announce(self, pack: str) -> None:
+        create_marker(self.indexes_folder / (pack + _PENDING), synced=False)
 
     def _replace(self, files: list[str], sources: list[Index]) -> None:
         if sources:

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from eve_store.catalog import ACTIVE, RETIRED
+from eve_store.catalog import ACTIVE, DRAFT, READABLE, RETIRED
 from eve_store.durable import TEMPORARY, listing, sync_folder
-from eve_store.errors import Damage, StoreError
+from eve_store.errors import StoreError
 from eve_store.marking import mark
 from eve_store.owners import is_abandoned
 from eve_store.packfile import PackFile, closing_fd
+from eve_store.scanning import damaged_frames
 from eve_store.store import FOLDERS, Store
 
 PACK_TARGET_BYTES = 256 << 20
@@ -59,7 +60,7 @@ def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: 
     fitting, surplus = ([], store.memo.entries()) if forget_memo else store.memo.within_limit()
     surplus += [entry for entry in fitting if not store.memo.is_complete(entry)]
     live = mark(store, ignoring=surplus)
-    holdings = read_holdings(store, store.shelf.pack_names(ACTIVE, RETIRED))
+    holdings = read_holdings(store, store.shelf.pack_names(*READABLE))
     if dry_run:
         dead = [length for held in holdings for digest, length in held.objects.items() if digest not in live]
         leftovers = sum(path.stat().st_size for path in _leftovers(store))
@@ -76,7 +77,7 @@ def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None =
     for pack in packs:
         store.shelf.retire(pack)
     # Listed before the leases: whoever relied on one of these packs took a lease before it was retired.
-    retired = store.shelf.pack_names(RETIRED)
+    retired = store.shelf.pack_names(RETIRED, DRAFT)
     if not retired:
         return Collected(0, 0, 0, [])
     if writers := _wait_for_writers(store, wait):
@@ -96,7 +97,7 @@ def repack(store: Store) -> Repacked:
     """Joins small packs and drops duplicate copies. Every object is kept, so there is nobody to wait for."""
     store.require()
     store.check_format()
-    holdings = read_holdings(store, store.shelf.pack_names(ACTIVE))
+    holdings = read_holdings(store, store.shelf.pack_names(ACTIVE, DRAFT))
     small = [held for held in holdings if held.size(bool) < PACK_TARGET_BYTES // 2]
     chosen = small if len(small) > 1 else []
     seen: set[bytes] = set()
@@ -112,17 +113,21 @@ def repack(store: Store) -> Repacked:
 
 
 def read_holdings(store: Store, packs: Iterable[str]) -> list[Holding]:
+    """A draft holds only what is sound in it."""
     holdings = []
     for pack in packs:
         try:
             with closing_fd(store.shelf.open(pack)) as fd:
                 file = PackFile(fd, store.shelf.label(pack))
-            file.check()
+                file.check()
+                torn = dict(damaged_frames(fd, file)) if store.shelf.is_draft(pack) else {}
+            holdings.append(Holding(pack, {digest: size for digest, _, size in file.spans() if digest not in torn}))
         except FileNotFoundError:
             continue
-        except Damage as fault:
-            raise Damage(f"{fault}; run `eve-store repair` first") from fault
-        holdings.append(Holding(pack, {digest: length for digest, _, length in file.spans()}))
+        except StoreError as fault:
+            if not store.shelf.is_draft(pack):
+                raise type(fault)(f"{fault}; run `eve-store repair` first") from fault
+            holdings.append(Holding(pack, {}))
     return holdings
 
 
@@ -142,12 +147,12 @@ def replace_packs(store: Store, retired: list[Holding], wanted: Wanted) -> tuple
                 raise
             if len(group) > 1:
                 groups += [group[len(group) // 2 :], group[: len(group) // 2]]
-            elif store.shelf.path(group[0].pack, RETIRED).exists():
+            elif store.shelf.disposable_path(group[0].pack).exists():
                 need = f"it needs {group[0].size(wanted):,} free bytes" if isinstance(fault, OSError) else fault
                 deferred.append(f"{store.shelf.label(group[0].pack)} is kept: {need}")
             continue
         for held in group:
-            store.shelf.path(held.pack, RETIRED).unlink(missing_ok=True)
+            store.shelf.delete(held.pack)
         deleted += group
     with suppress(OSError):  # Stale indexes cost only time.
         sync_folder(store.shelf.packs_folder)

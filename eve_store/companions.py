@@ -41,8 +41,8 @@ class Companions:
 
         return max(holding, key=closeness)
 
-    def signature_refs(self, link: Link) -> list[Ref]:
-        return self._entries(link.id)
+    def with_signatures(self, refs: list[Ref]) -> list[Ref]:
+        return refs + [signature for id in {ref.target.id: None for ref in refs} for signature in self._entries(id)]
 
     def _entries(self, key: str) -> list[Ref]:
         return [ref for name in self._names.get(key, []) if (ref := self._refs.entry(name))]

@@ -53,7 +53,7 @@ class _Walker:
         self.found.append(Difference(path, left, right))
 
     def _compare_records(self, path: str, left: Link, right: Link) -> None:
-        a, b = parse(self._source.read(left)), parse(self._source.read(right))
+        a, b = parse(self._source.read_record(left)), parse(self._source.read_record(right))
         if a["kind"] != b["kind"] or a["kind"] in BYTE_KINDS:
             self.found.append(Difference(path, left, right))
         elif a["kind"] == kind_of(Directory):

@@ -11,6 +11,7 @@ from eve_store.errors import InvalidInput
 from eve_store.owners import owned_name
 
 TEMPORARY = ".tmp-"
+_SECTOR = 512
 Bytes = bytes | bytearray | memoryview
 
 
@@ -28,17 +29,21 @@ class NewFile:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def publish(self) -> None:
-        """Raises FileExistsError if the name is taken."""
-        os.fsync(self.fd)
+    def publish(self, *, synced: bool = True) -> None:
+        """Raises FileExistsError if the name is taken. Only caches are not `synced`: a power cut may tear them."""
+        if synced:
+            os.fsync(self.fd)
+        else:
+            os.close(os.dup(self.fd))  # NFS sends a file's bytes to the server when it is closed.
         _link_new(self.temporary, self.destination)
-        self.temporary.unlink(missing_ok=True)
-        sync_folder(self.destination.parent)
+        self.close()
+        if synced:
+            sync_folder(self.destination.parent)
 
     def close(self) -> None:
         if self.fd >= 0:
-            os.close(self.fd)
-            self.fd = -1
+            fd, self.fd = self.fd, -1
+            os.close(fd)
             self.temporary.unlink(missing_ok=True)
 
 
@@ -48,12 +53,19 @@ def write_at(fd: int, data: Bytes, offset: int) -> None:
         written += os.pwrite(fd, memoryview(data)[written:], offset + written)
 
 
-def create_file(path: Path, data: bytes, *, secret: bool = False) -> None:
+def create_file(path: Path, data: bytes, *, secret: bool = False, synced: bool = True) -> None:
     with NewFile(path) as file:
         if secret:
             os.fchmod(file.fd, 0o600)
         write_at(file.fd, data, 0)
-        file.publish()
+        file.publish(synced=synced)
+
+
+def looks_torn(path: Path) -> bool:
+    """Whether a power cut can explain the damage to a file that was never synced: sectors are absent, or zero."""
+    data = path.read_bytes()
+    sectors = (data[at : at + _SECTOR] for at in range(0, len(data), _SECTOR))
+    return len(data) % _SECTOR == 0 or not all(map(any, sectors))
 
 
 def refuse_existing(path: Path) -> None:
@@ -64,11 +76,15 @@ def refuse_existing(path: Path) -> None:
         raise InvalidInput(f"the folder {path.parent} does not exist")
 
 
-def create_marker(path: Path) -> None:
+def create_marker(path: Path, *, synced: bool = True) -> None:
     """An empty file cannot be half written, and takes no room on a full disk."""
-    make_folder(path.parent)
-    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
-    sync_folder(path.parent)
+    try:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+    except FileNotFoundError:
+        make_folder(path.parent)
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+    if synced:
+        sync_folder(path.parent)
 
 
 def make_folder(path: Path) -> None:

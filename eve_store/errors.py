@@ -57,5 +57,13 @@ class VerificationFailed(StoreError):
     """An operation was refused because its input does not verify."""
 
 
+class LeakFound(StoreError):
+    """A leak scanner objects to what was about to be made public."""
+
+
+class RemoteError(StoreError):
+    """A remote cannot be reached, or does not do what was asked."""
+
+
 class CheckFailed(StoreError):
     """Raised inside `run_check` to fail that check with a message."""

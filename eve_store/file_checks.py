@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from eve_store.catalog import DRAFT
 from eve_store.checks import Check
-from eve_store.durable import listing
-from eve_store.errors import StoreError
+from eve_store.durable import listing, looks_torn
+from eve_store.errors import Damage, StoreError
 from eve_store.indexes import MergedIndex
 from eve_store.memo import MemoEntry
 from eve_store.packfile import PackFile, closing_fd
@@ -19,7 +20,7 @@ from eve_store.store import Store
 
 def pack_failures(shelf: Shelf, packs: Iterable[str], hashed: set[str] | None = None) -> Iterator[Check]:
     """Checks each pack's table. Given the ids that are already hashed, it checks every other frame as well."""
-    for pack in sorted(packs):
+    for pack in sorted(pack for pack in packs if not shelf.is_draft(pack)):
         try:
             with closing_fd(shelf.open(pack)) as fd:
                 file = PackFile(fd, shelf.label(pack))
@@ -42,8 +43,19 @@ def index_failures(store: Store) -> Iterator[Check]:
 
 
 def memo_failures(store: Store) -> Iterator[Check]:
+    """Of entries and drafts. Neither is synced, so one that a power cut has torn is a miss and not a failure."""
+
+    def check(path: Path) -> None:
+        try:
+            _check_draft(path) if path.suffix == DRAFT else read_sealed(path, MemoEntry, "a memo entry")
+        except StoreError:
+            if not looks_torn(path):
+                raise
+
     paths = [store.memo.folder / file for file in sorted(listing(store.memo.folder))]
-    return _failures("memo", store, paths, lambda path: read_sealed(path, MemoEntry, "a memo entry"))
+    return _failures(
+        "memo", store, paths + [store.shelf.path(one, DRAFT) for one in store.shelf.pack_names(DRAFT)], check
+    )
 
 
 def read_all_refs(store: Store) -> tuple[list[Ref], list[Check]]:
@@ -56,6 +68,14 @@ def read_all_refs(store: Store) -> tuple[list[Ref], list[Check]]:
 
     paths = [store.refs.folder / file for file in sorted(listing(store.refs.folder))]
     return refs, list(_failures("refs", store, paths, read))
+
+
+def _check_draft(path: Path) -> None:
+    with path.open("rb") as file:
+        draft = PackFile(file.fileno(), path.name)
+        draft.check()
+        for _, fault in damaged_frames(file.fileno(), draft):
+            raise Damage(fault)
 
 
 def _already_hashed(shelf: Shelf, pack: str, hashed: set[str]) -> Callable[[bytes, int], bool]:

@@ -104,11 +104,12 @@ def _affected(store: Store, refs: list[Ref], graph: GraphCheck, broken_refs: lis
 
 
 def _restore_layout(store: Store, disposable: list[Check]) -> None:
-    """The format file is a constant, and indexes and memo entries are caches."""
+    """The format file is a constant, and indexes, drafts and memo entries are caches."""
     for check in disposable:
         (store.path / check.path).unlink(missing_ok=True)
     store.write_format()
     make_folder(store.refs.folder)
+    make_folder(store.shelf.packs_folder)
     store.shelf.search(again=True)
 
 

@@ -59,11 +59,11 @@ class Memo:
         refuse_second_output(key, self._recorded(key), output)
 
     def record(self, key: str, output: Link) -> None:
-        """For transactions, which first make the output durable."""
-        if self._recorded(key) is None:
-            with suppress(FileExistsError):
-                create_sealed(self._path(key), MemoEntry(key, output))
-        self.refuse_if_different(key, output)
+        """For transactions, which first store the output. It is not synced, since a torn entry is only a miss."""
+        try:
+            create_sealed(self._path(key), MemoEntry(key, output), synced=False)
+        except FileExistsError:
+            self.refuse_if_different(key, output)
 
     def entries(self) -> list[MemoEntry]:
         """Most recently used first."""

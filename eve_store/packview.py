@@ -75,6 +75,10 @@ class Shelves(Shelf):
         number, _, name = pack.partition(":")
         return self._shelves[int(number)].label(name)
 
+    def is_draft(self, pack: str) -> bool:
+        number, _, name = pack.partition(":")
+        return self._shelves[int(number)].is_draft(name)
+
     def refresh(self) -> None:
         for shelf in self._shelves:
             shelf.refresh()
@@ -95,14 +99,19 @@ class PackView(Reader):
         super().__init__(shelf, ListedRefs(self.manifest.refs))
 
 
-@contextmanager
-def open_pack(path: Path, base: Reader | None = None) -> Iterator[PackView]:
-    """A read-only view of a pack file. `base` supplies what an incremental pack leaves out."""
+def is_pack(path: Path) -> bool:
     with closing_fd(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as fd:
         if not stat.S_ISREG(os.fstat(fd).st_mode):
             raise InvalidInput(f"{path} is not a pack file")
-        if os.pread(fd, len(MAGIC), 0) != MAGIC:
-            raise Damage(f"{path} is not a pack, or its header is damaged")
+        return os.pread(fd, len(MAGIC), 0) == MAGIC
+
+
+@contextmanager
+def open_pack(path: Path, base: Reader | None = None) -> Iterator[PackView]:
+    """A read-only view of a pack file. `base` supplies what an incremental pack leaves out."""
+    if not is_pack(path):
+        raise Damage(f"{path} is not a pack, or its header is damaged")
+    with closing_fd(os.open(path, os.O_RDONLY)) as fd:
         shelf = PackShelf(fd, str(path))
         try:
             yield PackView(shelf, base)

@@ -4,13 +4,14 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from eve_store import limits
 from eve_store.errors import Damage, InvalidRecord, LimitExceeded, MissingObject, Withheld
 from eve_store.kinds import Content, Directory, File, Tensor
-from eve_store.packfile import read_object
-from eve_store.records import Link, Record, decode
+from eve_store.packfile import closing_fd, read_object
+from eve_store.records import Link, Record, decode, links_in
 from eve_store.refs import Refs
 
 if TYPE_CHECKING:
@@ -48,6 +49,10 @@ class Shelf(ABC):
     def search(self, *, again: bool) -> None:
         """Looks at every pack that no sound index covers. Costly, so it is repeated only if `again`."""
 
+    def is_draft(self, pack: str) -> bool:
+        """Whether the pack was never synced, so that a power cut may have torn it."""
+        return False
+
     def candidates(self, digest: bytes, *, insist: bool) -> Iterator[Copy]:
         """The known copies, then those that ever greater effort turns up."""
         yield from (tried := self.copies(digest))
@@ -68,6 +73,7 @@ class Reader:
     def __init__(self, shelf: Shelf, refs: Refs) -> None:
         self.shelf = shelf
         self.refs = refs
+        self._behind_private: set[str] = set()  # what the records that were loaded through private links link to
 
     def read(self, link: Link) -> bytes:
         """The bytes of one object."""
@@ -81,6 +87,7 @@ class Reader:
     def fetch(self, id: str, *, private: bool = False) -> bytes:
         """`read`, for an object known only by its id."""
         digest = bytes.fromhex(id)
+        private = private or id in self._behind_private
         fault = None
         for pack, offset in self.shelf.candidates(digest, insist=not private):
             try:
@@ -90,7 +97,8 @@ class Reader:
             try:
                 return read_object(fd, offset, digest)
             except (Damage, OSError) as error:
-                fault = f"object {id} in {self.shelf.label(pack)} is damaged: {error}"
+                if not self.shelf.is_draft(pack):
+                    fault = f"object {id} in {self.shelf.label(pack)} is damaged: {error}"
             finally:
                 os.close(fd)
         if fault:
@@ -99,19 +107,19 @@ class Reader:
 
     def has(self, link: Link) -> bool:
         """Whether the object is present. Only reading it shows that it is sound."""
-        for pack, _ in self.shelf.candidates(bytes.fromhex(link.id), insist=False):
-            try:
-                os.close(self.shelf.open(pack))
-            except FileNotFoundError:
-                continue
-            return True
+        digest = bytes.fromhex(link.id)
+        for pack, offset in self.shelf.candidates(digest, insist=False):
+            with suppress(FileNotFoundError, Damage), closing_fd(self.shelf.open(pack)) as fd:
+                if self.shelf.is_draft(pack):
+                    read_object(fd, offset, digest)
+                return True
         return False
 
     def has_all(self, link: Link) -> bool:
         """Whether everything that the link reaches is present. Reads records, but no blobs."""
         from eve_store.walking import walk
 
-        return all(self.has(visit.link) and not visit.fault for visit in walk(self, [link]))
+        return all(self.has(one.link) if one.link.type == "blob" else not one.fault for one in walk(self, [link]))
 
     @overload
     def load(self, link: Link, into: type[R]) -> R: ...
@@ -119,7 +127,7 @@ class Reader:
     def load(self, link: Link, into: "UnionType") -> Any: ...
     def load(self, link: Link, into: Any) -> Any:
         """A record as the given type, or as the member of a union that its kind selects."""
-        return decode(self._read_record(link), into, f"record {link.id}")
+        return decode(self.read_record(link), into, f"record {link.id}")
 
     def load_directory(self, link: Link) -> Directory:
         return self.load(link, Directory)
@@ -128,7 +136,7 @@ class Reader:
         """A record's kind, or "blob"."""
         if link.type == "blob":
             return "blob"
-        kind = decode(self._read_record(link), dict[str, Any], f"record {link.id}").get("kind")
+        kind = decode(self.read_record(link), dict[str, Any], f"record {link.id}").get("kind")
         if not isinstance(kind, str):
             raise InvalidRecord(f"record {link.id} has no kind")
         return kind
@@ -182,7 +190,11 @@ class Reader:
 
         return look_up(self, text).link
 
-    def _read_record(self, link: Link) -> bytes:
+    def read_record(self, link: Link) -> bytes:
+        """A record's bytes. If it is private, its absent descendants are from then on Withheld, and not missing."""
         if link.type != "record":
             raise InvalidRecord(f"{link.id} is a blob, not a record")
-        return self.read(link)
+        data = self.read(link)
+        if link.private or link.id in self._behind_private:
+            self._behind_private.update(child.id for child in links_in(data) if not child.private)
+        return data

@@ -125,7 +125,9 @@ class StoredRefs(Refs):
         create_marker(self._root / "evicted" / _file_name(name))
 
     def unmark_evicted(self, name: str) -> None:
-        (self._root / "evicted" / _file_name(name)).unlink(missing_ok=True)
+        if self.is_evicted(name):
+            (self._root / "evicted" / _file_name(name)).unlink(missing_ok=True)
+            sync_folder(self._root / "evicted")
 
     def _name(self, file_name: str) -> str:
         if _SHORTENED in file_name and (ref := self.read_file(file_name)):

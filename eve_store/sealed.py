@@ -1,5 +1,6 @@
 """Small files that no hash names (refs, memo entries): a line of JSON, then a line with its checksum."""
 
+import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,25 +15,38 @@ from eve_store.records import decode, encode_plain
 R = TypeVar("R", bound=Struct)
 
 
-def create_sealed(path: Path, record: Struct) -> None:
-    data = _seal(encode_plain(record))
+def create_sealed(path: Path, record: Struct, *, synced: bool = True) -> None:
+    data = seal(record)
     if len(data) > limits.SEALED_FILE_BYTES:
         raise LimitExceeded(f"a ref or memo entry may take {limits.SEALED_FILE_BYTES:,} bytes at most")
-    make_folder(path.parent)
-    create_file(path, data)
+    try:
+        create_file(path, data, synced=synced)
+    except FileNotFoundError:
+        make_folder(path.parent)
+        create_file(path, data, synced=synced)
 
 
 def read_sealed(path: Path, into: type[R], what: str) -> R | None:
     try:
-        with path.open("rb") as file:
-            data = file.read(limits.SEALED_FILE_BYTES)
+        fd = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return None
+    try:
+        return unseal(os.read(fd, limits.SEALED_FILE_BYTES), into, what, path)
+    finally:
+        os.close(fd)
+
+
+def seal(record: Struct) -> bytes:
+    return _with_checksum(encode_plain(record))
+
+
+def unseal(data: bytes, into: type[R], what: str, where: object) -> R:
     line = data.partition(b"\n")[0]
-    if data != _seal(line):
-        raise Damage(f"{what} is damaged: {path} fails its checksum")
+    if data != _with_checksum(line):
+        raise Damage(f"{what} is damaged: {where} fails its checksum")
     return decode(line, into, what)
 
 
-def _seal(line: bytes) -> bytes:
+def _with_checksum(line: bytes) -> bytes:
     return b"%s\n%s\n" % (line, blake3(line).hexdigest().encode())

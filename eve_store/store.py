@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from eve_store.catalog import Catalog
-from eve_store.durable import listing, make_folder
+from eve_store.durable import create_marker, listing, make_folder
 from eve_store.errors import Damage, InvalidInput, UnsupportedFormat
 from eve_store.memo import Memo
 from eve_store.owners import owned_name
@@ -80,7 +80,10 @@ class Store(Reader):
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
-        """Commits on leaving the block, and is abandoned by an exception. Its objects are readable once committed."""
+        """Commits on leaving the block, and is abandoned by an exception. Its objects are readable once committed.
+
+        All is durable by then, except in a small transaction that only remembers: a power cut may make that a miss.
+        """
         from eve_store.transaction import Transaction
 
         with self.hold() as lease:
@@ -98,8 +101,8 @@ class Store(Reader):
         Hold one around a series of transactions whose objects get a ref only at the end.
         """
         self._create()
-        lease = self.path / "leases" / owned_name()
-        lease.touch()
+        lease = self.path.joinpath("leases", owned_name())
+        create_marker(lease, synced=False)
         try:
             yield lease
         finally:

@@ -5,15 +5,16 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eve_store.cutting import Span, cut, safetensors_cuts
 from eve_store.durable import Bytes
-from eve_store.errors import Damage, InvalidInput, MissingObject, RefExists, StoreError, Withheld
+from eve_store.errors import Damage, InvalidInput, MissingObject, RefExists, StoreError
 from eve_store.kinds import Content
 from eve_store.memo import refuse_second_output
-from eve_store.packfile import PackWriter, closing_fd, read_frame
+from eve_store.packfile import PackFile, PackWriter, closing_fd, read_frame
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.records import Link, Record, canonical, encode_plain, links_in, parse, record_link
 from eve_store.refs import Ref
@@ -22,6 +23,9 @@ from eve_store.walking import walk
 
 if TYPE_CHECKING:
     from eve_store.store import Store
+
+# Up to this size, a sync would cost more than copying the objects again when a ref comes to need them.
+DRAFT_BYTES = 256 << 10
 
 
 class Transaction:
@@ -40,6 +44,7 @@ class Transaction:
         self._memo: dict[str, Link] = {}
         self._damaged_packs: set[str] = set()
         self._active_packs: set[str] = set()
+        self._drafts: set[str] = set()
         store.shelf.refresh()
 
     def put_record(self, record: Record) -> Link:
@@ -138,18 +143,20 @@ class Transaction:
         (self._writer or self._start_pack()).add(digest, data)
 
     def keep(self, link: Link) -> None:
-        """Relies on an object that is already stored. One that gc has retired is copied, as it may soon be gone."""
+        """Relies on an object that is already stored. One in a draft or a retired pack is copied, as it may be lost."""
         digest = bytes.fromhex(link.id)
         if self._writer and digest in self._writer.offsets:
             return
-        if not any(self._is_active(pack) for pack, _ in self.store.shelf.copies(digest)):
+        if not self._is_durable(digest):
             self.put_object(digest, self.store.read(link))
+            self._drafts.update(pack for pack, _ in self.store.shelf.copies(digest) if self.store.shelf.is_draft(pack))
 
     def commit(self) -> None:
         refs = [ref if name in self._checked_refs else self._secure(ref) for name, ref in self._refs.items()]
         if self._writer:
             self._writer.finish()
-            self.store.shelf.publish(self._writer)
+            only_memo = bool(self._memo) and not (refs or self._damaged_packs or self._drafts)
+            self.store.shelf.publish(self._writer, draft=only_memo and self._writer.size <= DRAFT_BYTES)
         self.store.shelf.announce_found()
         if not self._lease.exists():
             raise StoreError("gc took this transaction for abandoned and ended its lease; run it again")
@@ -159,6 +166,8 @@ class Transaction:
             self.store.refs.create(ref)
         for key, output in self._memo.items():
             self.store.memo.record(key, output)
+        for pack in self._drafts:
+            self._delete_if_copied(pack)
         self.store.shelf.merge_if_due()
         for pack in self._damaged_packs:
             from eve_store.healing import replace_if_healed
@@ -181,10 +190,10 @@ class Transaction:
                 if visit.fault:
                     raise visit.fault
                 self.keep(visit.link)
-            except Withheld:
-                absent.add(visit.link.id)
             except MissingObject as error:
-                raise MissingObject(f"the ref {ref.name} was not created: {error}") from error
+                if not visit.link.private:
+                    raise MissingObject(f"the ref {ref.name} was not created: {error}") from error
+                absent.add(visit.link.id)
         if not absent:
             return ref
         refs = self.store.refs
@@ -206,6 +215,14 @@ class Transaction:
             else:
                 leaving.append(link)
         return leaving
+
+    def _delete_if_copied(self, draft: str) -> None:
+        with suppress(OSError, StoreError), closing_fd(self.store.shelf.open(draft)) as fd:
+            if all(self._is_durable(digest) for digest, _, _ in PackFile(fd, draft).spans()):
+                self.store.shelf.delete(draft)
+
+    def _is_durable(self, digest: bytes) -> bool:
+        return any(self._is_active(pack) for pack, _ in self.store.shelf.copies(digest))
 
     def _is_active(self, pack: str) -> bool:
         if pack not in self._active_packs:

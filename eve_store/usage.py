@@ -2,7 +2,7 @@
 
 import msgspec
 
-from eve_store.catalog import ACTIVE, RETIRED
+from eve_store.catalog import READABLE
 from eve_store.collection import read_holdings
 from eve_store.names import journal_suffix
 from eve_store.records import Link
@@ -35,7 +35,7 @@ class Usage(msgspec.Struct, frozen=True):
 
 def du(store: Store) -> Usage:
     sizes: dict[bytes, int] = {}
-    for held in read_holdings(store, store.shelf.pack_names(ACTIVE, RETIRED)):
+    for held in read_holdings(store, store.shelf.pack_names(*READABLE)):
         for digest, length in held.objects.items():
             sizes[digest] = sizes.get(digest, 0) + length
     roots: dict[str, list[tuple[Link, bool]]] = {}

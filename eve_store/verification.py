@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Protocol, TypedDict, Unpack
 
 import msgspec
 
@@ -12,19 +12,18 @@ from eve_store.catalog import ACTIVE, RETIRED
 from eve_store.checks import Check, CheckContext, Report, check_from_error
 from eve_store.companions import Companions
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, VerificationFailed
+from eve_store.extensions import CHECKERS, OPENERS, installed
 from eve_store.graph_checks import GraphCheck
 from eve_store.kinds import JournalEntry, Signature
 from eve_store.lookup import refs_for
 from eve_store.names import is_reserved
-from eve_store.packview import PackView, open_pack
+from eve_store.packview import PackView, is_pack, open_pack
 from eve_store.paths import labelled_links
 from eve_store.reader import Reader
 from eve_store.records import Link, parse, split_kind
 from eve_store.refs import Ref
 from eve_store.store import Store
 from eve_store.walking import Visit, walk
-
-CHECKERS = "eve_store.checkers"
 
 
 class Options(TypedDict, total=False):
@@ -35,16 +34,22 @@ class Options(TypedDict, total=False):
     tokenizer: Path | None
 
 
+class Opener(Protocol):
+    """Verifies a file that is not a pack, such as an archive that holds one. None means a file of another kind."""
+
+    def __call__(self, path: Path, **options: Unpack[Options]) -> Report | None: ...
+
+
 def verify(store: Reader, target: str | Link, **options: Unpack[Options]) -> Report:
     """Checks all that a ref or object reaches, its signatures, and the files through which they are found."""
     companions = Companions(store.refs)
     try:
         link, refs = refs_for(store, target)
         refs = refs or [Ref(link.id, link, "", withheld=_inside_withheld(store, link))]
-        signatures = companions.signature_refs(link)
+        signed = companions.with_signatures(refs)
     except (Damage, InvalidRecord) as fault:
         return _unreadable("refs", fault, target if isinstance(target, str) else target.id)
-    graph = GraphCheck(store, refs + signatures, companions)
+    graph = GraphCheck(store, signed, companions)
     files = _summary(
         "packs", f"{len(graph.packs):,} table(s) intact", file_checks.pack_failures(store.shelf, graph.packs)
     )
@@ -59,8 +64,25 @@ def verify_all(store: Store, **options: Unpack[Options]) -> Report:
     packs = store.shelf.pack_names(ACTIVE, RETIRED)
     files = _summary("refs", f"{len(refs):,} intact", failures)
     files += _summary("packs", f"{len(packs):,} intact", file_checks.pack_failures(store.shelf, packs, graph.hashed))
-    files += _summary("memo", "every entry is intact", file_checks.memo_failures(store))
+    files += _summary(
+        "memo", "every entry is intact, or torn by a power cut and so a miss", file_checks.memo_failures(store)
+    )
     return _report(store, refs, graph, files + _store_files(store), options)
+
+
+def verify_file(path: Path, base: Reader | None = None, **options: Unpack[Options]) -> Report:
+    """`verify_pack`, or for any other file the report of the first installed opener that knows it."""
+    path = Path(path)
+    for name, entry in {} if is_pack(path) else installed(OPENERS).items():
+        try:
+            opener: Opener = entry.load()
+            if report := opener(path, **options):
+                return report
+        except InvalidInput:
+            raise
+        except Exception as error:
+            return _unreadable(name, check_from_error(name, error).detail, str(path))
+    return verify_pack(path, base, **options)
 
 
 def verify_pack(path: Path, base: Reader | None = None, **options: Unpack[Options]) -> Report:
@@ -138,7 +160,7 @@ def _summary(name: str, detail: str, failures: Iterable[Check]) -> list[Check]:
     return list(failures) or [Check(name, "passed", detail)]
 
 
-def _unreadable(name: str, fault: Exception, path: str) -> Report:
+def _unreadable(name: str, fault: object, path: str) -> Report:
     return Report("failed", [Check(name, "failed", str(fault), path)], 0, [], 0, 0)
 
 
@@ -151,9 +173,7 @@ def _inside_withheld(source: Reader, link: Link) -> bool:
 def _foreign_checks(source: Reader, refs: list[Ref], graph: GraphCheck, options: Options) -> Iterator[Check]:
     if not graph.foreign:
         return
-    from importlib.metadata import entry_points
-
-    checkers = {entry.name: entry for entry in entry_points(group=CHECKERS)}
+    checkers = installed(CHECKERS)
     context = CheckContext(source, options.get("model"), options.get("tokenizer"))
     targets = {ref.target.id for ref in refs}
 

@@ -86,8 +86,10 @@ def cat(store: eve_store.Store, ref: str, path: str, raw: bool, as_json: bool) -
     for data in eve_store.cat(store, ref, path, raw=raw):
         if not as_json:
             sys.stdout.buffer.write(data)
-        elif len(gathered := gathered + data) > _JSON_CAT_BYTES:
+        elif len(gathered) + len(data) > _JSON_CAT_BYTES:
             raise eve_store.LimitExceeded(f"--json prints {_JSON_CAT_BYTES:,} bytes at most; leave it out")
+        else:
+            gathered += data
     sys.stdout.buffer.flush()
     emit({"size": len(gathered), "base64": gathered}, as_json, str)
 

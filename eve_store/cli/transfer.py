@@ -11,6 +11,9 @@ from eve_store.cli.text import counted, size
 from eve_store.command import emit, json_option, store_option
 
 _PATH = click.Path(path_type=Path)
+scan_option = click.option(
+    "--no-scan", "scan", flag_value=False, default=True, help="With --public, skip the leak scanners."
+)
 
 
 @click.command()
@@ -67,10 +70,17 @@ def checkout(store: eve_store.Store, ref: str, directory: Path, as_json: bool) -
     metavar="BASE",
     help="Leave out what the receiver has: a ref, an earlier pack, or the receiver's store. Repeatable.",
 )
+@scan_option
 @store_option
 @json_option
 def pack(
-    store: eve_store.Store, refs: tuple[str, ...], output: Path, public: bool, without: tuple[str, ...], as_json: bool
+    store: eve_store.Store,
+    refs: tuple[str, ...],
+    output: Path,
+    public: bool,
+    without: tuple[str, ...],
+    scan: bool,
+    as_json: bool,
 ) -> None:
     """Write refs, with their journals and signatures, to one compressed file.
 
@@ -82,7 +92,7 @@ def pack(
     bases = [
         base if base in store.refs.names(base) or not _holds_objects(Path(base)) else Path(base) for base in without
     ]
-    done = eve_store.pack(store, refs, output, public, bases)
+    done = eve_store.pack(store, refs, output, public, bases, scan=scan)
 
     def text() -> str:
         lines = [

@@ -32,7 +32,7 @@ _SHOWN_CHECKS = 200
 def verify(
     store: eve_store.Store, target: str | None, everything: bool, as_json: bool, **options: Unpack[Options]
 ) -> None:
-    """Check a ref, a pack file, or the whole store. Reads every byte and changes nothing.
+    """Check a ref, a pack or release file, or the whole store. Reads every byte and changes nothing.
 
     \b
     Example:
@@ -44,7 +44,7 @@ def verify(
     if target is None:
         report = eve_store.verify_all(store, **options)
     elif _means_a_file(store, target):
-        report = eve_store.verify_pack(Path(target), store, **options)
+        report = eve_store.verify_file(Path(target), store, **options)
     else:
         report = eve_store.verify(store, target, **options)
     emit(report, as_json, lambda: _report_text(report))
@@ -110,11 +110,10 @@ def _means_a_file(store: eve_store.Store, target: str) -> bool:
         return False
     if target not in store.refs.names(target):
         return True
-    from eve_store.packfile import MAGIC
+    from eve_store.packview import is_pack
 
-    with Path(target).open("rb") as file:
-        if file.read(len(MAGIC)) != MAGIC:
-            return False
+    if not is_pack(Path(target)):
+        return False
     raise eve_store.AmbiguousRef(f"{target} is both a ref and a pack file; write ./{target}, or the ref's id")
 
 

@@ -1,0 +1,46 @@
+"""The contract for leak scanners, which look over whatever is about to be made public."""
+
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from eve_store.errors import LeakFound
+from eve_store.extensions import LEAK_SCANNERS, installed
+from eve_store.reader import Reader
+from eve_store.records import Link
+from eve_store.refs import Ref
+
+_SHOWN = 10
+
+
+class Publication(msgspec.Struct, frozen=True):
+    """`links` are all the public objects of `refs`, each once. `store` may also hold the private ones."""
+
+    store: Reader
+    refs: tuple[Ref, ...]
+    links: tuple[Link, ...]
+
+
+class Leak(msgspec.Struct, frozen=True):
+    """`detail` is shown to the user, so it should name the kind of secret and not repeat it."""
+
+    link: Link
+    detail: str
+
+
+LeakScanner = Callable[[Publication], Iterable[Leak]]
+
+
+def refuse_leaks(publication: Publication, path_of: Callable[[Link], str]) -> None:
+    """A scanner that breaks has cleared nothing, so that is a refusal too."""
+    findings = []
+    for name, entry in installed(LEAK_SCANNERS).items():
+        try:
+            scanner: LeakScanner = entry.load()
+            findings += [f"{path_of(leak.link)}: {leak.detail} ({name})" for leak in scanner(publication)]
+        except Exception as error:
+            findings.append(f"the scanner {name} failed: {type(error).__name__}: {error}")
+    if findings:
+        more = [f"and {len(findings) - _SHOWN:,} more"] * (len(findings) > _SHOWN)
+        heading = "nothing was published, because it may leak; if all of this can be public, pass --no-scan"
+        raise LeakFound("\n  ".join([heading, *findings[:_SHOWN], *more]))
