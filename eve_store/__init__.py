@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from eve_store.reader import Reader
     from eve_store.records import Link, Record, canonical, link_to
     from eve_store.refs import Ref
+    from eve_store.remotes.pulling import pull, remote_refs
+    from eve_store.remotes.pushing import push
     from eve_store.signing import create_key, sign
     from eve_store.store import Store
     from eve_store.transaction import Transaction
@@ -74,6 +76,8 @@ _MODULES = {
     "signing": "create_key sign",
     "leaks": "Leak Publication",
     "refs": "Ref",
+    "remotes.pulling": "pull remote_refs",
+    "remotes.pushing": "push",
     "store": "Store",
     "transaction": "Transaction",
     "unpacking": "unpack",
@@ -136,6 +140,9 @@ __all__ = [
     "log",
     "open_pack",
     "pack",
+    "pull",
+    "push",
+    "remote_refs",
     "repack",
     "repair",
     "run_check",

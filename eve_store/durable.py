@@ -61,6 +61,15 @@ def create_file(path: Path, data: bytes, *, secret: bool = False, synced: bool =
         file.publish(synced=synced)
 
 
+def replace_file(path: Path, data: bytes) -> None:
+    """Only for a file whose right content is fixed, so that replacing it can only mend it."""
+    with NewFile(path) as file:
+        write_at(file.fd, data, 0)
+        os.fsync(file.fd)
+        file.temporary.replace(path)
+    sync_folder(path.parent)
+
+
 def looks_torn(path: Path) -> bool:
     """Whether a power cut can explain the damage to a file that was never synced: sectors are absent, or zero."""
     data = path.read_bytes()

@@ -101,9 +101,7 @@ def kind_of(record_type: type[Record]) -> str:
 OWN_KINDS: dict[str, type[Record]] = {
     kind_of(kind): kind for kind in (File, Content, Tensor, Directory, JournalEntry, Signature)
 }
-
-
-BYTE_KINDS = frozenset(map(kind_of, (File, Content, Tensor)))
+BYTE_KINDS = {kind_of(File), kind_of(Content), kind_of(Tensor)}
 
 
 def _check_parts(parts: tuple[Link, ...], size: int) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ from blake3 import blake3
 from eve_store import limits
 from eve_store.durable import Bytes, NewFile, write_at
 from eve_store.errors import Damage, LimitExceeded, UnsupportedFormat
+from eve_store.records import Link
 from eve_store.tables import Table
 
 MAGIC = b"EVEPACK\n"
@@ -65,9 +66,7 @@ class PackWriter:
         """Completes the pack under its temporary name, where it can be checked."""
         if self._failure:  # The caller swallowed it, and the pack has a hole.
             raise self._failure
-        rows = b"".join([ROW.pack(digest, self.offsets[digest]) for digest in sorted(self.offsets)])
-        trailer = rows + manifest + COUNTS.pack(len(self.offsets), len(manifest))
-        trailer += blake3(HEADER + trailer).digest()
+        trailer = _trailer(self.offsets, manifest)
         self._buffer += trailer
         self.size += len(trailer)
         self._flush()
@@ -86,6 +85,22 @@ class PackWriter:
         if len(data) >= _BUFFER_BYTES // 2 and hasattr(os, "posix_fadvise"):
             # This starts the write-back now, so that the disk works while we hash and the final sync is short.
             os.posix_fadvise(self.file.fd, offset, len(data), os.POSIX_FADV_DONTNEED)
+
+
+def pack_in_memory(objects: Iterable[tuple[Link, int, bytes]]) -> tuple[bytes, list[tuple[bytes, int, int]]]:
+    """A pack of objects, each with its codec and stored form; and their spans, as `PackFile.spans` gives them."""
+    pieces, spans, offset = [HEADER], [], len(HEADER)
+    for link, codec, stored in objects:
+        pieces += [FRAME.pack(codec, len(stored), link.size), stored]
+        spans.append((bytes.fromhex(link.id), offset, FRAME.size + len(stored)))
+        offset += FRAME.size + len(stored)
+    return b"".join([*pieces, _trailer({digest: offset for digest, offset, _ in spans}, b"")]), spans
+
+
+def _trailer(offsets: dict[bytes, int], manifest: bytes) -> bytes:
+    rows = b"".join([ROW.pack(digest, offsets[digest]) for digest in sorted(offsets)])
+    checked = rows + manifest + COUNTS.pack(len(offsets), len(manifest))
+    return checked + blake3(HEADER + checked).digest()
 
 
 class PackFile:
@@ -136,20 +151,15 @@ def closing_fd(fd: int) -> Iterator[int]:
 
 def read_frame(fd: int, offset: int) -> tuple[bytes, int]:
     """The bytes of the object framed at an offset, and the frame's length."""
-    header = os.pread(fd, FRAME.size, min(offset, 1 << 62))
-    if len(header) < FRAME.size:
-        raise Damage("its frame lies past the end of the pack")
-    codec, stored_size, size = FRAME.unpack(header)
-    if not stored_size <= size <= limits.RECORD_BYTES or (codec == RAW and stored_size != size):
-        raise Damage("its frame declares an impossible length")
-    stored = os.pread(fd, stored_size, offset + FRAME.size)
-    if len(stored) < stored_size:
-        raise Damage("its frame is cut short")
-    if codec == RAW:
-        return stored, FRAME.size + size
-    from eve_store.compression import decompress
+    codec, stored_size, size = _frame_header(os.pread(fd, FRAME.size, min(offset, 1 << 62)))
+    return _decode(codec, os.pread(fd, stored_size, offset + FRAME.size), stored_size, size), FRAME.size + stored_size
 
-    return decompress(codec, stored, size), FRAME.size + stored_size
+
+def decode_frame(frame: bytes, expected_size: int) -> bytes:
+    codec, stored_size, size = _frame_header(frame[: FRAME.size])
+    if size != expected_size:
+        raise Damage("its frame declares another length than its link does")
+    return _decode(codec, frame[FRAME.size :], stored_size, size)
 
 
 def read_object(fd: int, offset: int, digest: bytes) -> bytes:
@@ -157,3 +167,22 @@ def read_object(fd: int, offset: int, digest: bytes) -> bytes:
     if hashlib.sha256(data).digest() != digest:
         raise Damage("its bytes do not match its id")
     return data
+
+
+def _frame_header(header: bytes) -> tuple[int, int, int]:
+    if len(header) < FRAME.size:
+        raise Damage("its frame lies past the end of the pack")
+    codec, stored_size, size = FRAME.unpack(header)
+    if not stored_size <= size <= limits.RECORD_BYTES or (codec == RAW and stored_size != size):
+        raise Damage("its frame declares an impossible length")
+    return codec, stored_size, size
+
+
+def _decode(codec: int, stored: bytes, stored_size: int, size: int) -> bytes:
+    if len(stored) != stored_size:
+        raise Damage("its frame is cut short")
+    if codec == RAW:
+        return stored
+    from eve_store.compression import decompress
+
+    return decompress(codec, stored, size)

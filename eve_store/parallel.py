@@ -19,7 +19,7 @@ def thread_count() -> int:
     return min(available, 8)
 
 
-def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def ordered_map(function: Callable[[A], B], items: Iterable[A], least_threads: int = 1) -> Iterator[B]:
     """`map`, in threads that run only a little ahead of the consumer."""
     items = iter(items)
     first = list(islice(items, 2))
@@ -28,7 +28,7 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         return
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    threads = thread_count()
+    threads = max(thread_count(), least_threads)
     pool = ThreadPoolExecutor(threads)
     running: deque[Future[B]] = deque()
     try:
@@ -50,13 +50,13 @@ class _Sized(Protocol):
 S = TypeVar("S", bound=_Sized)
 
 
-def in_batches(items: Iterable[S]) -> Iterator[list[S]]:
+def in_batches(items: Iterable[S], size: int = 8 * THREADED_BYTES, count: int = 1024) -> Iterator[list[S]]:
     """Groups small items, so that each hand-over to a thread is worth its cost."""
     batch, total = [], 0
     for item in items:
         batch.append(item)
         total += item.size
-        if total >= 8 * THREADED_BYTES or len(batch) >= 1024:
+        if total >= size or len(batch) >= count:
             yield batch
             batch, total = [], 0
     if batch:

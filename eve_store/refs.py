@@ -5,12 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 
-from eve_store.durable import TEMPORARY, create_marker, listing, sync_folder
+from eve_store.durable import create_marker, listing, replace_file, sync_folder
 from eve_store.errors import Damage, RefExists, StoreError
 from eve_store.names import check_name
-from eve_store.owners import owned_name
 from eve_store.records import Link, Record
-from eve_store.sealed import create_sealed, read_sealed
+from eve_store.sealed import create_sealed, read_sealed, seal
 
 _FILE_NAME_BYTES = 240
 _SHORTENED = "="
@@ -113,10 +112,7 @@ class StoredRefs(Refs):
         try:
             self.read_file(_file_name(ref.name))
         except StoreError:
-            sound = self.folder / (TEMPORARY + owned_name())
-            create_sealed(sound, ref)
-            sound.replace(self.path(ref.name))
-            sync_folder(self.folder)
+            replace_file(self.path(ref.name), seal(ref))
 
     def mark_dropped(self, name: str) -> None:
         create_marker(self._root / "dropped" / _file_name(name))

@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from eve_store.transaction import Transaction
 
 
-class _AnyFormat(msgspec.Struct):
+class Format(msgspec.Struct, frozen=True):
+    """What the file `format` says. Other fields are ignored, so that a later version can still be named."""
+
     kind: str
 
 
-FORMAT = _AnyFormat("eve.store.v1")
+FORMAT, REMOTE_FORMAT = Format("eve.store.v1"), Format("eve.remote.v1")
 FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "memo", "leases")
 
 
@@ -66,9 +68,11 @@ class Store(Reader):
     def check_format(self) -> None:
         path = self.path / "format"
         try:
-            found = read_sealed(path, _AnyFormat, "the store's format file")
+            found = read_sealed(path, Format, "the store's format file")
         except NotADirectoryError:
             raise InvalidInput(f"{self.path} is a file, not a store") from None
+        if found == REMOTE_FORMAT:
+            raise InvalidInput(f"{self.path} is a remote, not a store; `eve-store pull` copies from it")
         if found and found.kind != FORMAT.kind:
             raise UnsupportedFormat(f"{self.path} is in the format {found.kind}; this Eve reads {FORMAT.kind}")
         if not found and listing(self.path / "packs") and not path.exists():

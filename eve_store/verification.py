@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, TypedDict, Unpack
+from typing import TYPE_CHECKING, Protocol, TypedDict, Unpack
 
 import msgspec
 
@@ -21,9 +21,12 @@ from eve_store.packview import PackView, is_pack, open_pack
 from eve_store.paths import labelled_links
 from eve_store.reader import Reader
 from eve_store.records import Link, parse, split_kind
-from eve_store.refs import Ref
+from eve_store.refs import ListedRefs, Ref
 from eve_store.store import Store
 from eve_store.walking import Visit, walk
+
+if TYPE_CHECKING:
+    from eve_store.selection import Selection
 
 
 class Options(TypedDict, total=False):
@@ -101,6 +104,13 @@ def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
     if view.manifest.incremental and any(check.detail.endswith("is missing") for check in graph.failures):
         graph.failures.insert(0, Check("base", "failed", "the pack is incremental, and its base is not in this store"))
     return _report(view, refs, graph, files, options)
+
+
+def verify_selection(selection: "Selection", **options: Unpack[Options]) -> Report:
+    """Checks refs as their receiver will have them: with no other ref beside them."""
+    source = Reader(selection.source.shelf, ListedRefs(selection.refs))
+    refs = list(selection.refs)
+    return _report(source, refs, GraphCheck(source, refs, Companions(source.refs)), [], options)
 
 
 def require_verified(report: Report, refusal: str) -> None:

@@ -2,11 +2,13 @@
 
 import click
 
-from eve_store.cli import browse, transfer, trust, upkeep
+from eve_store.cli import browse, sharing, transfer, trust, upkeep
 from eve_store.command import Commands
 
 
-@click.group(cls=Commands, commands=[*transfer.COMMANDS, *browse.COMMANDS, *trust.COMMANDS, *upkeep.COMMANDS])
+@click.group(
+    cls=Commands, commands=[one for group in (transfer, sharing, browse, trust, upkeep) for one in group.COMMANDS]
+)
 @click.version_option(package_name="eve")
 def main() -> None:
     """Keep files, tensors and records by their hashes, under names that never move.

@@ -20,9 +20,10 @@ _JSON_CAT_BYTES = 64 << 20
 @click.command()
 @click.argument("prefix", default="")
 @click.option("-l", "--long", is_flag=True, help="Also each ref's id, kind and time.")
+@click.option("--remote", help="List a remote's refs, and not this store's.")
 @store_option
 @json_option
-def refs(store: eve_store.Store, prefix: str, long: bool, as_json: bool) -> None:
+def refs(store: eve_store.Store, prefix: str, long: bool, remote: str | None, as_json: bool) -> None:
     """List the refs, or those whose names start with PREFIX.
 
     \b
@@ -30,10 +31,10 @@ def refs(store: eve_store.Store, prefix: str, long: bool, as_json: bool) -> None
       eve-store refs runs/ --long
     """
     if long:
-        summaries = eve_store.list_refs(store, prefix)
+        summaries = eve_store.remote_refs(remote, prefix) if remote else eve_store.list_refs(store, prefix)
         emit({"refs": summaries}, as_json, lambda: _summaries(summaries))
     else:
-        names = store.refs.names(prefix)
+        names = [ref.name for ref in eve_store.remote_refs(remote, prefix)] if remote else store.refs.names(prefix)
         emit({"refs": names}, as_json, lambda: "\n".join(names))
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Unpack
 
 import click
 
 import eve_store
 from eve_store.cli.text import counted, size
+from eve_store.cli.trust import anchor_options
 from eve_store.command import emit, json_option, store_option
 
 _PATH = click.Path(path_type=Path)
@@ -111,16 +113,19 @@ def pack(
 @click.command()
 @click.argument("file", type=_PATH)
 @click.option("--prefix", help="Put the pack's refs under this name, beside those already here.")
+@anchor_options
 @store_option
 @json_option
-def unpack(store: eve_store.Store, file: Path, prefix: str | None, as_json: bool) -> None:
+def unpack(
+    store: eve_store.Store, file: Path, prefix: str | None, as_json: bool, **options: Unpack[eve_store.Options]
+) -> None:
     """Import a pack, once all of it verifies.
 
     \b
     Example:
       eve-store unpack first.evepack --prefix published
     """
-    done = eve_store.unpack(store, file, prefix)
+    done = eve_store.unpack(store, file, prefix, **options)
     summary = f"{counted(len(done.created), 'new ref')}, {counted(done.objects, 'object')}, {done.withheld:,} withheld"
     emit(done, as_json, lambda: "\n".join([*done.refs, summary]))
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import click
 
@@ -19,11 +20,21 @@ _PATH = click.Path(path_type=Path)
 _SHOWN_CHECKS = 200
 
 
+def anchor_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes `expect` and `trusted_keys`."""
+    expect = click.option(
+        "--expect", multiple=True, metavar="ID", help="The id of the target, or of a record that it links to."
+    )
+    key = click.option(
+        "--trusted-key", "trusted_keys", multiple=True, metavar="KEY", help="Require a signature by this key."
+    )
+    return expect(key(command))
+
+
 @click.command()
 @click.argument("target", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every ref, and every byte of the store.")
-@click.option("--expect", multiple=True, metavar="ID", help="The id of the target, or of a record that it links to.")
-@click.option("--trusted-key", "trusted_keys", multiple=True, metavar="KEY", help="Require a signature by this key.")
+@anchor_options
 @click.option("--complete", is_flag=True, help="Fail if anything is taken on trust.")
 @click.option("--model", type=click.Path(exists=True, path_type=Path), help="A model's folder, for deeper checks.")
 @click.option("--tokenizer", type=click.Path(exists=True, path_type=Path), help="A tokenizer, for deeper checks.")

@@ -1,0 +1,118 @@
+"""What a pull reads from: a remote, or another store or pack file."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from eve_store.errors import Damage, InvalidInput
+from eve_store.packfile import decode_frame
+from eve_store.packing import open_source
+from eve_store.parallel import in_batches, ordered_map
+from eve_store.reader import Reader
+from eve_store.records import Link
+from eve_store.refs import Refs
+from eve_store.remotes.ledger import Ledger, Place
+from eve_store.remotes.transport import TRANSFER_THREADS, local_path, open_transport
+from eve_store.sealed import read_sealed
+from eve_store.store import FORMAT, Format
+
+Receiver = Callable[[bytes, bytes], None]  # is given an id and the bytes that match it, from any thread
+_GAP_BYTES = 16 << 10  # Reading across a gap this small costs less than another request.
+
+
+class Origin(ABC):
+    refs: Refs
+
+    @abstractmethod
+    def offers(self, link: Link) -> bool: ...
+
+    @abstractmethod
+    def fetch(self, links: list[Link], receive: Receiver) -> int:
+        """Returns the bytes that it read."""
+
+
+class StoreOrigin(Origin):
+    def __init__(self, source: Reader) -> None:
+        self.refs, self._source = source.refs, source
+
+    def offers(self, link: Link) -> bool:
+        return self._source.has(link)
+
+    def fetch(self, links: list[Link], receive: Receiver) -> int:
+        def copy(batch: list[Link]) -> int:
+            for link in batch:
+                receive(bytes.fromhex(link.id), self._source.read(link))
+            return sum(link.size for link in batch)
+
+        return sum(ordered_map(copy, in_batches(links)))
+
+
+class RemoteOrigin(Origin):
+    def __init__(self, ledger: Ledger) -> None:
+        self.refs, self._places, self._transport = ledger.refs, ledger.places, ledger.transport
+
+    def offers(self, link: Link) -> bool:
+        return bytes.fromhex(link.id) in self._places
+
+    def fetch(self, links: list[Link], receive: Receiver) -> int:
+        """Tries each object's newest copy first."""
+        wanted = {bytes.fromhex(link.id): link for link in links}
+
+        def fetch_from_pack(objects: list[tuple[Place, bytes]]) -> int:
+            moved = 0
+            for run in _runs(objects):
+                pack, start, _ = run[0][0]
+                data = self._transport.read(pack.name, start, max(place.stop for place, _ in run)) or b""
+                moved += len(data)
+                for place, digest in run:
+                    with suppress(Damage):
+                        found = decode_frame(data[place.start - start : place.stop - start], wanted[digest].size)
+                        if hashlib.sha256(found).digest() == digest:
+                            receive(digest, found)
+                            del wanted[digest]
+            return moved
+
+        moved = attempt = 0
+        while wanted:
+            attempt += 1
+            by_pack: dict[str, list[tuple[Place, bytes]]] = {}
+            for digest in wanted:
+                if attempt > len(places := self._places[digest]):
+                    where = f"{self._transport.label}/{places[0].pack.name}"
+                    raise Damage(f"object {digest.hex()} in {where} is damaged or gone; `push --resend` restores it")
+                by_pack.setdefault(places[-attempt].pack.sha256, []).append((places[-attempt], digest))
+            moved += sum(ordered_map(fetch_from_pack, by_pack.values(), TRANSFER_THREADS))
+        return moved
+
+
+def working_store(location: str | Path) -> Path | None:
+    """The folder of the store at a location, if it holds an ordinary one."""
+    path = local_path(location)
+    if path is None or not path.is_dir():
+        return None
+    path = path / ".eve" if (path / ".eve").is_dir() else path
+    return path if read_sealed(path / "format", Format, "the format file") == FORMAT else None
+
+
+@contextmanager
+def open_origin(location: str | Path) -> Iterator[Origin]:
+    with ExitStack() as stack:
+        if (path := local_path(location)) and (path.is_file() or working_store(path)):
+            yield StoreOrigin(open_source(path, stack))
+            return
+        ledger = Ledger(stack.enter_context(closing(open_transport(location))))
+        if not ledger.exists:
+            raise InvalidInput(f"nothing has been pushed to {ledger.transport.label}, or it may not be read")
+        yield RemoteOrigin(ledger)
+
+
+def _runs(objects: list[tuple[Place, bytes]]) -> list[list[tuple[Place, bytes]]]:
+    """Objects of one pack that lie close enough together for one request."""
+    runs: list[list[tuple[Place, bytes]]] = []
+    for place, digest in sorted(objects, key=lambda pair: pair[0].start):
+        if not runs or place.start > runs[-1][-1][0].stop + _GAP_BYTES:
+            runs.append([])
+        runs[-1].append((place, digest))
+    return runs
