@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _DRAFT_PREFIX = "0" * PACK_NAME_BYTES  # Indexes hold only names, so the name it
 _PENDING, _MERGED = ".pending", ".index"
 _MERGE_AT = 16
 _GROWTH = 3
+_SCAN_RATIO = 8  # Reading this many rows in order costs about as much as one search.
 
 
 class Catalog(Shelf):
@@ -46,6 +48,14 @@ class Catalog(Shelf):
                 _, offset, pack = INDEX_ROW.unpack(row)
                 found.append((pack.hex(), offset))
         return found
+
+    def copies_of(self, digests: Collection[bytes]) -> Iterator[tuple[bytes, str, int]]:
+        for index in self._indexes:
+            if index.table.count < _SCAN_RATIO * len(digests):
+                yield from (place for place in index.places() if place[0] in digests)
+            else:
+                rows = (row for digest in digests for row in index.starting_with(digest))
+                yield from ((digest, pack.hex(), offset) for digest, offset, pack in map(INDEX_ROW.unpack, rows))
 
     def ids_starting_with(self, prefix: bytes) -> set[bytes]:
         self.refresh()

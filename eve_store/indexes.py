@@ -34,6 +34,10 @@ class PackIndex:
     def rows(self) -> Iterator[bytes]:
         return (row + self._name for row in self.table.rows())
 
+    def places(self) -> Iterator[tuple[bytes, str, int]]:
+        name = self._name.hex()
+        return ((digest, name, offset) for digest, offset in ROW.iter_unpack(self.table.view()))
+
     def starting_with(self, prefix: bytes) -> list[bytes]:
         return [row + self._name for row in self.table.starting_with(prefix)]
 
@@ -59,6 +63,9 @@ class MergedIndex:
 
     def packs(self) -> list[bytes]:
         return list(self._names.rows())
+
+    def places(self) -> Iterator[tuple[bytes, str, int]]:
+        return ((digest, pack.hex(), offset) for digest, offset, pack in INDEX_ROW.iter_unpack(self.table.view()))
 
     def check(self) -> None:
         checksum = blake3(HEADER).update(self.table.view()).update(self._names.view())

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -31,6 +31,10 @@ class Shelf(ABC):
     @abstractmethod
     def copies(self, digest: bytes) -> list[Copy]:
         """Where the object was when the shelf was last refreshed."""
+
+    def copies_of(self, digests: Collection[bytes]) -> Iterator[tuple[bytes, str, int]]:
+        """`copies` for many objects at once, in any order."""
+        return ((digest, *copy) for digest in digests for copy in self.copies(digest))
 
     @abstractmethod
     def ids_starting_with(self, prefix: bytes) -> set[bytes]: ...

@@ -15,6 +15,7 @@ Digest = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 LINK_KEY = "$link"
+_LINK = rb'\{"\$link":"([0-9a-f]{64})","private":(?:(true)|false),"size":([0-9]{1,19}),"type":"(?:(blob)|record)"\}'
 _INTEGERS = range(-(2**63), 2**64)
 
 
@@ -82,6 +83,8 @@ def parse(data: bytes) -> dict[str, Any]:
     # Encoding again exposes duplicate keys, on which two readers could disagree.
     if encode_plain(value) != data:
         raise InvalidRecord("a record is not canonical JSON")
+    if b":" + b"0" * 19 in data.translate(bytes.maketrans(b"123456789,[-", b"000000000:::")):
+        _spell_numbers(value)  # which refuses an integer past 64 bits
     if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
         raise InvalidRecord("a record has no kind")
     split_kind(value["kind"])
@@ -101,10 +104,12 @@ def links_in(data: bytes) -> list[Link]:
 
     A quote inside a JSON string is always escaped, so these patterns can match only real keys.
     """
-    found = re.findall(rb'\{"\$link":"[^"]*","private":[a-z]+,"size":[0-9]+,"type":"[a-z]+"\}', data)
-    if len(found) != data.count(b'{"$link":') + data.count(b',"$link":'):
+    found = re.findall(_LINK, data)
+    if len(found) != len(re.findall(rb'"\$link":(?<=[{,].{8})', data)):
         raise InvalidRecord(f"a record uses the reserved key {LINK_KEY!r} for something that is not a link")
-    return decode(b"[" + b",".join(found) + b"]", list[Link], "a link")
+    return [
+        Link(id.decode(), "blob" if blob else "record", int(size), bool(private)) for id, private, size, blob in found
+    ]
 
 
 def as_link(value: object) -> Link | None:

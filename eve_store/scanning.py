@@ -15,19 +15,16 @@ from eve_store.records import Link
 
 def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterator[tuple[Link, StoreError]]:
     """Hashes the objects, and yields those without a sound copy. The packs that hold them are added to `packs`."""
+    links = list(links)
+    by_digest = {bytes.fromhex(link.id): link for link in links}
     small: dict[str, list[tuple[int, bytes, Link]]] = {}
-    others = []
-    for link in links:
-        digest = bytes.fromhex(link.id)
-        copies = source.shelf.copies(digest)
-        if len(copies) == 1 and link.size < THREADED_BYTES:
-            small.setdefault(copies[0][0], []).append((copies[0][1], digest, link))
-        else:
-            packs.update(pack for pack, _ in copies)
-            others.append(link)
+    for digest, pack, offset in source.shelf.copies_of(by_digest):
+        objects = small.setdefault(pack, [])
+        if (link := by_digest[digest]).size < THREADED_BYTES:
+            objects.append((offset, digest, link))
     packs.update(small)
-    for pack, objects in small.items():
-        others += _doubtful(source.shelf, pack, objects)
+    sound = {id(link) for pack, objects in small.items() for link in _sound(source.shelf, pack, objects)}
+    others = [link for link in links if id(link) not in sound]
 
     def faults_of(batch: list[Link]) -> list[tuple[Link, StoreError]]:
         faults = []
@@ -42,19 +39,15 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
         yield from faults
 
 
-def _doubtful(shelf: Shelf, pack: str, objects: list[tuple[int, bytes, Link]]) -> list[Link]:
+def _sound(shelf: Shelf, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:
     """Clears small raw objects with one read each. Whatever is left gets the careful route, and its message."""
-    doubtful = []
-    try:
-        with closing_fd(shelf.open(pack)) as fd:
-            for offset, digest, link in sorted(objects, key=itemgetter(0)):
-                frame = os.pread(fd, FRAME.size + link.size, offset)
-                framed = frame.startswith(FRAME.pack(RAW, link.size, link.size))
-                if not framed or hashlib.sha256(frame[FRAME.size :]).digest() != digest:
-                    doubtful.append(link)
-    except (OSError, OverflowError):
-        return [link for _, _, link in objects]
-    return doubtful
+    pread, sha256, header, header_bytes = os.pread, hashlib.sha256, FRAME.pack, FRAME.size
+    with suppress(OSError, OverflowError), closing_fd(shelf.open(pack)) as fd:
+        for offset, digest, link in sorted(objects, key=itemgetter(0)):
+            size = link.size
+            frame = pread(fd, header_bytes + size, offset)
+            if frame.startswith(header(RAW, size, size)) and sha256(frame[header_bytes:]).digest() == digest:
+                yield link
 
 
 def damaged_frames(

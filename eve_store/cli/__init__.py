@@ -1,5 +1,7 @@
 """The `eve-store` command. Each subcommand parses, makes one call of the Python API, and prints."""
 
+import gc
+
 import click
 
 from eve_store.cli import browse, sharing, transfer, trust, upkeep
@@ -21,3 +23,13 @@ def main() -> None:
 
     Exit status: 0 done, 1 error or refusal, 2 usage, 3 failed verification.
     """
+
+
+def run() -> None:
+    """`main`, as a process of its own."""
+    # A command makes many small objects and few cycles, so the collector's usual pace only costs time.
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()  # spares the last collection, at exit
