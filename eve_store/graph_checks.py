@@ -68,7 +68,8 @@ class GraphCheck:
             self.bytes += link.size
             with self._checking("records", visit):
                 if visit.kind in OWN_KINDS:
-                    self.own[link.id] = visit, decode(visit.data, OWN_KINDS[visit.kind], f"record {link.id}")
+                    record = visit.directory or decode(visit.data, OWN_KINDS[visit.kind], f"record {link.id}")
+                    self.own[link.id] = visit, record
                 elif split_kind(visit.kind)[0] in _OWN_NAMES:
                     raise CheckFailed(f"{visit.kind} is a version that this Eve does not know")
                 else:

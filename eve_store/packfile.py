@@ -25,6 +25,7 @@ COUNTS = struct.Struct("<QQ")  # rows, length of the manifest
 CHECKSUM_BYTES = 32
 RAW = 0
 _BUFFER_BYTES = 1 << 20
+_SYNC_BYTES = 16 << 20
 
 
 class PackWriter:
@@ -37,11 +38,18 @@ class PackWriter:
         self._buffer = bytearray(HEADER)
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
+        self._syncer: threading.Thread | None = None
+        self._synced = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._syncer:
+            self._syncer.join()
         self.file.close()
 
     def add(self, digest: bytes, stored: Bytes, codec: int = RAW, size: int = 0) -> None:
@@ -58,19 +66,35 @@ class PackWriter:
                 self.size += len(stored)
                 return
             self._flush()
+            self._sync_behind()
             offset = self.size
             self.size += len(stored)
         self._write(stored, offset)
 
     def finish(self, manifest: bytes = b"") -> Path:
         """Completes the pack under its temporary name, where it can be checked."""
-        if self._failure:  # The caller swallowed it, and the pack has a hole.
+        if self._syncer:
+            self._syncer.join()
+        if self._failure:  # No caller has acted on it, and the pack has a hole.
             raise self._failure
         trailer = _trailer(self.offsets, manifest)
         self._buffer += trailer
         self.size += len(trailer)
         self._flush()
         return self.file.temporary
+
+    def _sync_behind(self) -> None:
+        """Empties the disk's own cache while we work, so that the last sync has little to wait for."""
+        if self.size - self._synced >= _SYNC_BYTES and not (self._syncer and self._syncer.is_alive()):
+            self._synced = self.size
+            self._syncer = threading.Thread(target=self._sync)
+            self._syncer.start()
+
+    def _sync(self) -> None:
+        try:
+            os.fsync(self.file.fd)
+        except OSError as error:  # The system reports a failed write only once.
+            self._failure = error
 
     def _flush(self) -> None:
         pending, self._buffer = self._buffer, bytearray()
@@ -83,7 +107,7 @@ class PackWriter:
             self._failure = error
             raise
         if len(data) >= _BUFFER_BYTES // 2 and hasattr(os, "posix_fadvise"):
-            # This starts the write-back now, so that the disk works while we hash and the final sync is short.
+            # This starts the write-back now, so that the disk works while we hash.
             os.posix_fadvise(self.file.fd, offset, len(data), os.POSIX_FADV_DONTNEED)
 
 

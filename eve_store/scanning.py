@@ -12,6 +12,8 @@ from eve_store.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.reader import Reader, Shelf
 from eve_store.records import Link
 
+_WINDOW_BYTES = 64 << 10
+
 
 def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterator[tuple[Link, StoreError]]:
     """Hashes the objects, and yields those without a sound copy. The packs that hold them are added to `packs`."""
@@ -40,13 +42,18 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
 
 
 def _sound(shelf: Shelf, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:
-    """Clears small raw objects with one read each. Whatever is left gets the careful route, and its message."""
-    pread, sha256, header, header_bytes = os.pread, hashlib.sha256, FRAME.pack, FRAME.size
+    """Clears small raw objects, many to a read. Whatever is left gets the careful route, and its message."""
+    sha256, header, header_bytes = hashlib.sha256, FRAME.pack, FRAME.size
+    window, start, stop = memoryview(b""), 0, 0
     with suppress(OSError, OverflowError), closing_fd(shelf.open(pack)) as fd:
         for offset, digest, link in sorted(objects, key=itemgetter(0)):
             size = link.size
-            frame = pread(fd, header_bytes + size, offset)
-            if frame.startswith(header(RAW, size, size)) and sha256(frame[header_bytes:]).digest() == digest:
+            if offset + header_bytes + size > stop:
+                length = max(header_bytes + size, _WINDOW_BYTES)
+                window, start, stop = memoryview(os.pread(fd, length, offset)), offset, offset + length
+            body = offset - start + header_bytes
+            framed = window[body - header_bytes : body] == header(RAW, size, size)
+            if framed and sha256(data := window[body : body + size]).digest() == digest and len(data) == size:
                 yield link
 
 

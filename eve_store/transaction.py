@@ -179,7 +179,7 @@ class Transaction:
     def close(self) -> None:
         self._closed = True
         if self._writer:
-            self._writer.file.close()
+            self._writer.close()
             self._writer = None
 
     def _secure(self, ref: Ref) -> Ref:

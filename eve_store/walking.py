@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from eve_store.errors import InvalidRecord, StoreError
+from eve_store.kinds import Directory, kind_of
 from eve_store.reader import Reader
-from eve_store.records import Link, links_in, parse
+from eve_store.records import LINK_KEY, Link, decode, encode_plain, links_in, parse
 from eve_store.refs import Ref
 
 Seen = set[tuple[str, str, int]]
@@ -21,6 +22,7 @@ class Visit(msgspec.Struct, gc=False):
     kind: str = "blob"
     data: bytes = b""
     fault: StoreError | None = None
+    directory: Directory | None = None  # already decoded
 
 
 def walk(
@@ -47,7 +49,8 @@ def walk(
                 continue
             links = _open(source, visit)
             yield visit
-            visit.data = b""  # Visits outlive this step as parents, and must not keep every record in memory.
+            # Visits outlive this step as parents, and must not keep every record in memory.
+            visit.data, visit.directory = b"", None
             for link in links:
                 inherits = visit.link.private and not link.private
                 child = link.as_private() if inherits else link
@@ -62,12 +65,27 @@ def _open(source: Reader, visit: Visit) -> list[Link]:
     except StoreError as fault:
         visit.kind, visit.fault = "", fault
         return []
+    if directory := _as_directory(visit.data):
+        visit.kind, visit.directory = kind_of(Directory), directory
+        return [*directory.files.values(), *directory.folders.values(), *directory.shards.values()]
     try:
         visit.kind = parse(visit.data)["kind"]
         return links_in(visit.data)
     except StoreError as fault:
         visit.kind, visit.fault = "", InvalidRecord(f"{visit.link.id}: {fault}")
         return []
+
+
+def _as_directory(data: bytes) -> Directory | None:
+    """A short cut for the kind that holds most links: one typed pass in place of three general ones."""
+    if not data.startswith(b'{"count":'):
+        return None
+    try:
+        record = decode(data, Directory, "a directory")
+    except InvalidRecord:
+        return None
+    reserved = any(LINK_KEY in names for names in (record.files, record.folders, record.shards))
+    return None if reserved or encode_plain(record) != data else record
 
 
 def walk_refs(source: Reader, refs: Iterable[Ref], seen: Seen | None = None) -> Iterator[tuple[Visit, bool]]:
