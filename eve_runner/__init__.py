@@ -1,0 +1,48 @@
+"""Quantization studies and activation experiments, run into a store. Each command of `eve` is one call here.
+
+Names are imported on first use, so that a command pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from eve_runner.api import audit, compare, export, inspect, plan, reproduce, run, try_study, validate
+    from eve_runner.errors import AuditFailed, EveError, Refused, SpecError
+    from eve_runner.shipped import examples, write_example
+    from eve_runner.tokenization import tokenize_data, tokenize_text
+
+_MODULES = {
+    "api": "audit compare export inspect plan reproduce run try_study validate",
+    "errors": "AuditFailed EveError Refused SpecError",
+    "shipped": "examples write_example",
+    "tokenization": "tokenize_data tokenize_text",
+}
+
+__all__ = [
+    "AuditFailed",
+    "EveError",
+    "Refused",
+    "SpecError",
+    "audit",
+    "compare",
+    "examples",
+    "export",
+    "inspect",
+    "plan",
+    "reproduce",
+    "run",
+    "tokenize_data",
+    "tokenize_text",
+    "try_study",
+    "validate",
+    "write_example",
+]
+
+if not TYPE_CHECKING:  # Otherwise a misspelt name would pass the type checker.
+
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(import_module(f"eve_runner.{module}"), name)
+        raise AttributeError(f"module 'eve_runner' has no attribute {name!r}")

@@ -1,5 +1,7 @@
 """The errors that the runner raises."""
 
+from eve_store.errors import VerificationFailed
+
 
 class EveError(Exception):
     """Bad input, or a refusal. The message names the cause."""
@@ -18,5 +20,13 @@ class Refused(EveError):
     """The run would break a once-only rule. The message gives the way forward."""
 
 
-class AuditFailed(EveError):
+class AuditFailed(EveError, VerificationFailed):
     """A study's audit did not pass, so nothing was frozen or evaluated."""
+
+
+class InputsMissing(EveError):
+    """Something that a recorded run read is not to be found, or is no longer what it was."""
+
+    def __init__(self, reasons: list[str]) -> None:
+        super().__init__("; ".join(reasons))
+        self.reasons = reasons

@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from eve_runner.errors import InputsMissing
+from eve_runner.inputs.model import ModelPin, PinnedModel, pin_model
 from eve_runner.inputs.pins import Source, pin_file
 from eve_runner.provenance import Host, Provenance
+from eve_runner.spec.reading import Document, set_field
+from eve_runner.spec.tables import ExpectedFile, ModelTable
 from eve_store import Store
+
+# By the key that names a source on the Hub: all the keys that a local path takes the place of.
+HUB_KEYS = {"id": ("id", "revision"), "dataset": ("dataset", "config", "split", "revision")}
 
 
 class Recovered(msgspec.Struct, frozen=True):
@@ -23,7 +31,7 @@ def recover_inputs(store: Store, provenance: Provenance, given: Sequence[Path]) 
     paths, missing = {}, []
     for field, source in provenance.sources.items():
         places = [*given, *([Path(recorded[field])] if field in recorded else [])]
-        if found := next((match for place in places if (match := _holding(place, source))), None):
+        if found := next((match for place in places if (match := _holding(place, field, source))), None):
             paths[field] = found.absolute()
         elif source.commit is None:
             pins = ", ".join(f"{name} (SHA-256 {pin.sha256[:12]})" for name, pin in source.files.items())
@@ -31,8 +39,42 @@ def recover_inputs(store: Store, provenance: Provenance, given: Sequence[Path]) 
     return Recovered(paths, missing)
 
 
-def _holding(place: Path, source: Source) -> Path | None:
+def restore_document(store: Store, provenance: Provenance, table: dict[str, Any], given: Sequence[Path]) -> Document:
+    """A stored spec, its paths pointing at what was found and its Hub sources held to their commits."""
+    recovered = recover_inputs(store, provenance, given)
+    if recovered.missing:
+        raise InputsMissing(recovered.missing)
+    for field, source in provenance.sources.items():
+        parent, _, key = field.rpartition(".")
+        path = recovered.paths.get(field)
+        changes: dict[str, str | None]
+        if path is None:
+            changes = {"revision": source.commit}
+        elif key in HUB_KEYS and (key == "id" or path.is_file()):
+            changes = {**dict.fromkeys(HUB_KEYS[key]), "path": str(path)}
+        else:
+            changes = {key: str(path)}
+        for name, value in changes.items():
+            set_field(table, f"{parent}.{name}", value)
+    return Document(table, None, Path.cwd())
+
+
+def recover_model(store: Store, provenance: Provenance, pin: ModelPin, given: Sequence[Path]) -> PinnedModel:
+    """The model of a recorded run, and none of its other inputs."""
+    sources = {field: source for field, source in provenance.sources.items() if field in ("model.id", "model.path")}
+    table = {"model": {"id": sources["model.id"].name} if "model.id" in sources else {}}
+    restore_document(store, msgspec.structs.replace(provenance, sources=sources), table, given)
+    files = {name: ExpectedFile(size=file.size, sha256=file.sha256) for name, file in pin.files.items()}
+    pinned = pin_model(ModelTable(**table["model"], files=files), Path.cwd())
+    if pinned.pin != pin:
+        raise InputsMissing([f"{pinned.folder} holds other model files besides the recorded ones"])
+    return pinned
+
+
+def _holding(place: Path, field: str, source: Source) -> Path | None:
     """The file or folder at `place` that has the source's content. A single file may have any name."""
+    if field.endswith(".dataset") and place.is_dir():  # pinned by its text, which only loading it can check
+        return place if place.resolve().name == source.name else None
     if len(source.files) == 1:
         ((name, pin),) = source.files.items()
         file = place / name if place.is_dir() else place

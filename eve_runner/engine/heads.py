@@ -139,7 +139,12 @@ class PiecewiseHead:
         return normaliser - picked[:, 0], error + (normaliser - teacher.normaliser)
 
     def _sweep(
-        self, hidden: Tensor, ids: Tensor, exclude: bool = False, expect: bool = False, dtype: torch.dtype = torch.float32
+        self,
+        hidden: Tensor,
+        ids: Tensor,
+        exclude: bool = False,
+        expect: bool = False,
+        dtype: torch.dtype = torch.float32,
     ) -> _Sweep:
         """The logits of `ids`; the logsumexp of all (or of the others); and, if asked, the softmax's mean row."""
         flat = ids.flatten()

@@ -1,5 +1,7 @@
 """Naming a projection, and what takes its place in a candidate. Loads no torch."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 from eve_plugins import Array
@@ -15,7 +17,7 @@ class Projection(NamedTuple):
         return f"{self.block}.{self.name}"
 
     @classmethod
-    def parse(cls, text: str) -> "Projection":
+    def parse(cls, text: str) -> Projection:
         block, _, name = text.partition(".")
         return cls(int(block), name)
 

@@ -26,7 +26,9 @@ class Progress:
 
     def update(self, name: str, share: float) -> None:
         now = time.monotonic()
-        if not self._shown or now - self._written < (SECONDS_BETWEEN_REDRAWS if self._redraw else SECONDS_BETWEEN_LINES):
+        if not self._shown or now - self._written < (
+            SECONDS_BETWEEN_REDRAWS if self._redraw else SECONDS_BETWEEN_LINES
+        ):
             return
         self._written = now
         done = self._done + share * self._pending.get(name, 0.0)

@@ -44,7 +44,9 @@ class Trace(Record, tag="eve.trace.v1", frozen=True):
     def faults(self) -> list[str]:
         """What is inconsistent in the trace; nothing, if it is sound."""
         outputs: dict[str, str] = {}
-        faults = [f"environment {id[:12]} has another id" for id, it in self.environments.items() if link_to(it).id != id]
+        faults = [
+            f"environment {id[:12]} has another id" for id, it in self.environments.items() if link_to(it).id != id
+        ]
         for step in self.steps:
             if step.recipe.key != step.key:
                 faults.append(f"the key of step {step.name} does not recompute")

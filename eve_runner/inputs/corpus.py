@@ -98,8 +98,7 @@ def tokenize(tokenizer: Tokenizer, text: str, needed: int | None = None) -> Arra
         length *= 2
 
 
-def window(field: str, tokenizer: Tokenizer, text: str, start: int, count: int) -> Array:
-    tokens = tokenize(tokenizer, text, start + count)
+def window(field: str, tokens: Array, start: int, count: int) -> Array:
     if len(tokens) < start + count:
         raise SpecError(field, f"too few tokens: the window {start}:{start + count} ends past the text's {len(tokens)}")
     return tokens[start : start + count]

@@ -39,6 +39,7 @@ class Document(msgspec.Struct, frozen=True):
     table: dict[str, Any]
     text: str | None
     folder: Path
+    path: Path | None = None
 
 
 def read_document(path: Path) -> Document:
@@ -46,7 +47,7 @@ def read_document(path: Path) -> Document:
         raise EveError(f"{path} is larger than a spec may be ({MAX_SPEC_BYTES // 2**20} MiB)")
     try:
         text = path.read_bytes().decode("utf-8-sig")
-        return Document(tomllib.loads(text), text, path.absolute().parent)
+        return Document(tomllib.loads(text), text, path.absolute().parent, path)
     except UnicodeDecodeError as error:
         raise SpecError("<toml>", f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
@@ -126,3 +127,12 @@ def _members(value: Any, union: inspect.UnionType, path: str) -> list[inspect.Ty
 
 def _child(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
+
+
+def set_field(table: dict[str, Any], field: str, value: Any) -> None:
+    """Set the value at a path such as `data.fresh[1].path`."""
+    *parents, last = (int(part) if part.isdigit() else part for part in re.findall(r"[^.\[\]]+", field))
+    holder: Any = table
+    for parent in parents:
+        holder = holder[parent]
+    holder[last] = value

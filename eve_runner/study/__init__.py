@@ -1,1 +1,1 @@
-"""The quantization study. Its torch-dependent steps are in `operations`."""
+"""The quantization study: bases, repairs, a selection on development data, an audit, and one evaluation."""

@@ -1,0 +1,207 @@
+"""One typed call for each command. Each imports only what it needs, so that none pays for torch without using it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from eve_plugins.errors import suggest
+from eve_runner.errors import EveError, SpecError
+from eve_runner.graph.progress import Progress
+from eve_runner.spec.reading import Document, read_document
+from eve_store import Link, Store
+
+if TYPE_CHECKING:
+    from eve_runner.outcomes import Comparison, Export, Plan, Printable, Reproduction, Run, Validation
+    from eve_runner.study.auditing import AuditReport
+    from eve_runner.study.spec import Stage
+    from eve_runner.study.trying import Trial
+
+Location: TypeAlias = "str | PathLike[str]"
+Spec: TypeAlias = "Location | Mapping[str, Any]"
+"""A TOML file, or the same table as a dict, whose paths then start at the working directory."""
+Where: TypeAlias = "Store | Location | None"
+"""A store. None is EVE_STORE, else the nearest `.eve` upward."""
+Kind: TypeAlias = Literal["study", "experiment"]
+
+SCHEMAS: dict[str, Kind] = {
+    "eve.study.v1": "study",
+    "eve.experiment.v1": "experiment",
+    "ember.experiment.v1": "experiment",
+}
+RECEIPTS: dict[str, Kind] = {"eve.study-receipt.v1": "study", "eve.experiment-receipt.v1": "experiment"}
+
+
+def validate(spec: Spec) -> Validation:
+    """Check a spec, and list the defaults that it takes. Opens no model and no data."""
+    kind, document = _read(spec)
+    if kind == "study":
+        from eve_runner.study.workflow import validate
+    else:
+        from eve_runner.experiment.workflow import validate
+    return validate(document)
+
+
+def plan(spec: Spec, *, store: Where = None, replication: str | None = None) -> Plan:
+    """The steps, which of them are cached, and the disk and memory needed. Runs no model and writes nothing."""
+    kind, document = _read(spec)
+    if kind == "study":
+        from eve_runner.study import workflow as study
+
+        return study.plan(document, open_store(store), replication or "original")
+    from eve_runner.experiment import workflow
+
+    _only_for_studies(replication=replication)
+    return workflow.plan(document, open_store(store))
+
+
+def try_study(spec: Spec, *, store: Where = None, progress: bool = False) -> Trial:
+    """A study as far as its selection, with no journal, no ref and no fresh data."""
+    from eve_runner.study import workflow
+
+    kind, document = _read(spec)
+    if kind != "study":
+        raise EveError("only a study can be tried; an experiment spends no journal, so just run it")
+    with closing(Progress(progress)) as shown:
+        return workflow.trial(document, open_store(store), shown)
+
+
+def run(
+    spec: Spec,
+    *,
+    store: Where = None,
+    replication: str | None = None,
+    resume: bool = False,
+    until: Stage | None = None,
+    freeze_id: str | None = None,
+    progress: bool = False,
+) -> Run:
+    """Run a study or an experiment into the store. `replication`, `until` and `freeze_id` are for studies."""
+    kind, document = _read(spec)
+    with closing(Progress(progress)) as shown:
+        if kind == "study":
+            from eve_runner.study import workflow as study
+            from eve_runner.study.running import Request
+
+            request = Request(
+                replication=replication or "original", resume=resume, until=until or "evaluate", freeze_id=freeze_id
+            )
+            return study.run(document, open_store(store), shown, request)
+        from eve_runner.experiment import workflow
+
+        _only_for_studies(replication=replication, until=until, freeze_id=freeze_id)
+        return workflow.run(document, open_store(store), shown)
+
+
+def inspect(ref: str, *, store: Where = None, against: str | None = None) -> Printable:
+    """A run's figures. For a study, every difference is taken from the candidate or role `against`."""
+    source = open_store(store)
+    kind, link = find_run(source, ref)
+    if kind == "study":
+        from eve_runner.study.summary import summarize
+
+        return summarize(source, link, against)
+    from eve_runner.experiment import workflow
+
+    _only_for_studies(against=against)
+    return workflow.inspect(source, link)
+
+
+def audit(ref: str, *, store: Where = None, inputs: Sequence[Location] = (), progress: bool = False) -> AuditReport:
+    """Audit a finished study again. `inputs` are further places to look for its model."""
+    from eve_runner.study.auditing import audit_study
+
+    source = open_store(store)
+    kind, link = find_run(source, ref)
+    if kind != "study":
+        raise EveError(f"{ref} is an experiment, which has no audit; use `eve reproduce`")
+    with closing(Progress(progress)) as shown:
+        return audit_study(source, link, _paths(inputs), shown)
+
+
+def export(
+    ref: str, directory: Location, *, store: Where = None, candidate: str | None = None, inputs: Sequence[Location] = ()
+) -> Export:
+    """Write a run's records and captures, or a study's `candidate` as a model, to a new directory."""
+    source = open_store(store)
+    kind, link = find_run(source, ref)
+    if kind == "study":
+        from eve_runner.study.export import export_candidate, export_records
+
+        if candidate is None:
+            return export_records(source, link, Path(directory))
+        return export_candidate(source, link, Path(directory), candidate, _paths(inputs))
+    from eve_runner.experiment import workflow
+
+    _only_for_studies(candidate=candidate)
+    return workflow.export(source, link, Path(directory))
+
+
+def compare(left: str, right: str, *, store: Where = None) -> Comparison:
+    """Whether two runs asked the same question and got the same bits, and the first step at which they part."""
+    source = open_store(store)
+    (kind, first), (other_kind, second) = find_run(source, left), find_run(source, right)
+    if kind != other_kind:
+        raise EveError(f"a study cannot be compared with an experiment: {left} is one, and {right} the other")
+    if kind == "study":
+        from eve_runner.study.comparison import compare_studies
+
+        return compare_studies(source, first, second)
+    from eve_runner.experiment import workflow
+
+    return workflow.compare(source, first, second)
+
+
+def reproduce(
+    ref: str, *, store: Where = None, inputs: Sequence[Location] = (), progress: bool = False
+) -> Reproduction:
+    """Verify a run, run it again without the memo, and grade the outcome. `inputs` are matched by their content."""
+    from eve_store.verification import require_verified, verify
+
+    source = open_store(store)
+    kind, link = find_run(source, ref)
+    require_verified(verify(source, ref), f"{ref} is not reproduced")
+    if kind == "study":
+        from eve_runner.study.workflow import reproduce
+    else:
+        from eve_runner.experiment.workflow import reproduce
+    with closing(Progress(progress)) as shown:
+        return reproduce(source, link, _paths(inputs), shown)
+
+
+def open_store(store: Where) -> Store:
+    return store if isinstance(store, Store) else Store.find(None if store is None else Path(store))
+
+
+def find_run(store: Store, ref: str) -> tuple[Kind, Link]:
+    link = store.resolve(ref)
+    kind = store.kind(link)
+    if kind not in RECEIPTS:
+        raise EveError(f"{ref} is not a run that this Eve reads, but {kind}; `eve-store refs runs/` lists the runs")
+    return RECEIPTS[kind], link
+
+
+def _read(spec: Spec) -> tuple[Kind, Document]:
+    document = Document(dict(spec), None, Path.cwd()) if isinstance(spec, Mapping) else read_document(Path(spec))
+    schema = document.table.get("schema")
+    if not isinstance(schema, str) or schema not in SCHEMAS:
+        problem = "is required" if schema is None else f"unknown value {schema!r}"
+        raise SpecError("schema", f"{problem}; {suggest(str(schema or ''), SCHEMAS)}")
+    return SCHEMAS[schema], document
+
+
+def _paths(inputs: Sequence[Location]) -> list[Path]:
+    paths = [Path(place) for place in inputs]
+    for path in paths:
+        if not path.exists():
+            raise EveError(f"the input {path} does not exist")
+    return paths
+
+
+def _only_for_studies(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise EveError(f"--{name.replace('_', '-')} is for studies, and this is an experiment")

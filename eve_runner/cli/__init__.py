@@ -1,0 +1,25 @@
+"""The `eve` command. It only parses and prints; `eve_runner` has a call for each subcommand."""
+
+import click
+
+from eve_plugins.errors import PluginError
+from eve_runner.cli import plugins, runs, specs
+from eve_runner.errors import EveError
+from eve_store.command import Commands
+
+
+@click.group(
+    cls=Commands, errors=(EveError, PluginError), commands=[*specs.COMMANDS, *runs.COMMANDS, *plugins.COMMANDS]
+)
+@click.version_option(package_name="eve")
+def main() -> None:
+    """Run quantization studies and activation experiments that a stranger can check.
+
+    \b
+    Example:
+      eve example demo
+      eve run demo.toml
+      eve-store verify runs/demo/original
+
+    Exit status: 0 done, 1 error or refusal, 2 usage, 3 failed verification, audit or reproduction.
+    """

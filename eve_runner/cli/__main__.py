@@ -1,0 +1,3 @@
+from eve_runner.cli import main
+
+main(prog_name="eve")

@@ -1,0 +1,32 @@
+"""The arguments that several subcommands take, and how any of them prints."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from eve_store.command import EXIT_UNVERIFIED, emit
+
+if TYPE_CHECKING:
+    from eve_runner.outcomes import Printable
+
+PATH = click.Path(path_type=Path)
+
+spec_argument = click.argument("spec", type=PATH)
+inputs_option = click.option(
+    "--input",
+    "--model",
+    "inputs",
+    type=PATH,
+    multiple=True,
+    help="A file or folder that holds one of the run's inputs, which is checked by its hash. Repeatable.",
+)
+replication_option = click.option("--replication", metavar="NAME", help="A study's replication. Default: original.")
+
+
+def show(outcome: Printable, as_json: bool, passed: bool = True) -> None:
+    emit(outcome, as_json, outcome.text)
+    if not passed:
+        click.get_current_context().exit(EXIT_UNVERIFIED)

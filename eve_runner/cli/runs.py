@@ -1,0 +1,87 @@
+"""The subcommands that work on finished runs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import eve_runner
+from eve_runner.cli.options import PATH, inputs_option, show
+from eve_store.command import json_option, store_option
+
+if TYPE_CHECKING:
+    from eve_store import Store
+
+
+@click.command()
+@click.argument("ref")
+@click.option("--against", metavar="NAME", help="The candidate or role that a study's differences are taken from.")
+@store_option
+@json_option
+def inspect(ref: str, against: str | None, store: Store, as_json: bool) -> None:
+    """Show a run's figures.
+
+    Example: eve inspect runs/demo/original --against binary
+    """
+    show(eve_runner.inspect(ref, store=store, against=against), as_json)
+
+
+@click.command()
+@click.argument("ref")
+@inputs_option
+@store_option
+@json_option
+def audit(ref: str, inputs: tuple[Path, ...], store: Store, as_json: bool) -> None:
+    """Decode a study's envelopes again, and replay its winners on stock transformers.
+
+    Example: eve audit runs/demo/original
+    """
+    report = eve_runner.audit(ref, store=store, inputs=inputs, progress=True)
+    show(report, as_json, report.passed)
+
+
+@click.command()
+@click.argument("ref")
+@click.argument("directory", type=PATH)
+@click.option("--candidate", metavar="NAME", help="Write this candidate of a study, or this role's winner, as a model.")
+@inputs_option
+@store_option
+@json_option
+def export(ref: str, directory: Path, store: Store, as_json: bool, **options: Any) -> None:
+    """Write a run's records and captures, or a study's candidate, to a new directory.
+
+    Example: eve export runs/demo/original quantized --candidate primary
+    """
+    show(eve_runner.export(ref, directory, store=store, **options), as_json)
+
+
+@click.command()
+@click.argument("left", metavar="A")
+@click.argument("right", metavar="B")
+@store_option
+@json_option
+def compare(left: str, right: str, store: Store, as_json: bool) -> None:
+    """Set two runs side by side, and find the first step at which they part.
+
+    Example: eve compare runs/demo/original runs/demo/reproduction-1
+    """
+    show(eve_runner.compare(left, right, store=store), as_json)
+
+
+@click.command()
+@click.argument("ref")
+@inputs_option
+@store_option
+@json_option
+def reproduce(ref: str, store: Store, as_json: bool, **options: Any) -> None:
+    """Run a recorded run again, without the memo, and grade the outcome.
+
+    Example: eve reproduce runs/demo/original
+    """
+    reproduction = eve_runner.reproduce(ref, store=store, progress=True, **options)
+    show(reproduction, as_json, reproduction.reproduced)
+
+
+COMMANDS = [inspect, audit, export, compare, reproduce]

@@ -1,0 +1,72 @@
+"""Writing a study out: its records as JSON, or one candidate as a folder that transformers loads."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from eve_runner.engine.projection import Replacement
+from eve_runner.errors import EveError
+from eve_runner.inputs.model import PinnedModel
+from eve_runner.inputs.tokenizer import TOKENIZER_FILES
+from eve_runner.outcomes import Export
+from eve_runner.provenance import Provenance
+from eve_runner.recovery import recover_model
+from eve_runner.study.candidates import find_candidate, replacements
+from eve_runner.study.records import Result, StudyReceipt
+from eve_runner.study.summary import summarize
+from eve_store import Link, Store, staged_directory
+
+
+def export_records(store: Store, link: Link, directory: Path) -> Export:
+    receipt = store.load(link, StudyReceipt)
+    result = store.load(receipt.result, Result)
+    records = {"receipt": link, "protocol": receipt.protocol, "freeze": receipt.freeze, "result": receipt.result}
+    with staged_directory(directory) as staging:
+        # The records keep their stored bytes, so that `sha256sum` gives their ids.
+        for name, record in (records | {"catalog": result.catalog, "audit": result.audit}).items():
+            (staging / f"{name}.json").write_bytes(store.read(record))
+        (staging / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summarize(store, link))))
+    return _written(directory)
+
+
+def export_candidate(store: Store, link: Link, directory: Path, name: str, given: Sequence[Path]) -> Export:
+    """Dense FP32 safetensors, with exactly the weights that were scored."""
+    candidate = find_candidate(store, link, name)
+    provenance = store.load(store.load(link, StudyReceipt).provenance, Provenance)
+    with staged_directory(directory) as staging:
+        pinned = recover_model(store, provenance, candidate.model, given)
+        _save_dense(pinned, replacements(store, candidate.envelope), staging)
+        for file in pinned.pin.files.keys() & set(TOKENIZER_FILES):
+            shutil.copyfile(pinned.folder / file, staging / file)
+    return _written(directory)
+
+
+def _save_dense(pinned: PinnedModel, decoded: list[Replacement], folder: Path) -> None:
+    from torch import nn
+
+    from eve_runner.engine.kernels import weight_of
+    from eve_runner.engine.loading import quiet_transformers
+    from eve_runner.engine.model import Model
+
+    model, architecture = Model(pinned, "reference"), pinned.architecture
+    decoded = [it if it.bias is None or it.bias.any() else it._replace(bias=None) for it in decoded]
+    for projection, _, bias in decoded:
+        if bias is None or model.module(projection).bias is not None:
+            continue
+        switch = architecture.linear(projection.name).bias_switch
+        if switch is None:
+            problem = f"transformers' {architecture.name} has no place for the bias that {projection} gained"
+            raise EveError(f"{problem}; fit the repair with `bias = false` to export it")
+        # The switch gives every module of its kind a bias, and one left out of the file would be drawn at random.
+        setattr(model.network.config, switch, True)
+        paths = [linear.path for linear in architecture.linears if linear.bias_switch == switch]
+        for module in (block.get_submodule(path) for block in model.blocks for path in paths):
+            module.bias = nn.Parameter(weight_of(module, architecture)[:, 0] * 0, requires_grad=False)
+    with model.installed(decoded), quiet_transformers():
+        model.network.save_pretrained(folder)
+
+
+def _written(directory: Path) -> Export:
+    return Export(directory=str(directory), files=sorted(path.name for path in directory.iterdir()))

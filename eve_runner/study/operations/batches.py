@@ -1,0 +1,64 @@
+"""Running a window through the model, in batches that its shape alone decides."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from eve_runner.engine.model import BlockCall, Model
+from eve_runner.graph.step import Job
+from eve_runner.study.records import Window
+from eve_store import Link
+
+BATCH_TOKENS = 1024
+MAX_KEPT_BYTES = 2**30
+
+
+class Batch(NamedTuple):
+    contexts: slice
+    tokens: Tensor
+    hidden: Tensor
+    """The teacher's residual stream where it enters `block`."""
+    calls: list[BlockCall]
+    block: int
+
+    def finish(self, model: Model) -> Tensor:
+        """The head's input under whatever weights are installed, [positions, width]."""
+        return model.finish(model.run_blocks(self.hidden, self.calls, self.block)).flatten(0, 1)
+
+
+def read(job: Job, link: Link, contexts: slice = slice(None)) -> Tensor:
+    tensor: Tensor = job.store.read_tensor(link, contexts)
+    return tensor.to(job.model.device)
+
+
+def window_tokens(job: Job) -> Tensor:
+    return read(job, job.load("window", Window).tokens)
+
+
+def spans(tokens: Tensor) -> list[slice]:
+    count, size = len(tokens), max(1, BATCH_TOKENS // tokens.shape[1])
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch]:
+    """The first `contexts` of the job's window. No block before `block` may have been replaced.
+
+    What those blocks give is kept for the next step, which often starts at the same block or the next.
+    """
+    model, tokens = job.model, window_tokens(job)[:contexts]
+    kept: dict[int, tuple[int, Tensor]] = model.keep("prefix", (job.inputs["window"].id, len(tokens)), dict)
+    for index, span in enumerate(spans(tokens)):
+        job.report(span.start / len(tokens))
+        hidden, calls = model.embed(tokens[span])
+        reached, hidden = kept[index] if index in kept and kept[index][0] <= block else (0, hidden)
+        hidden = model.run_blocks(hidden, calls, reached, block)
+        if block and span.stop * hidden[0].nbytes <= MAX_KEPT_BYTES:
+            kept[index] = (block, hidden)
+        yield Batch(span, tokens[span], hidden, calls, block)
+
+
+def context_means(values: Tensor, tokens: Tensor, positions: int | None = None) -> list[float]:
+    """The mean of a value for each position over the first `positions` of each context."""
+    return values.view(tokens.shape)[:, :positions].mean(1, dtype=torch.float64).tolist()

@@ -1,0 +1,40 @@
+"""The audit of every envelope, in a fresh process: whatever a plugin left in memory is not there to help it."""
+
+import subprocess
+import sys
+
+import msgspec
+
+from eve_plugins import PluginError
+from eve_runner.errors import EveError
+from eve_runner.graph.step import Job
+from eve_runner.study.candidates import pieces
+from eve_runner.study.envelope import States
+from eve_runner.study.findings import DECODES
+from eve_runner.study.parameters import Once
+from eve_runner.study.records import Envelope, Measured
+from eve_store import Link, Store
+
+
+def decode(job: Job, _: Once) -> Measured:
+    command = [sys.executable, "-P", "-m", __name__, str(job.store.path)]
+    child = subprocess.run(command, input=msgspec.json.encode(dict(job.inputs)), capture_output=True)
+    if child.returncode:
+        raise EveError(f"the audit's process failed: {child.stderr.decode(errors='replace').strip()[-2000:]}")
+    states = msgspec.json.decode(child.stdout.splitlines()[-1], type=dict[str, str | None])
+    return Measured({DECODES: {name: float(states[name] != job.load(name, Envelope).state) for name in job.inputs}})
+
+
+def _main() -> None:
+    store, states = Store(sys.argv[1]), States()
+    found: dict[str, str | None] = {}
+    for name, link in msgspec.json.decode(sys.stdin.buffer.read(), type=dict[str, Link]).items():
+        try:
+            found[name] = states.of(pieces(store, link))
+        except (PluginError, LookupError, AttributeError, TypeError, ValueError):  # it reached for what is not there
+            found[name] = None
+    print("\n" + msgspec.json.encode(found).decode())  # on the last line, whatever a plugin printed
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,121 @@
+"""The one training loop of every repair family: Adam on the KL over the teacher's categories.
+
+A parameter is `value + scale * offset`, and Adam moves the offset, so one learning rate suits arrays of any size.
+"""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from eve_plugins import Repair, installed
+from eve_runner.engine.projection import Projection
+from eve_runner.graph.step import Job
+from eve_runner.study.candidates import replacements
+from eve_runner.study.operations.batches import batches, read, window_tokens
+from eve_runner.study.operations.envelopes import put_frame
+from eve_runner.study.operations.statistics import statistics_for
+from eve_runner.study.parameters import Initializing, Training
+from eve_runner.study.records import Checkpoint, Targets
+
+ADAM_PARTS = ("exp_avg", "exp_avg_sq")
+
+State = dict[str, Tensor]
+"""`projection/parameter/part`, as in a checkpoint."""
+
+
+def initialize(job: Job, parameters: Initializing) -> Checkpoint:
+    family = _family(parameters)
+    options = msgspec.convert(parameters.method.options, family.options)
+    rng = np.random.default_rng(job.seed)
+    state: State = {}
+    for projection, decoded, _ in replacements(job.store, job.inputs["envelope"]):
+        if str(projection) not in parameters.projections:
+            continue
+        error = job.model.weight(projection).cpu().numpy() - decoded
+        for name, parameter in family.initialize(error, statistics_for(job, family, projection), options, rng).items():
+            value = torch.from_numpy(np.array(parameter.value))
+            parts = {"value": value.float() if value.is_floating_point() else value}
+            if parameter.scale is not None:
+                parts["scale"] = torch.from_numpy(np.array(parameter.scale, np.float32))
+                parts |= {part: torch.zeros(value.shape) for part in ("offset", *ADAM_PARTS)}
+            state |= {f"{projection}/{name}/{part}": tensor for part, tensor in parts.items()}
+    return _checkpoint(job, parameters, state, updates=0)
+
+
+def train(job: Job, parameters: Training) -> Checkpoint:
+    """One epoch, with the base frozen."""
+    model, family = job.model, _family(parameters)
+    projections = [Projection.parse(name) for name in parameters.projections]
+    first, dtype = projections[0].block, getattr(torch, parameters.gradients)
+    previous, targets = job.load("checkpoint", Checkpoint), job.load("targets", Targets)
+    state = {key: read(job, link).clone() for key, link in previous.arrays.items()}
+    optimizer = _adam(state, parameters.learning_rate, previous.updates)
+    tokens, ids = window_tokens(job), read(job, targets.ids)
+    probabilities = read(job, targets.categories).softmax(-1)
+    entering = torch.cat([batch.hidden for batch in batches(job, first)])
+    order = torch.from_numpy(np.random.default_rng(job.seed).permutation(parameters.contexts))
+    draws = order.split(parameters.batch_contexts)
+
+    def add_effect(projection: Projection, _: nn.Module, arguments: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+        effect = family.effect(arguments[0].float(), _values(state, str(projection))).to(outputs.dtype)
+        return (
+            outputs + effect if effect.shape == outputs.shape else outputs.index_add(-1, model.rows(projection), effect)
+        )
+
+    with ExitStack() as stack:
+        stack.enter_context(model.installed(replacements(job.store, job.inputs["envelope"])))
+        if model.kernels is not None:
+            stack.enter_context(model.kernels.differentiable(dtype))
+        for projection in projections:
+            stack.enter_context(model.module(projection).register_forward_hook(partial(add_effect, projection)))
+        for done, chosen in enumerate(draws):
+            job.report(done / len(draws))
+            _, calls = model.embed(tokens[chosen])
+            with torch.enable_grad():
+                hidden = model.finish(model.run_blocks(entering[chosen], calls, first)).flatten(0, 1)
+            wanted = (ids[chosen].flatten(0, 1), probabilities[chosen].flatten(0, 1))
+            hidden.backward(model.head.gradient(hidden.detach(), *wanted, dtype) / len(hidden))
+            optimizer.step()
+            optimizer.zero_grad()
+    return _checkpoint(job, parameters, state, previous.updates + len(draws))
+
+
+def _family(parameters: Initializing) -> Repair[Any]:
+    return installed().repair(parameters.method.family, parameters.method.wire_version).value
+
+
+def _adam(state: State, learning_rate: float, updates: int) -> torch.optim.Adam:
+    """An optimizer that carries on from `state`, and updates it in place."""
+    trained = [key.removesuffix("offset") for key in state if key.endswith("/offset")]
+    optimizer = torch.optim.Adam(
+        [state[stem + "offset"].requires_grad_() for stem in trained], learning_rate, eps=1e-12
+    )
+    for stem in trained:
+        moments = {part: state[stem + part] for part in ADAM_PARTS}
+        optimizer.state[state[stem + "offset"]] = {"step": torch.tensor(float(updates)), **moments}
+    return optimizer
+
+
+def _values(state: Mapping[str, Tensor], projection: str) -> dict[str, Tensor]:
+    values = {}
+    for key, value in state.items():
+        if key.startswith(f"{projection}/") and key.endswith("/value"):
+            stem = key.removesuffix("value")
+            moved = value + state[stem + "scale"] * state[stem + "offset"] if stem + "offset" in state else value
+            values[stem[len(projection) + 1 : -1]] = moved
+    return values
+
+
+def _checkpoint(job: Job, parameters: Initializing, state: State, updates: int) -> Checkpoint:
+    frames = []
+    for name in parameters.projections:
+        data = _family(parameters).encode({key: it.cpu().numpy() for key, it in _values(state, name).items()})
+        frames.append(job.tx.put_record(put_frame(job, "repair", parameters.method, Projection.parse(name), data)))
+    arrays = {key: job.tx.put_array(tensor.detach()).as_private() for key, tensor in state.items()}
+    return Checkpoint(frames=frames, arrays=arrays, updates=updates)

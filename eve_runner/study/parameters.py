@@ -1,0 +1,55 @@
+"""The parameters of a study's steps: the part of the protocol that each depends on, and no more."""
+
+import msgspec
+
+from eve_runner.study.protocol import Method
+
+
+class Parameters(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Sampling(Parameters, frozen=True, kw_only=True):
+    contexts: int
+    context: int
+
+
+class Hashing(Parameters, frozen=True, kw_only=True):
+    projections: list[str]
+
+
+class Teaching(Parameters, frozen=True, kw_only=True):
+    top: int
+
+
+class Collecting(Parameters, frozen=True, kw_only=True):
+    projections: list[str]
+    """Of one block."""
+    contexts: int
+    """The first so many."""
+
+
+class Quantizing(Parameters, frozen=True, kw_only=True):
+    projection: str
+    method: Method
+
+
+class Initializing(Parameters, frozen=True, kw_only=True):
+    projections: list[str]
+    method: Method
+
+
+class Training(Initializing, frozen=True, kw_only=True):
+    contexts: int
+    batch_contexts: int
+    learning_rate: float
+    gradients: str
+
+
+class Once(Parameters, frozen=True, kw_only=True):
+    replication: str
+    """Keeps the step's key to one replication, which therefore computes it afresh and can still resume."""
+
+
+class Replaying(Once, frozen=True, kw_only=True):
+    candidates: list[str]

@@ -1,0 +1,56 @@
+"""What a study would compute, and roughly what it would need."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from eve_runner.graph.executor import Executor
+from eve_runner.outcomes import Plan, PlannedStep
+from eve_runner.study import stages
+from eve_runner.study.journaling import Replication
+from eve_runner.study.resolution import Study
+from eve_runner.study.steps import StudyGraph
+from eve_store import Store, link_to
+
+LIBRARY_BYTES = 450e6  # torch and transformers, once imported
+ASSUMED_BITS = 3  # no plugin is asked its size
+RESERVE_SHARE = 0.1  # of its projection, likewise assumed
+
+
+def plan_study(study: Study, executor: Executor, replication: str) -> Plan:
+    """Writes nothing to the store."""
+    with TemporaryDirectory() as folder:
+        windows = stages.store_windows(Store(Path(folder)), study)
+    ref = Replication(executor.workspace.store, study.spec.study.name, replication).ref
+    graph = StudyGraph(study.protocol, study.spec.execution, windows, ref)
+    foreseen = stages.foreseen(graph, executor, evaluated=True)
+    steps = [PlannedStep(step.name, executor.cached(step) is not None) for step in foreseen]
+    sizes = _output_sizes(study)
+    disk = sum(sizes.get(step.name.partition("/")[0], 0) for step in steps if not step.cached)
+    return Plan(
+        protocol=link_to(study.protocol).id, steps=steps, disk_bytes=int(disk), memory_bytes=int(_memory(study))
+    )
+
+
+def _output_sizes(study: Study) -> dict[str, float]:
+    """By the first part of a step's name."""
+    protocol = study.protocol
+    sizes = protocol.model.dimensions
+    return {
+        "targets": 12 * protocol.top * protocol.calibration.tokens,
+        "statistics": 4 * (3 * sizes.width**2 + sizes.mlp_width**2),
+        "base": ASSUMED_BITS / 8 * protocol.target_weights / len(protocol.projections),
+        "fit": 14 * RESERVE_SHARE * sizes.width * sizes.mlp_width * len(protocol.blocks),
+        "fresh": 8 * sizes.width * sum(terms.tokens for terms in protocol.fresh) / len(protocol.fresh),
+    }
+
+
+def _memory(study: Study) -> float:
+    protocol = study.protocol
+    sizes = protocol.model.dimensions
+    blocks, head = sizes.layers * protocol.target_weights / len(protocol.blocks), sizes.vocabulary * sizes.width
+    # Besides each weight, the tuned kernels keep it packed, and for a backward pass its transpose too.
+    weights = blocks * (3 if protocol.repairs else 2) + 4 * head + 2 * protocol.target_weights
+    batch = max((repair.batch_contexts for repair in protocol.repairs), default=0) * protocol.calibration.context
+    saved = batch * sizes.layers * (10 * sizes.width + 2 * sizes.mlp_width)
+    logits = 2 * max(1024, protocol.calibration.context) * sizes.vocabulary
+    return LIBRARY_BYTES + 4 * (weights + max(saved, logits, 4 * sizes.mlp_width**2))

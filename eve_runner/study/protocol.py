@@ -1,0 +1,119 @@
+"""The question that a study asks, with nothing in it of names, places or machines."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from eve_runner.engine.projection import Projection
+from eve_runner.inputs.model import ModelPin
+from eve_runner.study.spec import RoleTable, Tolerances
+from eve_store import Record
+
+TOP = 32
+
+
+class WindowTerms(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    start: int
+    contexts: int
+    context: int
+    sha256: str | None
+    """Of the tokens. None for sampled text, which the model and the seed decide."""
+
+    @property
+    def tokens(self) -> int:
+        return self.contexts * self.context
+
+
+class CalibrationTerms(WindowTerms, frozen=True, kw_only=True):
+    development_contexts: int
+    base_fit: Literal["train", "all"]
+
+    @property
+    def train_contexts(self) -> int:
+        return self.contexts - self.development_contexts
+
+    @property
+    def base_contexts(self) -> int:
+        return self.contexts if self.base_fit == "all" else self.train_contexts
+
+
+class FreshTerms(WindowTerms, frozen=True, kw_only=True):
+    previously_seen: bool
+    allow_shared_tokens: int
+
+
+class Method(msgspec.Struct, frozen=True):
+    """A family, as a study uses it."""
+
+    family: str
+    wire_version: int
+    options: dict[str, Any]
+
+
+class BaseTerms(msgspec.Struct, frozen=True):
+    id: str
+    method: Method
+
+
+class RepairTerms(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    method: Method
+    bases: list[str]
+    epochs: int
+    projection: str
+    learning_rate: float
+    batch_contexts: int
+
+
+class Entry(NamedTuple):
+    """A place in the catalog: a bare base, or a checkpoint of a repair on it."""
+
+    base: str
+    repair: str | None = None
+    epoch: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.base if self.repair is None else f"{self.base}+{self.repair}@{self.epoch}"
+
+
+class Protocol(Record, tag="eve.study-protocol.v1", frozen=True, kw_only=True):
+    seed: int
+    model: ModelPin
+    calibration: CalibrationTerms
+    fresh: list[FreshTerms]
+    projections: list[str]
+    bases: list[BaseTerms]
+    repairs: list[RepairTerms]
+    roles: list[RoleTable]
+    tolerances: Tolerances
+
+    @property
+    def windows(self) -> list[WindowTerms]:
+        return [self.calibration, *self.fresh]
+
+    @property
+    def targets(self) -> list[Projection]:
+        return [Projection.parse(name) for name in self.projections]
+
+    @property
+    def blocks(self) -> list[int]:
+        return sorted({target.block for target in self.targets})
+
+    @property
+    def target_weights(self) -> int:
+        return sum(rows * columns for rows, columns in (self.model.dimensions.shape(it.name) for it in self.targets))
+
+    @property
+    def top(self) -> int:
+        """The teacher's ids that are categories of their own. One id at least is left to the tail."""
+        return min(TOP, self.model.dimensions.vocabulary - 1)
+
+    def entries(self) -> Iterator[Entry]:
+        """The bare bases come first, so that a checkpoint which changes nothing is their alias and not the reverse."""
+        yield from (Entry(base.id) for base in self.bases)
+        for repair in self.repairs:
+            for base in repair.bases:
+                yield from (Entry(base, repair.id, epoch) for epoch in range(repair.epochs + 1))

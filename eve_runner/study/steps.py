@@ -1,0 +1,192 @@
+"""A study's graph. Building it runs no model."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from eve_plugins import installed
+from eve_runner.graph.environment import has_bfloat16
+from eve_runner.graph.step import Step
+from eve_runner.study import parameters
+from eve_runner.study.protocol import BaseTerms, Entry, Method, Protocol, RepairTerms, WindowTerms
+from eve_runner.study.spec import ExecutionTable, Stage
+from eve_store import Link
+
+OPERATIONS = "eve_runner.study.operations"
+
+
+class StudyGraph:
+    """`windows` holds those that need no step: the ones cut from a text, and a reproduction's sampled ones."""
+
+    def __init__(
+        self, protocol: Protocol, execution: ExecutionTable, windows: Mapping[str, Link], replication: str
+    ) -> None:
+        self.protocol = protocol
+        self._execution = execution
+        self._once = parameters.Once(replication=replication)
+        self._packages: dict[str, tuple[str, ...]] = {}
+        self.steps: dict[str, Step] = {}
+        """Every step made so far, each after its inputs."""
+        self.envelopes: dict[str, Step] = {}
+        self.checkpoints: dict[str, Step] = {}
+        self.statistics: dict[str, Step] = {}
+
+        self.windows = {terms.id: windows.get(terms.id) or self._sample(terms) for terms in protocol.windows}
+        self._calibration = self.windows[protocol.calibration.id]
+        hashing = parameters.Hashing(projections=protocol.projections)
+        self.weights = self._step("inputs", "weights", "teacher:hash_weights", hashing)
+        self.targets = self._step(
+            "teacher",
+            "targets",
+            "teacher:collect_targets",
+            parameters.Teaching(top=protocol.top),
+            {"window": self._calibration},
+            cost=protocol.calibration.tokens * self._token_cost(0),
+        )
+        for base in protocol.bases:
+            self._add_base(base)
+        for repair in protocol.repairs:
+            for id in repair.bases:
+                self._add_repair(repair, id)
+
+    def score(self, name: str) -> Step:
+        inputs = {"window": self._calibration, "targets": self.targets, "envelope": self.envelopes[name]}
+        cost = self.protocol.calibration.tokens * self._student_cost
+        packages = self._packages[name]
+        return self._step("selection", f"score/{name}", "scoring:score", None, inputs, packages=packages, cost=cost)
+
+    def audits(
+        self, targets: Step | Link, envelopes: Mapping[str, Step | Link], selected: Mapping[str, Step | Link]
+    ) -> list[Step]:
+        """Of this graph's steps, or of a finished run's objects. `selected` holds the losses of those to replay."""
+        inputs = {"window": self._calibration, "targets": targets}
+        for name, losses in selected.items():
+            inputs |= {f"envelope/{name}": envelopes[name], f"losses/{name}": losses}
+        packages = tuple(sorted({package for used in self._packages.values() for package in used}))
+        decoding = self._step("audit", "audit/decode", "decoding:decode", self._once, envelopes, packages=packages)
+        replaying = parameters.Replaying(replication=self._once.replication, candidates=list(selected))
+        cost = 2 * (1 + len(selected)) * self.protocol.calibration.tokens * self._token_cost(0)
+        replay = self._step(
+            "audit", "audit/replay", "replay:replay", replaying, inputs, packages=packages, cost=cost, mode="reference"
+        )
+        return [decoding, replay]
+
+    def fresh_teacher(self, terms: WindowTerms) -> Step:
+        inputs, cost = {"window": self.windows[terms.id]}, 1.6 * terms.tokens * self._token_cost(0)
+        return self._step("evaluate", f"fresh/{terms.id}", "scoring:evaluate_teacher", self._once, inputs, cost=cost)
+
+    def evaluation(self, terms: WindowTerms, name: str) -> Step:
+        return self._step(
+            "evaluate",
+            f"evaluate/{terms.id}/{name}",
+            "scoring:evaluate",
+            self._once,
+            {"window": self.windows[terms.id], "teacher": self.fresh_teacher(terms), "envelope": self.envelopes[name]},
+            packages=self._packages[name],
+            cost=terms.tokens * self._student_cost,
+        )
+
+    def threads(self, stage: Stage) -> int:
+        return self._execution.stage_threads.get(stage, self._execution.threads)
+
+    def _sample(self, terms: WindowTerms) -> Step:
+        sampling = parameters.Sampling(contexts=terms.contexts, context=terms.context)
+        cost = 1.5 * terms.tokens * self._token_cost(0)
+        return self._step("inputs", f"sample/{terms.id}", "sampling:sample", sampling, seeded=True, cost=cost)
+
+    def _statistics(self, kind: str, method: Method, block: int, contexts: int) -> dict[str, Step]:
+        """The input that hands a family its statistics for one block, if it needs any."""
+        if not installed().find(kind, method.family, method.wire_version).value.needs:
+            return {}
+        calibration = self.protocol.calibration
+        names = [str(target) for target in self.protocol.targets if target.block == block]
+        step = self._step(
+            "teacher",
+            f"statistics/{block}/{'train' if contexts == calibration.train_contexts else 'all'}",
+            "statistics:collect",
+            parameters.Collecting(projections=names, contexts=contexts),
+            {"window": self._calibration},
+            cost=6 * contexts * calibration.context * self._block_weights,
+        )
+        self.statistics[step.name] = step
+        return {f"statistics/{block}": step}
+
+    def _add_base(self, base: BaseTerms) -> None:
+        packages = self._packages[base.id] = (installed().quantizer(base.method.family).package,)
+        frames = {}
+        for target in self.protocol.targets:
+            rows, columns = self.protocol.model.dimensions.shape(target.name)
+            frames[str(target)] = self._step(
+                "bases",
+                f"base/{base.id}/{target}",
+                "bases:quantize",
+                parameters.Quantizing(projection=str(target), method=base.method),
+                self._statistics("quantizer", base.method, target.block, self.protocol.calibration.base_contexts),
+                packages=packages,
+                cost=10 * rows * columns**2,
+            )
+        listing = parameters.Hashing(projections=self.protocol.projections)
+        self.envelopes[base.id] = self._step(
+            "bases", f"envelope/{base.id}", "envelopes:bare", listing, frames, packages=packages
+        )
+
+    def _add_repair(self, repair: RepairTerms, base: str) -> None:
+        calibration, bare = self.protocol.calibration, self.envelopes[base]
+        packages = (*self._packages[base], installed().repair(repair.method.family).package)
+        projections = [f"{block}.{repair.projection}" for block in self.protocol.blocks]
+        automatic = "bfloat16" if has_bfloat16() and self._execution.mode != "reference" else "float32"
+        training = parameters.Training(
+            projections=projections,
+            method=repair.method,
+            contexts=calibration.train_contexts,
+            batch_contexts=repair.batch_contexts,
+            learning_rate=repair.learning_rate,
+            gradients=automatic if self._execution.gradients == "auto" else self._execution.gradients,
+        )
+        inputs: dict[str, Step | Link] = {"envelope": bare}
+        for block in self.protocol.blocks:
+            inputs |= self._statistics("repair", repair.method, block, calibration.train_contexts)
+        for epoch in range(repair.epochs + 1):
+            name = Entry(base, repair.id, epoch).name
+            checkpoint = self.checkpoints[name] = self._step(
+                "repairs",
+                f"fit/{name}",
+                "fitting:train" if epoch else "fitting:initialize",
+                training if epoch else parameters.Initializing(projections=projections, method=repair.method),
+                inputs,
+                packages=packages,
+                seeded=True,
+                cost=bool(epoch) * 2 * calibration.train_contexts * calibration.context * self._student_cost,
+            )
+            self._packages[name] = packages
+            parts = {"envelope": bare, "checkpoint": checkpoint}
+            self.envelopes[name] = self._step(
+                "repairs", f"envelope/{name}", "envelopes:repaired", None, parts, packages=packages
+            )
+            inputs = {**parts, "window": self._calibration, "targets": self.targets}
+
+    def _step(
+        self,
+        stage: Stage,
+        name: str,
+        operation: str,
+        values: parameters.Parameters | None,
+        inputs: Mapping[str, Step | Link] | None = None,
+        **settings: Any,
+    ) -> Step:
+        settings = {"mode": self._execution.mode, "threads": self.threads(stage), **settings}
+        step = Step(name, f"{OPERATIONS}.{operation}", values or parameters.Parameters(), inputs or {}, **settings)
+        self.steps[name] = step
+        return step
+
+    @cached_property
+    def _block_weights(self) -> int:
+        return self.protocol.target_weights // len(self.protocol.blocks)
+
+    @cached_property
+    def _student_cost(self) -> float:
+        return self._token_cost(self.protocol.blocks[0])
+
+    def _token_cost(self, first_block: int) -> float:
+        sizes = self.protocol.model.dimensions
+        return 2.0 * ((sizes.layers - first_block) * self._block_weights + sizes.vocabulary * sizes.width)

@@ -1,0 +1,212 @@
+"""A study in figures: what `eve inspect` gives. Loads no torch."""
+
+from statistics import fmean
+
+import msgspec
+import numpy as np
+
+from eve_runner import text
+from eve_runner.intervals import bootstrap
+from eve_runner.study import selection
+from eve_runner.study.candidates import resolve_name
+from eve_runner.study.history import history, opening
+from eve_runner.study.protocol import Protocol
+from eve_runner.study.records import (
+    Catalog,
+    Choice,
+    Evaluation,
+    Exposure,
+    Losses,
+    Result,
+    StudyReceipt,
+    Teacher,
+    Weights,
+)
+from eve_store import JournalEntry, Link, Reader
+
+CONFIDENCE = 0.95
+
+
+class Difference(msgspec.Struct, frozen=True):
+    """A candidate's mean loss less that of the one it is set against, and its paired bootstrap interval."""
+
+    mean: float
+    low: float | None
+    """None, like `high`, where there is only one context."""
+    high: float | None
+
+    def text(self) -> str:
+        return f"{self.mean:+.4f}" + ("" if self.low is None else f" [{self.low:+.4f}, {self.high:+.4f}]")
+
+
+class FreshScore(msgspec.Struct, frozen=True):
+    nll: float
+    kl: float
+    nll_difference: Difference
+    kl_difference: Difference
+
+
+class Row(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    base: str
+    repair: str | None
+    epoch: int | None
+    bytes: int
+    bits_per_weight: float
+    """Over the target weights alone."""
+    model_bits_per_weight: float
+    """Over every parameter, embeddings included."""
+    train_kl: float
+    development_kl: float
+    development_difference: Difference
+    admitted: bool
+    alias_of: str | None
+    fresh_nll: float | None
+    """On the first fresh window, like `fresh_kl`."""
+    fresh_kl: float | None
+    fresh: dict[str, FreshScore]
+
+
+class TeacherRow(msgspec.Struct, frozen=True):
+    fresh_nll: float
+
+
+class FreshWindow(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    tokens: int
+    teacher_nll: float
+    seen_before: bool
+    seen_by: list[str]
+
+    def text(self) -> str:
+        seen = "seen before" + (f" (by {', '.join(self.seen_by)})" if self.seen_by else "")
+        past = seen if self.seen_before else "no earlier evaluation in this store"
+        return f"{self.id}: {self.tokens:,} tokens, teacher NLL {self.teacher_nll:.4f}, {past}"
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    replication: str
+    label: str
+    attempts: list[str]
+    protocol: str
+    result: str
+    freeze: str
+    receipt: str
+    target_weights: int
+    parameters: int
+    development_in_sample: bool
+    teacher: TeacherRow
+    windows: list[FreshWindow]
+    roles: dict[str, str | None]
+    choices: list[Choice]
+    against: str
+    """The candidate that every difference is taken from."""
+    candidates: list[Row]
+
+    def text(self, **more: object) -> str:
+        development = "dev KL (in-sample)" if self.development_in_sample else "dev KL"
+        header = ("candidate", "bytes", "target bits", "model bits", "train KL", development, "fresh NLL", "fresh KL")
+        parts = [f"{self.name}, replication {self.replication} ({self.label})"]
+        for window in self.windows:
+            rows = [
+                (
+                    *(it.name, it.bytes, it.bits_per_weight, it.model_bits_per_weight, it.train_kl, it.development_kl),
+                    *((score := it.fresh[window.id]).nll, score.kl),
+                    None if it.name == self.against else score.kl_difference.text(),
+                    note(it, self.roles),
+                )
+                for it in self.candidates
+            ]
+            difference = f"fresh KL less {self.against}'s [{CONFIDENCE:.0%}]"
+            parts.append(f"{window.text()}\n{text.table((*header, difference, ''), rows)}")
+        ids = {"protocol": self.protocol, "freeze": self.freeze, "result": self.result, "receipt": self.receipt}
+        identity = text.fields(earlier_attempts=", ".join(self.attempts) or None, **ids, **more)
+        return "\n\n".join(filter(None, [*parts, choices_text(self.choices), identity]))
+
+
+def note(row: Row, roles: dict[str, str | None]) -> str:
+    notes = [f"wins {role}" for role, winner in roles.items() if winner == row.name]
+    notes += [f"alias of {row.alias_of}"] if row.alias_of else []
+    return ", ".join(notes if row.admitted else [*notes, "not admitted"])
+
+
+def choices_text(choices: list[Choice]) -> str:
+    rows = [(it.role, it.cap, it.winner, ", ".join(filter(None, it.best_of_base.values())) or None) for it in choices]
+    return text.table(("role", "cap", "winner", "best of each base"), rows) if rows else ""
+
+
+def summarize(store: Reader, link: Link, against: str | None = None) -> Summary:
+    """`against` names a candidate or a role. By default it is the first role's winner."""
+    receipt = store.load(link, StudyReceipt)
+    protocol, result = store.load(receipt.protocol, Protocol), store.load(receipt.result, Result)
+    catalog, evaluation = store.load(result.catalog, Catalog), store.load(result.evaluation, Evaluation)
+    weights = store.load(store.load(result.teacher, Teacher).weights, Weights)
+    against = selection.selected(catalog)[0] if against is None else resolve_name(catalog, against)
+    seen_by = store.load(opening(history(store, receipt.journal), "evaluate"), Exposure).seen_by
+    windows = [
+        FreshWindow(
+            id=terms.id,
+            tokens=terms.tokens,
+            teacher_nll=fmean(store.load(evaluation.windows[terms.id].teacher, Losses).nll),
+            seen_before=terms.previously_seen or bool(seen_by[terms.id]),
+            seen_by=seen_by[terms.id],
+        )
+        for terms in protocol.fresh
+    ]
+    return Summary(
+        name=receipt.name,
+        replication=receipt.replication,
+        label=receipt.label,
+        attempts=[store.load(attempt, JournalEntry).replication for attempt in receipt.attempts],
+        protocol=receipt.protocol.id,
+        result=receipt.result.id,
+        freeze=receipt.freeze.id,
+        receipt=link.id,
+        target_weights=protocol.target_weights,
+        parameters=weights.parameters,
+        development_in_sample=protocol.calibration.base_fit == "all",
+        teacher=TeacherRow(windows[0].teacher_nll),
+        windows=windows,
+        roles=catalog.roles,
+        choices=catalog.choices,
+        against=against,
+        candidates=rows(store, protocol, weights, catalog, evaluation, against),
+    )
+
+
+def rows(
+    store: Reader, protocol: Protocol, weights: Weights, catalog: Catalog, evaluation: Evaluation, against: str
+) -> list[Row]:
+    split = protocol.calibration.train_contexts
+    development = _differences(
+        {it.name: store.load(it.losses, Losses).kl[split:] for it in catalog.candidates}, against
+    )
+    fresh: dict[str, dict[str, FreshScore]] = {name: {} for name in development}
+    for id in (terms.id for terms in protocol.fresh):
+        losses = {name: store.load(link, Losses) for name, link in evaluation.windows[id].candidates.items()}
+        nll = _differences({name: it.nll for name, it in losses.items()}, against)
+        kl = _differences({name: it.kl for name, it in losses.items()}, against)
+        for name, it in losses.items():
+            fresh[name][id] = FreshScore(fmean(it.nll), fmean(it.kl), nll[name], kl[name])
+    listed = []
+    for candidate in catalog.candidates:
+        first = next(iter(fresh[candidate.name].values()), None)
+        shown = {key: value for key, value in msgspec.structs.asdict(candidate).items() if key in Row.__struct_fields__}
+        row = Row(
+            **shown,
+            bits_per_weight=8 * candidate.bytes / protocol.target_weights,
+            model_bits_per_weight=8 * (candidate.bytes + weights.other_bytes) / weights.parameters,
+            development_difference=development[candidate.name],
+            fresh_nll=first.nll if first else None,
+            fresh_kl=first.kl if first else None,
+            fresh=fresh[candidate.name],
+        )
+        listed.append(row)
+    return listed
+
+
+def _differences(losses: dict[str, list[float]], against: str) -> dict[str, Difference]:
+    paired = (np.array(list(losses.values())) - losses[against]).T
+    bounds = [it.tolist() for it in bootstrap(paired, CONFIDENCE)] if len(paired) > 1 else [[None] * len(losses)] * 2
+    return dict(zip(losses, map(Difference, paired.mean(0).tolist(), *bounds), strict=True))

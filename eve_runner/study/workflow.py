@@ -1,0 +1,47 @@
+"""From a document to a resolved study and its executor, for each call that takes a spec."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from eve_runner.graph.executor import Executor
+from eve_runner.graph.progress import Progress
+from eve_runner.graph.workspace import Workspace
+from eve_runner.outcomes import Plan, Reproduction, Validation
+from eve_runner.spec.reading import Document
+from eve_runner.study.planning import plan_study
+from eve_runner.study.reproduction import reproduce_study
+from eve_runner.study.resolution import Study, resolve
+from eve_runner.study.running import Request, StudyRun, run_study
+from eve_runner.study.spec import read_spec
+from eve_runner.study.trying import Trial, try_study
+from eve_store import Link, Store
+
+
+def validate(document: Document) -> Validation:
+    spec, defaults = read_spec(document)
+    checkpoints = sum((it.epochs + 1) * len(spec.bases if it.bases == "all" else it.bases) for it in spec.repairs)
+    counts = {"bases": len(spec.bases), "checkpoints": checkpoints, "roles": len(spec.roles)}
+    return Validation(schema=spec.schema, name=spec.study.name, counts=counts, defaults=defaults)
+
+
+def plan(document: Document, store: Store, replication: str) -> Plan:
+    study = resolve(document)
+    return plan_study(study, _executor(study, store, Progress(shown=False)), replication)
+
+
+def trial(document: Document, store: Store, progress: Progress) -> Trial:
+    study = resolve(document, with_fresh=False)
+    return try_study(study, _executor(study, store, progress))
+
+
+def run(document: Document, store: Store, progress: Progress, request: Request) -> StudyRun:
+    study = resolve(document)
+    return run_study(study, _executor(study, store, progress), request)
+
+
+def reproduce(store: Store, link: Link, given: Sequence[Path], progress: Progress) -> Reproduction:
+    return reproduce_study(store, link, given, lambda study: _executor(study, store, progress, memoize=False))
+
+
+def _executor(study: Study, store: Store, progress: Progress, memoize: bool = True) -> Executor:
+    return Executor(Workspace(store, study.pinned), study.protocol.seed, progress, memoize)
