@@ -134,7 +134,7 @@ def _checked(header: FrameHeader, values: Array, shape: tuple[int, ...]) -> Arra
 def _digest(replacement: Replacement) -> bytes:
     projection, weight, bias = replacement
     digest = hashlib.sha256(f"{projection}\n".encode())
-    digest.update(weight + np.float32(0))  # adding zero turns -0.0, which computes the same, into 0.0
+    digest.update((weight + np.float32(0)).data)  # adding zero turns -0.0, which computes the same, into 0.0
     if bias is not None and bias.any():
-        digest.update(bias + np.float32(0))
+        digest.update((bias + np.float32(0)).data)
     return digest.digest()
