@@ -95,6 +95,9 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
 
     def dimensions(self, config: Mapping[str, Any]) -> Dimensions:
         """Read the sizes from a parsed config.json."""
+        # Past its original length, LongRoPE changes the rotation of every position, and so what came before.
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        stable = {**config, **rope}.get("original_max_position_embeddings") if "long_factor" in rope else None
         try:
             width, heads = config[self.keys.width], config[self.keys.heads]
             return Dimensions(
@@ -105,7 +108,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
                 kv_heads=config.get("num_key_value_heads") or heads,
                 head_width=config.get("head_dim") or width // heads,
                 vocabulary=config["vocab_size"],
-                positions=config[self.keys.positions],
+                positions=stable or config[self.keys.positions],
                 final_width=config.get("word_embed_proj_dim") or width,
             )
         except KeyError as error:

@@ -3,9 +3,9 @@
 Only each module's `forward` is replaced, so its parameters, its name and the hooks on it stay as they were.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from eve_runner.graph.environment import has_onednn
 
 _TANH_GELU = (Epilogue("gelu", "tanh"), partial(functional.gelu, approximate="tanh"))
 _SILU = (Epilogue("swish"), functional.silu)
+LANES = 16
 
 # By the class of transformers' activation module: its epilogue, and the same function as one torch operation.
 ACTIVATIONS: dict[str, tuple[Epilogue, Callable[[Tensor], Tensor]]] = {
@@ -43,11 +44,14 @@ class Kernels:
         self._fused = fused and has_onednn() and architecture.activated is not None
         self._gradients: torch.dtype | None = None
         self._products: dict[nn.Module, Product] = {}
+        self._invariant = False
+        self._tapped: Collection[nn.Module] = ()
         for block in blocks:
             activation = block.get_submodule(architecture.activation)
             epilogue, function = ACTIVATIONS.get(type(activation).__name__, (PLAIN, None))
             if function is not None:
-                activation.forward = partial(self._activate, function)
+                source = block.get_submodule(architecture.activated) if architecture.activated else None
+                activation.forward = partial(self._activate, source, epilogue, function)
             for linear in architecture.linears:
                 module = block.get_submodule(linear.path)
                 own = epilogue if linear.path == architecture.activated else PLAIN
@@ -66,12 +70,48 @@ class Kernels:
         finally:
             self._fused, self._gradients = fused, None
 
+    @contextmanager
+    def invariant(self, network: nn.Module, tapped: Collection[nn.Module]) -> Iterator[None]:
+        """Give each row the same bits in any batch, fused or not, and fuse nothing into a `tapped` module's output."""
+        outer = self._outer_linears(network)
+        self._invariant, self._tapped = has_onednn(), tapped
+        try:
+            for module in outer:
+                module.forward = partial(self._multiply, module, PLAIN)
+            yield
+        finally:
+            self._invariant, self._tapped = False, ()
+            for module in outer:
+                vars(module).pop("forward", None)
+
+    def _outer_linears(self, network: nn.Module) -> list[nn.Module]:
+        """Those beside the blocks, as where OPT projects its embeddings."""
+        owner = network.get_submodule(self._architecture.blocks.rpartition(".")[0])
+        return [module for module in owner.children() if isinstance(module, nn.Linear)]
+
+    def _is_fused(self, module: nn.Module | None) -> bool:
+        return self._fused and module not in self._tapped
+
     def _multiply(self, module: nn.Module, epilogue: Epilogue, inputs: Tensor) -> Tensor:
         if module not in self._products:
             self._products[module] = Product(weight_of(module, self._architecture), getattr(module, "bias", None))
         if self._gradients is not None:
             return self._products[module].differentiable(inputs, self._gradients)
-        return self._products[module].forward(inputs, epilogue=epilogue if self._fused else PLAIN)
+        return self._products[module].forward(inputs, epilogue=epilogue if self._is_fused(module) else PLAIN)
 
-    def _activate(self, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-        return inputs if self._fused else function(inputs)
+    def _activate(
+        self, source: nn.Module | None, epilogue: Epilogue, function: Callable[[Tensor], Tensor], inputs: Tensor
+    ) -> Tensor:
+        if self._is_fused(source):
+            return inputs
+        if not self._invariant or inputs.dtype != torch.float32 or not inputs.is_cpu:
+            return function(inputs)
+        # A product with the identity is exact, so this is the epilogue alone, with the fused route's bits. Torch's own
+        # functions differ from it, and round the end of each thread's share in another way than the rest.
+        flat = functional.pad(inputs.flatten(), (0, -inputs.numel() % LANES))
+        outputs = self._identity.forward(flat.view(-1, LANES), epilogue=epilogue)
+        return outputs.flatten()[: inputs.numel()].view(inputs.shape)
+
+    @cached_property
+    def _identity(self) -> Product:
+        return Product(torch.eye(LANES))

@@ -42,8 +42,10 @@ class Product:
         count = len(rows)
         if count == 1:  # a lone row would take a matrix-vector kernel, whose bits differ
             rows = rows.repeat(2, 1)
-        outputs = torch.ops.mkldnn._linear_pointwise(rows, self._packed, self.bias, epilogue.name, [], epilogue.algorithm)
-        return outputs[:count].view(*inputs.shape[:-1], -1)
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(
+            rows, self._packed, self.bias, epilogue.name, [], epilogue.algorithm
+        )
+        return product[:count].view(*inputs.shape[:-1], -1)
 
     def backward(self, outputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """y -> y W"""

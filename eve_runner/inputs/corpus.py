@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
 import re
 from collections.abc import Sequence
@@ -13,16 +12,15 @@ import msgspec
 import numpy as np
 
 from eve_plugins import Array
-from eve_plugins.errors import suggest
 from eve_runner.errors import SpecError
 from eve_runner.inputs.hub import explained
 from eve_runner.inputs.pins import FilePin, Source, locate, pin_file
+from eve_runner.inputs.rows import MAX_FILE_BYTES, ROW_READERS, read_rows, reading, require_columns
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 ROW_SEPARATOR = "\n\n"
-MAX_FILE_BYTES = 2 * 2**30
 UNREAD_SUFFIXES = (".json", ".tsv", ".arrow", ".xlsx", ".docx", ".pdf", ".gz", ".zip", ".zst")
 SETTLED_AFTER = 1024  # a cut in the text changes only the tokens of the word that it splits, far fewer than this
 
@@ -38,21 +36,14 @@ class Corpus(msgspec.Struct, frozen=True):
 
 def read_file(field: str, path: Path, column: str) -> Corpus:
     """The `column` of a Parquet, JSONL or CSV file with its rows joined, or the whole of any other file."""
-    if not path.is_file():
-        raise SpecError(field, f"{path} is not a file")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise SpecError(field, f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB; give a part of it")
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
         raise SpecError(field, f"{suffix} files are not read; use .parquet, .jsonl, .csv or plain text")
-    with explained(field, str(path)):
-        try:
-            if suffix in ROW_READERS:
-                text = _join(field, ROW_READERS[suffix](field, path, column), column)
-            else:
-                text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise SpecError(field, f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    if suffix in ROW_READERS:
+        text = _join(field, [row[column] for row in read_rows(field, path, [column])], column)
+    else:
+        with reading(field, path):
+            text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
         raise SpecError(field, f"{path} holds NUL characters, so it is not UTF-8 text; save it as UTF-8")
     return Corpus(text, Source(path.name, None, {path.name: pin_file(path)}))
@@ -77,7 +68,7 @@ def read_dataset(
         values: list[Any] = []
         length = 0
         for batch in rows.iter(batch_size=4096):
-            _require_column(field, column, list(batch))
+            require_columns(field, [column], list(batch))
             values += batch[column]
             length += sum(len(value) for value in batch[column] if isinstance(value, str))
             if length > MAX_FILE_BYTES:
@@ -104,51 +95,8 @@ def window(field: str, tokens: Array, start: int, count: int) -> Array:
     return tokens[start : start + count]
 
 
-def _require_column(field: str, column: str, columns: Sequence[str]) -> None:
-    if column not in columns:
-        raise SpecError(field, f"has no column {column!r}; {suggest(column, columns)}")
-
-
 def _join(field: str, rows: Sequence[Any], column: str) -> str:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, str):
             raise SpecError(field, f"row {number} has no text in its column {column!r}, but {row!r:.40}")
     return ROW_SEPARATOR.join(rows)
-
-
-def _parquet_rows(field: str, path: Path, column: str) -> list[Any]:
-    from pyarrow.parquet import ParquetFile
-
-    with ParquetFile(path) as file:
-        _require_column(field, column, file.schema_arrow.names)
-        return list(file.read([column])[column].to_pylist())
-
-
-def _jsonl_rows(field: str, path: Path, column: str) -> list[Any]:
-    rows = []
-    with path.open(encoding="utf-8-sig") as lines:
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                try:
-                    row = msgspec.json.decode(line, type=dict[str, Any])
-                except msgspec.DecodeError as error:
-                    raise SpecError(field, f"line {number} of {path} is not a JSON object: {error}") from None
-                _require_column(field, column, list(row))
-                rows.append(row[column])
-    return rows
-
-
-def _csv_rows(field: str, path: Path, column: str) -> list[Any]:
-    with path.open(encoding="utf-8-sig") as lines:
-        reader = csv.DictReader(lines, strict=True)
-        _require_column(field, column, reader.fieldnames or [])
-        rows = []
-        for row in reader:
-            if None in row:
-                raise SpecError(field, f"line {reader.line_num} of {path} has more cells than the header; quote them")
-            if any(row.values()):
-                rows.append(row[column])
-    return rows
-
-
-ROW_READERS = {".parquet": _parquet_rows, ".jsonl": _jsonl_rows, ".csv": _csv_rows}

@@ -8,8 +8,10 @@ import msgspec
 
 from eve_plugins import PluginError, installed
 from eve_plugins.errors import suggest
+from eve_plugins.registry import Provided
 from eve_plugins.sites.architecture import Architecture, Dimensions
 from eve_runner.errors import SpecError
+from eve_runner.inputs import gguf
 from eve_runner.inputs.hub import snapshot
 from eve_runner.inputs.pins import FilePin, Source, locate, pin_file
 from eve_runner.inputs.tokenizer import TOKENIZER_FILES
@@ -19,6 +21,7 @@ from eve_store import Record
 CONFIG_FILES = ("config.json", "generation_config.json")
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin")
+GGUF_NAME = "model.gguf"  # what the file is called on one machine is no part of its identity
 
 
 class ModelPin(Record, tag="eve.model.v1", frozen=True):
@@ -28,6 +31,12 @@ class ModelPin(Record, tag="eve.model.v1", frozen=True):
     dimensions: Dimensions
     files: dict[str, FilePin]
 
+    def same_weights(self, other: "ModelPin") -> bool:
+        """Whether the two compute the same from the same tokens, whatever their tokenizers and generation settings."""
+        ignored = ("generation_config.json", *TOKENIZER_FILES)
+        ours, theirs = ({name: pin for name, pin in it.files.items() if name not in ignored} for it in (self, other))
+        return ours == theirs
+
 
 class PinnedModel(msgspec.Struct, frozen=True):
     pin: ModelPin
@@ -36,13 +45,24 @@ class PinnedModel(msgspec.Struct, frozen=True):
     architecture: Architecture
     packages: tuple[str, ...]
     """The package that supplies the architecture's table."""
+    gguf: str | None = None
+    """The file in `folder`, for a model that is one GGUF file."""
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (self.gguf or "")
+
+    @property
+    def weights(self) -> list[str]:
+        """The pinned files that hold tensors."""
+        return [name for name in self.pin.files if name.endswith((".safetensors", ".bin", ".gguf"))]
 
     @property
     def has_safetensors(self) -> bool:
         return any(name.endswith(".safetensors") for name in self.pin.files)
 
 
-def pin_model(table: ModelTable, base: Path) -> PinnedModel:
+def pin_model(table: ModelTable, base: Path, allow_gguf: bool = False) -> PinnedModel:
     """Fetch the model if need be, hash every file that loading it reads, and check the spec's pins."""
     field = "model.id" if table.path is None else "model.path"
 
@@ -53,12 +73,11 @@ def pin_model(table: ModelTable, base: Path) -> PinnedModel:
 
     # The config comes first, so that an unknown architecture is refused before its weights are downloaded.
     folder = fetch(CONFIG_FILES + TOKENIZER_FILES)
-    config = _read_config(field, folder)
-    try:
-        provided = installed().architecture(str(config.get("model_type")))
-        dimensions = provided.value.dimensions(config)
-    except PluginError as error:
-        raise SpecError(field, str(error)) from None
+    if gguf.is_gguf(folder):
+        if not allow_gguf:
+            raise SpecError(field, "a GGUF file serves only for experiments; give the model's original folder")
+        return _pin_gguf(table, folder)
+    provided, dimensions = _identify(field, _read_config(field, folder))
 
     pins_pickle = any(name.endswith(".bin") for name in table.files)
     for patterns in (PICKLES,) if pins_pickle else (SAFETENSORS, PICKLES):
@@ -76,12 +95,31 @@ def pin_model(table: ModelTable, base: Path) -> PinnedModel:
     return PinnedModel(pin, source, folder, provided.value, (provided.package,))
 
 
+def _pin_gguf(table: ModelTable, path: Path) -> PinnedModel:
+    file = pin_file(path)
+    _check_pins(table, {path.name: file})
+    provided, dimensions = _identify("model.path", gguf.read_config("model.path", path))
+    pin = ModelPin(architecture=provided.name, dimensions=dimensions, files={GGUF_NAME: file})
+    source = Source(path.name, None, {path.name: file})
+    return PinnedModel(pin, source, path.parent, provided.value, (provided.package,), path.name)
+
+
+def _identify(field: str, config: dict[str, Any]) -> tuple[Provided[Architecture], Dimensions]:
+    try:
+        provided = installed().architecture(str(config.get("model_type")))
+        return provided, provided.value.dimensions(config)
+    except PluginError as error:
+        raise SpecError(field, str(error)) from None
+
+
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
     return sorted(path for pattern in patterns for path in folder.glob(pattern))
 
 
 def _read_config(field: str, folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
+    if not folder.exists():
+        raise SpecError(field, f"{folder} does not exist")
     if not path.is_file():
         raise SpecError(field, f"{folder} is not a model folder: it has no config.json")
     try:
@@ -90,6 +128,8 @@ def _read_config(field: str, folder: Path) -> dict[str, Any]:
         raise SpecError(field, f"{path} is not a model's config: {error}") from None
     if config.get("quantization_config"):
         raise SpecError(field, "the model is already quantized (config.json has a quantization_config)")
+    if config.get("use_bidirectional_attention"):
+        raise SpecError(field, "the model is not causal (config.json sets use_bidirectional_attention)")
     return config
 
 

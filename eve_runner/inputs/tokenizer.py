@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from eve_plugins import Array
 from eve_runner.errors import SpecError
+from eve_runner.inputs.gguf import is_gguf, pretrained
 from eve_runner.inputs.hub import explained
 
 if TYPE_CHECKING:
@@ -26,20 +27,27 @@ TOKENIZER_FILES = (
 OLDER_FORMS = ("vocab.json", "tokenizer.model")
 
 
+def tokenizer_file(field: str, path: Path) -> Path:
+    """The file that holds the vocabulary of a model's folder, or else the given file."""
+    for file in [path / name for name in ("tokenizer.json", *OLDER_FORMS)] if path.is_dir() else [path]:
+        if file.is_file():
+            return file
+    raise SpecError(field, f"{path} holds no tokenizer: it needs tokenizer.json, {' or '.join(OLDER_FORMS)}")
+
+
 def load_tokenizer(field: str, path: Path) -> Tokenizer:
-    """Load a tokenizer.json, or the tokenizer in a model's folder. It never truncates or pads."""
+    """Load a tokenizer.json, or the tokenizer of a model's folder or GGUF file. It never truncates or pads."""
     from tokenizers import Tokenizer
 
-    file = path / "tokenizer.json" if path.is_dir() else path
+    file = tokenizer_file(field, path)
     with explained(field, str(path)):
-        if file.is_file():
-            tokenizer = Tokenizer.from_file(str(file))
-        elif any((path / name).is_file() for name in OLDER_FORMS):
+        if file.name in OLDER_FORMS or is_gguf(file):
             from transformers import AutoTokenizer
 
-            tokenizer = AutoTokenizer.from_pretrained(path).backend_tokenizer
+            with pretrained(file if is_gguf(file) else file.parent) as arguments:
+                tokenizer = AutoTokenizer.from_pretrained(**arguments).backend_tokenizer
         else:
-            raise SpecError(field, f"{path} holds no tokenizer: it needs tokenizer.json, {' or '.join(OLDER_FORMS)}")
+            tokenizer = Tokenizer.from_file(str(file))
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer

@@ -1,0 +1,132 @@
+"""Causal attention over the rows of many sequences at once, in which a row's bits do not depend on its batch.
+
+Stock attention blocks its work by the length of the batch, so padding, neighbours and a reused prefix all move bits.
+Here queries go in tiles aligned to absolute positions, and a tile always reads the keys up to its own end.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AttentionInterface, PreTrainedModel
+
+from eve_plugins import Array
+
+TILE = 16
+IMPLEMENTATION = "eve_rows"
+
+
+class Scoring(NamedTuple):
+    scale: float | None
+    window: int | None
+    cap: float | None
+
+
+Attend: TypeAlias = Callable[[Tensor, Tensor, Tensor, Scoring], Tensor]
+"""From queries, keys and values, each [rows, heads, head width], to the heads' outputs."""
+
+
+def padded(length: int) -> int:
+    return -(-length // TILE) * TILE
+
+
+@contextmanager
+def delegated(network: PreTrainedModel) -> Iterator[None]:
+    """Make the attention modules call the `Attend` that their block is given as `attend`, and build no masks."""
+    AttentionInterface.register(IMPLEMENTATION, _delegate)
+    stock, network.config._attn_implementation = network.config._attn_implementation, IMPLEMENTATION
+    try:
+        yield
+    finally:
+        network.config._attn_implementation = stock
+
+
+def _delegate(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, **options: Any
+) -> tuple[Tensor, None]:
+    scoring = Scoring(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
+    return attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), scoring)[None], None
+
+
+class _Group(NamedTuple):
+    """Sequences whose queries lie in the same tiles."""
+
+    count: int
+    tiles: range
+    queries: Tensor
+    """The row for each place of each tile. An empty place takes any row, and its output is dropped."""
+    keys: Tensor
+    rows: Tensor
+    places: Tensor
+
+
+class Layout:
+    """Where each query sits and which keys it sees. `contexts[owner]` lists the keys of a query's sequence."""
+
+    def __init__(self, contexts: Array, owner: Array, position: Array, device: torch.device) -> None:
+        first, last = np.full(len(contexts), contexts.shape[1]), np.full(len(contexts), -1)
+        np.minimum.at(first, owner, position // TILE)
+        np.maximum.at(last, owner, position // TILE)
+        self._groups = []
+        for start, end in sorted(set(zip(first[owner].tolist(), last[owner].tolist(), strict=True))):
+            members = (first == start) & (last == end)
+            count, span = int(members.sum()), (end + 1 - start) * TILE
+            (rows,) = members[owner].nonzero()
+            places = (members.cumsum() - 1)[owner[rows]] * span + position[rows] - start * TILE
+            queries = np.zeros(count * span, np.int64)
+            queries[places] = rows
+            indexes = (queries, contexts[members, : (end + 1) * TILE].ravel(), rows, places)
+            self._groups.append(
+                _Group(count, range(start, end + 1), *(torch.from_numpy(it).to(device) for it in indexes))
+            )
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        if len(self._groups) == 1:
+            return _attend_group(self._groups[0], queries, keys, values, scoring)
+        outputs = queries.new_empty(queries.shape)
+        for group in self._groups:
+            outputs.index_copy_(0, group.rows, _attend_group(group, queries, keys, values, scoring))
+        return outputs
+
+
+def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    def gathered(rows: Tensor, index: Tensor) -> Tensor:
+        return rows.index_select(0, index).view(group.count, -1, *rows.shape[1:]).transpose(1, 2)
+
+    keys, values = gathered(keys, group.keys), gathered(values, group.keys)
+    outputs = []
+    for tile, tile_queries in zip(group.tiles, gathered(queries, group.queries).split(TILE, 2), strict=True):
+        mask = _mask(tile, scoring.window, queries.dtype, queries.device)
+        seen = slice((tile + 1) * TILE - mask.shape[1], (tile + 1) * TILE)
+        outputs.append(_attend_tile(tile_queries, keys[:, :, seen], values[:, :, seen], mask, scoring).transpose(1, 2))
+    joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
+    return joined.flatten(0, 1).index_select(0, group.places)
+
+
+def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
+    if scoring.cap is None:
+        return functional.scaled_dot_product_attention(
+            queries, keys, values, mask, scale=scoring.scale, enable_gqa=True
+        )
+    # The fused kernel cannot cap its scores.
+    keys, values = (it.repeat_interleave(queries.shape[1] // it.shape[1], 1) for it in (keys, values))
+    scores = queries.contiguous() @ keys.mT * (scoring.scale or queries.shape[-1] ** -0.5)
+    return (torch.tanh(scores / scoring.cap) * scoring.cap + mask).softmax(-1) @ values
+
+
+@lru_cache(maxsize=64)
+def _mask(tile: int, window: int | None, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[TILE, keys], from the first tile of keys that the window reaches."""
+    start, stop = tile * TILE, (tile + 1) * TILE
+    reach = window or stop
+    distance = torch.arange(start, stop)[:, None] - torch.arange(max(0, start - reach + 1) // TILE * TILE, stop)
+    return (
+        torch.zeros(distance.shape, dtype=dtype)
+        .masked_fill((distance < 0) | (distance >= reach), -torch.inf)
+        .to(device)
+    )

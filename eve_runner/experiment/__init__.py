@@ -1,0 +1,1 @@
+"""Activation experiments: captures, interventions, sweeps, patching and the logit lens."""

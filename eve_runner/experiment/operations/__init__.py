@@ -1,0 +1,1 @@
+"""What the steps of an experiment compute. Only these modules load torch."""

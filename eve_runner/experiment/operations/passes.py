@@ -1,0 +1,190 @@
+"""Running the prompts of a shard with their captures and interventions."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eve_plugins import Array
+from eve_runner.engine.decoding import run_tracks
+from eve_runner.engine.model import Model
+from eve_runner.engine.tracks import LOGITS, OUTPUT, Edit, Point, Read, Tap, Track
+from eve_runner.errors import EveError
+from eve_runner.experiment import records
+from eve_runner.experiment.operations.edits import change
+from eve_runner.experiment.operations.lens import read_lens
+from eve_runner.experiment.operations.subject import point_of, under_study
+from eve_runner.experiment.records import EFFECT, LENS, Prompt, SourceRows
+from eve_runner.experiment.sites import head_columns, layers_of, listed, positions_of
+from eve_runner.experiment.sources import source_layers, unpack_rows
+from eve_runner.experiment.spec.hooks import Capture, CurrentRun, Hook, Intervention, is_open_ended
+from eve_runner.experiment.steps import Passes
+from eve_runner.graph.executor import step_seed
+from eve_runner.graph.step import Job
+
+
+def run(job: Job, passes: Passes) -> records.OutputSets:
+    prompts = job.load("prompts", records.Prompts).prompts
+    given = {}
+    for role in job.inputs:
+        if role.startswith("source/"):
+            record = job.load(role, SourceRows)
+            given[role.removeprefix("source/")] = record.layers, torch.from_numpy(unpack_rows(record))
+    # In the order of their tokens, prompts with a common prefix fall into the same batch.
+    order = sorted(prompts, key=lambda prompt: prompt.tokens.ids)
+    outputs: list[dict[str, records.Output]] = [{} for _ in passes.interventions]
+    pending: dict[Track, tuple[int, _Tapped]] = {}
+
+    def tracks(model: Model) -> Iterator[Track]:
+        for prompt in order:
+            for number, interventions in enumerate(passes.interventions):
+                tapped = _Tapped(model, prompt, passes, interventions, given)
+                pending[tapped.track] = number, tapped
+                yield tapped.track
+
+    with under_study(job) as model:
+        for done, track in enumerate(run_tracks(model, tracks(model)), 1):
+            number, tapped = pending.pop(track)
+            outputs[number][tapped.prompt.id] = tapped.output(job)
+            job.report(done / (len(prompts) * len(outputs)))
+    sets = [records.Outputs([by_id[prompt.id] for prompt in prompts]) for by_id in outputs]
+    return records.OutputSets([job.tx.put_record(it) for it in sets])
+
+
+class _Tapped:
+    """One prompt's track, and which of its taps belong to which capture and intervention."""
+
+    def __init__(
+        self,
+        model: Model,
+        prompt: Prompt,
+        passes: Passes,
+        interventions: Sequence[Intervention],
+        given: dict[str, tuple[list[int] | None, Tensor]],
+    ) -> None:
+        self.prompt, self._model, self._passes, self._given = prompt, model, passes, given
+        self._captures = {it.id: it for it in passes.captures if it.id in prompt.selections}
+        self._reads = {
+            id: {at: Read(*self._place(it, at)) for at in layers_of(it)} for id, it in self._captures.items()
+        }
+        self._edits = [(hook, self._edits_of(hook)) for hook in interventions if hook.id in prompt.selections]
+        if passes.lens and LENS in prompt.selections:
+            layers = {*listed(passes.lens.layers), model.dimensions.layers - 1}
+            self._reads[LENS] = {
+                at: Read(Point(at, OUTPUT), prompt.selections[LENS].positions) for at in sorted(layers)
+            }
+        taps: list[Tap] = [read for reads in self._reads.values() for read in reads.values()]
+        taps += [edit for _, edits in self._edits for edit in edits]
+        self._difference: list[float] = []
+        if prompt.contrast:
+            # An edit that changes nothing, and the last of them, since a read would miss edits to the logits.
+            self._effect = Edit(
+                LOGITS, prompt.selections[EFFECT].positions, partial(_note, prompt.contrast, self._difference)
+            )
+            taps.append(self._effect)
+        generation, seed = passes.generation, step_seed(passes.sampling_seed, prompt.id)
+        name = f"the input {prompt.id}"
+        self.track = Track(name, prompt.tokens.ids, taps, generation.max_new_tokens, generation.temperature, seed)
+
+    def output(self, job: Job) -> records.Output:
+        for id, reads in self._reads.items():
+            self._require_reached(id, next(iter(reads.values())))
+        for hook, edits in self._edits:
+            if not is_open_ended(hook):
+                self._require_reached(hook.id, edits[0])
+        if self.prompt.contrast:
+            self._require_reached(EFFECT, self._effect)
+        lens = None
+        if self._passes.lens and LENS in self._reads:
+            lens = job.tx.put_record(read_lens(self._model, self._passes.lens, self._reads[LENS]))
+        assert self.track.top is not None
+        return records.Output(
+            input=self.prompt.id,
+            generated=self.track.generated,
+            final_top1=records.TopToken(*self.track.top),
+            captures=[self._store(job, capture) for capture in self._captures.values()],
+            events=[_event(hook, edit) for hook, edits in self._edits for edit in edits],
+            lens=lens,
+            logit_difference=self._difference[0] if self._difference else None,
+        )
+
+    def _place(self, hook: Hook, layer: int) -> tuple[Point, Sequence[int]]:
+        positions = positions_of(hook, self.prompt, self._passes.generation.max_new_tokens)
+        return point_of(hook.site, layer, self._model.architecture), positions
+
+    def _columns(self, hook: Hook) -> list[int] | None:
+        return None if hook.heads is None else head_columns(hook.site, listed(hook.heads), self._model.dimensions)
+
+    def _edits_of(self, hook: Intervention) -> list[Edit]:
+        return [
+            Edit(*self._place(hook, layer), change(hook.operation, self._source(hook, taken), self._columns(hook)))
+            for layer, taken in zip(layers_of(hook), source_layers(hook), strict=True)
+        ]
+
+    def _source(self, hook: Intervention, layer: int) -> Callable[[], Tensor] | None:
+        if isinstance(hook.source, CurrentRun):
+            id = hook.source.capture_id
+            return partial(_rows, self._reads[id][layer], self._columns(self._captures[id]))
+        if hook.source is None:
+            return None
+        layers, rows = self._given[hook.id]
+        return lambda: rows[0 if layers is None else layers.index(layer)]
+
+    def _require_reached(self, id: str, tap: Tap) -> None:
+        if tap.fired < len(tap.positions):
+            step, count = tap.positions[-1] - len(self.track.tokens) + 1, len(self.track.generated)
+            raise EveError(
+                f"{id} never fired: {self.track.name} ended after {count} generated tokens, before step {step}"
+            )
+
+    def _store(self, job: Job, capture: Capture) -> records.Captured:
+        reads, columns = list(self._reads[capture.id].values()), self._columns(capture)
+        values = torch.stack([_rows(read, columns) for read in reads]).float().cpu()
+        link, summaries = None, []
+        if capture.storage == "summary-only":
+            summaries = [_summary(layer) for layer in values.numpy()]
+        elif capture.dtype == "f32":
+            link = job.tx.put_array(values)
+        elif torch.equal(values.half().isfinite(), values.isfinite()):
+            link = job.tx.put_array(values.half())
+        else:
+            raise EveError(f'{capture.id} holds values too large for f16 in {self.track.name}; use dtype = "f32"')
+        link = link.as_private() if link and capture.private else link
+        positions = list(reads[0].positions)
+        return records.Captured(
+            capture.id, capture.site, layers_of(capture), positions, values.shape[-1], link, summaries
+        )
+
+
+def _rows(read: Read, columns: list[int] | None) -> Tensor:
+    return read.rows if columns is None else read.rows[:, columns]
+
+
+def _note(contrast: tuple[int, int], differences: list[float], logits: Tensor, *_: object) -> Tensor:
+    target, foil = logits[0, list(contrast)].tolist()
+    differences.append(target - foil)
+    return logits
+
+
+def _event(hook: Intervention, edit: Edit) -> records.Event:
+    assert edit.snapshot is not None
+    return records.Event(
+        intervention=hook.id,
+        site=hook.site,
+        layer=edit.point.layer or 0,
+        positions=list(edit.positions[: edit.fired]),
+        operation=hook.operation.kind,
+        source=hook.source.kind if hook.source else None,
+        snapshot=hashlib.sha256(edit.snapshot.float().cpu().numpy().tobytes()).hexdigest(),
+    )
+
+
+def _summary(values: Array) -> records.Summary:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    if not finite.size:
+        return records.Summary(0, None, None, None, 0.0)
+    extremes = float(finite.min()), float(finite.max())
+    return records.Summary(finite.size, *extremes, float(finite.mean()), float(np.sqrt(np.square(finite).sum())))

@@ -1,0 +1,30 @@
+"""The model as a step of an experiment uses it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from eve_plugins import installed
+from eve_plugins.sites.architecture import Architecture
+from eve_runner.engine.model import Model
+from eve_runner.engine.tracks import Point
+from eve_runner.graph.step import Job
+
+
+@contextmanager
+def under_study(job: Job) -> Iterator[Model]:
+    """The model, with the step's candidate in place if it has one."""
+    model, envelope = job.model, job.inputs.get("candidate")
+    if envelope is None:
+        yield model
+        return
+    from eve_runner.study.candidates import replacements
+
+    with model.installed(model.keep("candidate", envelope.id, lambda: replacements(job.store, envelope))):
+        yield model
+
+
+@cache
+def point_of(site: str, layer: int, architecture: Architecture) -> Point:
+    found = installed().site(site).value
+    return Point(layer if found.descriptor.per_layer else None, found.locate(architecture))

@@ -1,0 +1,151 @@
+"""Planning and running a resolved experiment, and giving its result a receipt and a ref."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from eve_runner.experiment import assembly
+from eve_runner.experiment.records import ExperimentReceipt, Result
+from eve_runner.experiment.resolution import Experiment
+from eve_runner.experiment.sites import layers_of, positions_of, width_of
+from eve_runner.experiment.spec.analyses import intervention_sets
+from eve_runner.experiment.spec.experiment import Candidate, ExperimentSpec
+from eve_runner.experiment.spec.hooks import Bundle, Intervention, VectorFile
+from eve_runner.experiment.steps import build
+from eve_runner.graph.executor import Executor
+from eve_runner.graph.progress import Progress
+from eve_runner.graph.trace import Trace
+from eve_runner.graph.workspace import Workspace
+from eve_runner.inputs.pins import Source
+from eve_runner.outcomes import Plan, PlannedStep, Run
+from eve_runner.provenance import now, put_provenance
+from eve_store import Link, Store, canonical, escape_name, link_to
+
+LIBRARY_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A result that is in the store, but that no ref names yet."""
+
+    experiment: Experiment
+    result: Link
+    trace: Trace
+    started: str
+
+
+def plan(experiment: Experiment, store: Store) -> Plan:
+    executor = Executor(Workspace(store, experiment.subject.pinned), experiment.protocol.seed, Progress(False))
+    graph, sizes = build(experiment), experiment.subject.dimensions
+    groups, disk = intervention_sets(experiment.protocol.interventions, experiment.protocol.sweep), 0
+    for shard, steps in zip(experiment.prompts, graph.shards, strict=False):
+        each = sum(
+            len(layers_of(it))
+            * len(positions_of(it, prompt, 0))
+            * width_of(it, sizes)
+            * (4 if it.dtype == "f32" else 2)
+            for prompt in shard.prompts
+            for it in experiment.protocol.captures
+            if it.id in prompt.selections and it.storage != "summary-only"
+        )
+        disk += sum(each * len(sets) for step, sets in zip(steps, groups, strict=True) if executor.cached(step) is None)
+    shapes = map(sizes.shape, experiment.subject.pinned.architecture.projections)
+    weights = 4 * (sizes.layers * sum(rows * columns for rows, columns in shapes) + sizes.vocabulary * sizes.width)
+    return Plan(
+        protocol=link_to(experiment.protocol).id,
+        steps=[PlannedStep(step.name, executor.cached(step) is not None) for step in graph.steps],
+        disk_bytes=disk,
+        # The planned routes keep a second copy of each weight, laid out for their kernels.
+        memory_bytes=LIBRARY_BYTES + weights * (1 if experiment.spec.execution.mode == "reference" else 2),
+    )
+
+
+def compute(experiment: Experiment, executor: Executor) -> Computed:
+    """The caller holds the store, so that nothing is collected before `save`."""
+    store, protocol, started = executor.workspace.store, experiment.protocol, now()
+    contrasted = [shard for _, *sides in experiment.sources.contrasts.values() for side in sides for shard in side]
+    with store.transaction() as tx:
+        for record in (*experiment.prompts, *experiment.pairs, *experiment.sources.rows.values(), *contrasted):
+            tx.put_record(record)
+        protocol_link = tx.put_record(protocol)
+    graph = build(experiment)
+    executor.expect(graph.steps)
+    executor.outputs(graph.leaves)
+    with store.transaction() as tx:
+        shards = [assembly.put_shard(tx, executor.outputs(steps), experiment.subject.encoder) for steps in graph.shards]
+        patching = protocol.patching and assembly.put_patching(tx, protocol.patching, executor.outputs(graph.patching))
+        sweep = protocol.sweep and assembly.put_sweep(tx, protocol.sweep, shards)
+        result = tx.put_record(Result(protocol_link, shards, patching, sweep))
+    return Computed(experiment, result, executor.trace(), started)
+
+
+def save(store: Store, computed: Computed, name: str | None = None) -> Run:
+    experiment, subject = computed.experiment, computed.experiment.subject
+    spec = experiment.spec
+    spec = replace(spec, experiment=replace(spec.experiment, name=name or spec.experiment.name))
+    files = {"model.path" if spec.model.path else "model.id": (subject.pinned.path, subject.pinned.source)}
+    if spec.model.tokenizer:
+        path = subject.tokenizer_path
+        files["model.tokenizer"] = path, Source(path.name, None, {path.name: subject.tokenizer_pin})
+    files |= experiment.sources.files
+
+    def marked(link: Link) -> Link:
+        return link.as_private() if spec.output.private else link
+
+    with store.transaction() as tx:
+        provenance = put_provenance(
+            tx,
+            started=computed.started,
+            sources={field: source for field, (_, source) in files.items()} | experiment.input_files,
+            defaults=experiment.defaults,
+            packages=experiment.packages + subject.pinned.packages,
+            spec_text=experiment.document.text,
+            paths={field: path.absolute() for field, (path, _) in files.items()},
+        )
+        receipt = ExperimentReceipt(
+            name=spec.experiment.name,
+            description=spec.experiment.description,
+            protocol=marked(link_to(experiment.protocol)),
+            result=marked(computed.result),
+            spec=marked(tx.put_bytes(canonical(_portable(spec, experiment)))),
+            trace=marked(tx.put_record(computed.trace)),
+            provenance=provenance,
+            route=experiment.route,
+        )
+        link = tx.put_record(receipt)
+        ref = f"runs/{escape_name(receipt.name)}/{link.id}"
+        tx.create_ref(ref, link)
+    reused = sum(step.reused for step in computed.trace.steps)
+    return Run(
+        ref=ref,
+        protocol=receipt.protocol.id,
+        result=receipt.result.id,
+        receipt=link.id,
+        computed=len(computed.trace.steps) - reused,
+        reused=reused,
+    )
+
+
+def _portable(spec: ExperimentSpec, experiment: Experiment) -> ExperimentSpec:
+    """With each local path cut to its last part, and each thing that could move pinned."""
+    model, source = spec.model, experiment.subject.pinned.source
+    model = replace(
+        model,
+        path=model.path and source.name,
+        revision=source.commit,
+        files={},  # the protocol pins them all, and a GGUF file may have another name by then
+        tokenizer=model.tokenizer and experiment.subject.tokenizer_path.name,
+        candidate=model.candidate and Candidate(ref=str(experiment.study), name=model.candidate.name),
+    )
+    edits = [_pinned(*pair) for pair in zip(spec.interventions, experiment.protocol.interventions, strict=True)]
+    return replace(spec, model=model, interventions=edits, output=replace(spec.output, directory=None, overwrite=False))
+
+
+def _pinned(written: Intervention, resolved: Intervention) -> Intervention:
+    match written.source, resolved.source:
+        case VectorFile() as given, VectorFile() as source:
+            return replace(written, source=replace(source, path=Path(given.path).name))
+        case Bundle() as given, Bundle() as source:
+            return replace(written, source=replace(source, bundle_path=Path(given.bundle_path).name))
+    return written
