@@ -87,7 +87,7 @@ class RepairTable(FamilyTable, frozen=True, kw_only=True):
     bases: Annotated[list[Id], Meta(min_length=1)] | Literal["all"] = "all"
     epochs: Annotated[int, Meta(ge=0, le=1000)] = 4
     projection: str = "down"
-    learning_rate: Annotated[float, Meta(gt=0)] = 0.03
+    learning_rate: Annotated[float, Meta(gt=0)] = 0.02
     batch_contexts: Positive = 4
 
 
@@ -151,7 +151,10 @@ def read_spec(document: Document) -> tuple[StudySpec, list[Default]]:
     for key, (_, kind) in FAMILY_TABLES.items():
         if isinstance(table.get(key), list):
             table[key] = [_gather_options(entry, kind) for entry in table[key]]
-    spec, defaults = convert(table, StudySpec)
+    try:
+        spec, defaults = convert(table, StudySpec)
+    except SpecError as error:  # an option is written beside the table's own keys
+        raise SpecError(error.field.replace("].options.", "]."), error.problem) from None
     spec = replace(
         spec,
         bases=_resolve_options("bases", spec.bases, defaults),
