@@ -6,7 +6,7 @@ Weights cross this boundary as FP32 numpy arrays of shape [out, in], whatever th
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -18,8 +18,19 @@ if TYPE_CHECKING:
 Array: TypeAlias = "np.ndarray[Any, Any]"
 Shape: TypeAlias = tuple[int, int]
 
-Statistic: TypeAlias = Literal["second_moment"]
-"""`second_moment` is the mean of x x^T over the teacher's inputs x to the projection, [in, in]."""
+Statistic: TypeAlias = Literal["second_moment", "sensitivity", "student_moment", "cross_moment"]
+"""Means over calibration tokens, in FP32. The student is the model with every earlier target already quantized.
+
+- `second_moment` [in, in]: of x x^T, for the teacher's input x to the projection.
+- `sensitivity` [out, out]: of g g^T, for the gradient g at the projection's output of the log-likelihood of tokens
+  drawn from the teacher, weighted by |x|^2. An error E in the weight costs about tr(sensitivity E second_moment E^T) / 2
+  nats of KL.
+- `student_moment` [in, in]: of s s^T, for the student's input s.
+- `cross_moment` [out, in]: of d s^T, for the drift d: what the student's output would still lack with the exact weight.
+  For a projection that adds to the residual stream, d includes the stream's own error.
+"""
+
+STUDENT_STATISTICS: frozenset[Statistic] = frozenset({"student_moment", "cross_moment"})
 
 Statistics: TypeAlias = Mapping[Statistic, Array]
 
@@ -40,6 +51,12 @@ class Family(ABC, Generic[OptionsT]):
     options: ClassVar[type[Options]] = Options
     needs: ClassVar[tuple[Statistic, ...]] = ()
     """The statistics that the family is handed; it sees no others."""
+    sample_options: ClassVar[Mapping[str, Any]] = {}
+    """What `eve plugins check` uses, where the defaults are not enough."""
+
+    def wants(self, options: OptionsT) -> tuple[Statistic, ...]:
+        """Override this where the options decide which of `needs` are worth collecting."""
+        return self.needs
 
     def check(self, shape: Shape, options: OptionsT) -> None:
         """Raise PluginError if the options cannot work on this shape. Called before any expensive work."""
@@ -54,6 +71,81 @@ class Quantizer(Family[OptionsT]):
     @abstractmethod
     def decode(self, frame: bytes) -> Array:
         """The weight, from the frame alone. Raise FrameError for bytes that `encode` could not have written."""
+
+
+class Group(msgspec.Struct, frozen=True):
+    """Where a projection stands among the targets that are quantized together."""
+
+    tables: bytes
+    surveys: Sequence[Array]
+    """Its own, then those of the projections still to come."""
+    bytes_left: int | None
+    """For its frame and theirs, the envelope's own overhead already taken off. None without a budget."""
+
+
+class GroupQuantizer(Family[OptionsT]):
+    """Quantizes all the targets together, under one byte budget and with one paid frame of tables.
+
+    Every projection is surveyed first, and then each is encoded in turn, so a whole model is never in its hands at once.
+    """
+
+    def budget(self, weights: int, options: OptionsT) -> int | None:
+        """The most bytes that the complete envelope of this many weights may take. The runner enforces it."""
+        return None
+
+    @abstractmethod
+    def survey(self, weight: Array, statistics: Statistics, options: OptionsT) -> Array:
+        """A small summary of one projection. No student exists yet, so only the teacher's statistics are given."""
+
+    def tables(self, surveys: Sequence[Array], options: OptionsT) -> bytes:
+        """What all the frames share, such as a codebook. The envelope holds it once."""
+        return b""
+
+    @abstractmethod
+    def encode(self, weight: Array, statistics: Statistics, options: OptionsT, group: Group) -> bytes: ...
+
+    @abstractmethod
+    def decode(self, frame: bytes, tables: bytes) -> Array:
+        """The weight, from these bytes alone. Raise FrameError for bytes that `encode` could not have written."""
+
+
+AnyQuantizer: TypeAlias = Quantizer[Any] | GroupQuantizer[Any]
+
+
+def decode_frame(family: AnyQuantizer, frame: bytes, tables: bytes) -> Array:
+    return family.decode(frame, tables) if isinstance(family, GroupQuantizer) else family.decode(frame)
+
+
+class Rescalable(ABC):
+    """A quantizer whose frames hold scales that can be changed at no cost in bytes."""
+
+    @abstractmethod
+    def scale_groups(self, frame: bytes) -> Array:
+        """For each column, which of a row's scales it uses: integers from zero, [in]."""
+
+    @abstractmethod
+    def rescale(self, frame: bytes, gains: Array) -> bytes:
+        """A frame of the same length, with each scale multiplied by its gain, [out, groups]."""
+
+
+class Grid(msgspec.Struct, frozen=True, kw_only=True):
+    """weight = scale * (code - zero), for groups of `group_size` neighbouring columns."""
+
+    bits: int
+    group_size: int
+    codes: Array
+    """Unsigned and below 2^bits, [out, in]."""
+    zeros: Array
+    """Unsigned and below 2^bits, [out, groups]."""
+    scales: Array
+    """FP32 [out, groups]"""
+
+
+class Gridded(ABC):
+    """A quantizer whose frames are plain integer grids, which other runtimes can read."""
+
+    @abstractmethod
+    def grid(self, frame: bytes) -> Grid: ...
 
 
 class Parameter(msgspec.Struct, frozen=True):
@@ -90,3 +182,36 @@ class Repair(Family[OptionsT]):
     @abstractmethod
     def decode(self, frame: bytes) -> Correction:
         """The correction, from the frame alone. Raise FrameError for bytes that `encode` could not have written."""
+
+
+class Base(msgspec.Struct, frozen=True):
+    """One projection of a bare base."""
+
+    family: AnyQuantizer
+    frame: bytes
+    weight: Array
+    """What the frame decodes to."""
+
+
+class Retuning(Family[OptionsT]):
+    """A repair that adds no frame: it trains what the base's frame already holds, and writes that frame again."""
+
+    def check_base(self, family: AnyQuantizer) -> None:
+        """Raise PluginError if it cannot retune this family. Called before any expensive work."""
+
+    @abstractmethod
+    def initialize(
+        self, base: Base, statistics: Statistics, options: OptionsT, rng: np.random.Generator
+    ) -> Mapping[str, Parameter]:
+        """The parameters at epoch zero."""
+
+    @abstractmethod
+    def effect(self, inputs: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+        """What is added to the projection's output, differentiably: [..., in] -> [..., out]."""
+
+    @abstractmethod
+    def encode(self, base: Base, parameters: Mapping[str, Array]) -> bytes:
+        """The frame that takes the place of the base's, for the base's family to decode."""
+
+
+AnyRepair: TypeAlias = Repair[Any] | Retuning[Any]

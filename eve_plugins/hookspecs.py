@@ -1,11 +1,10 @@
 """The hooks that a module in the `eve` entry-point group may implement."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pluggy
 
-from eve_plugins.contracts import Quantizer, Repair
+from eve_plugins.contracts import AnyQuantizer, AnyRepair
 from eve_plugins.sites.architecture import Architecture
 from eve_plugins.sites.site import HookSite
 
@@ -16,13 +15,13 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 
 
 @hookspec
-def eve_quantizers() -> Sequence[Quantizer[Any]]:
+def eve_quantizers() -> Sequence[AnyQuantizer]:
     """Quantizer families. List an old wire version beside the new one to keep its frames readable."""
     raise NotImplementedError
 
 
 @hookspec
-def eve_repairs() -> Sequence[Repair[Any]]:
+def eve_repairs() -> Sequence[AnyRepair]:
     """Repair families."""
     raise NotImplementedError
 

@@ -9,19 +9,19 @@ import msgspec
 import pluggy
 
 from eve_plugins import hookspecs
-from eve_plugins.contracts import Quantizer, Repair
+from eve_plugins.contracts import AnyQuantizer, AnyRepair, GroupQuantizer, Quantizer, Repair, Retuning
 from eve_plugins.errors import NotInstalled, PluginError, suggest
 from eve_plugins.sites.architecture import Architecture
 from eve_plugins.sites.site import HookSite
 
 T = TypeVar("T")
 
-# What each hook provides: the word for it in messages, and the class that it must be.
-KINDS: dict[str, tuple[str, type]] = {
-    "eve_quantizers": ("quantizer", Quantizer),
-    "eve_repairs": ("repair", Repair),
-    "eve_architectures": ("architecture", Architecture),
-    "eve_sites": ("site", HookSite),
+# What each hook provides: the word for it in messages, and the classes that it may be.
+KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "eve_quantizers": ("quantizer", (Quantizer, GroupQuantizer)),
+    "eve_repairs": ("repair", (Repair, Retuning)),
+    "eve_architectures": ("architecture", (Architecture,)),
+    "eve_sites": ("site", (HookSite,)),
 }
 
 
@@ -47,10 +47,10 @@ class Registry:
             except Exception as error:  # whatever a stranger's import raises must not stop the others
                 self.broken[f"{entry.name} ({entry.value})"] = f"{type(error).__name__}: {error}"
 
-    def quantizer(self, name: str, wire_version: int | None = None) -> Provided[Quantizer[Any]]:
+    def quantizer(self, name: str, wire_version: int | None = None) -> Provided[AnyQuantizer]:
         return self.find("quantizer", name, wire_version)
 
-    def repair(self, name: str, wire_version: int | None = None) -> Provided[Repair[Any]]:
+    def repair(self, name: str, wire_version: int | None = None) -> Provided[AnyRepair]:
         return self.find("repair", name, wire_version)
 
     def architecture(self, model_type: str) -> Provided[Architecture]:
@@ -88,7 +88,7 @@ def _load(entry: EntryPoint) -> list[Provided[Any]]:
             for value in values:
                 name, version = value.name, getattr(value, "wire_version", 1)
                 if not isinstance(value, expected):
-                    raise PluginError(f"{hook} returned {value!r}, which is no instance of {expected.__name__}")
+                    raise PluginError(f"{hook} returned {value!r}, which is no instance of {expected[0].__name__}")
                 provided.append(Provided(kind, name, version, package, value))
     return provided
 

@@ -1,11 +1,15 @@
 """Writing and strictly reading the fields that frames are made of. Everything is little-endian."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from eve_plugins.contracts import Array, Shape
 from eve_plugins.errors import FrameError, PluginError
+
+SMALLEST_HALF = np.float32(2.0**-24)
+MAX_WEIGHTS = 2**30  # a frame can be far smaller than what it decodes to, so its length bounds nothing
 
 
 def to_half(values: Array) -> Array:
@@ -22,6 +26,12 @@ def index_bits(count: int) -> int:
     return (count - 1).bit_length()
 
 
+def rescaled(frame: bytes, offset: int, gains: Array) -> bytes:
+    """The frame with the FP16 values that start at `offset` multiplied by `gains`."""
+    scales = np.frombuffer(frame, "<f2", gains.size, offset).astype(np.float32)
+    return frame[:offset] + to_half(scales * gains.ravel()).tobytes() + frame[offset + 2 * gains.size :]
+
+
 class FrameWriter:
     """Builds a frame. Each method has a counterpart in FrameReader."""
 
@@ -31,6 +41,20 @@ class FrameWriter:
     def integers(self, *values: int) -> None:
         """Unsigned, 32 bits each."""
         self._parts.append(np.array(values, "<u4").tobytes())
+
+    def counts(self, values: Iterable[int]) -> None:
+        """Unsigned and below 2^35, in seven bits a byte, lowest first; a byte's top bit says that another follows."""
+        packed = bytearray()
+        for value in map(int, values):
+            while value >= 0x80:
+                packed.append(value & 0x7F | 0x80)
+                value >>= 7
+            packed.append(value)
+        self._parts.append(bytes(packed))
+
+    def words(self, values: Array) -> None:
+        """An array of unsigned 32-bit integers."""
+        self._parts.append(values.astype("<u4").tobytes())
 
     def halves(self, values: Array) -> None:
         self._parts.append(to_half(values).tobytes())
@@ -49,15 +73,25 @@ class FrameReader:
 
     def __init__(self, frame: bytes) -> None:
         self._rest = memoryview(frame)
+        self.offset = 0
+        """Where the next field starts."""
 
     def integers(self, count: int) -> list[int]:
         return [int(value) for value in np.frombuffer(self._take(4 * count), "<u4")]
 
+    def counts(self, count: int) -> list[int]:
+        return [self._count() for _ in range(count)]
+
+    def words(self, count: int) -> Array:
+        return np.frombuffer(self._take(4 * count), "<u4").astype(np.uint32)
+
     def shape(self) -> Shape:
-        """Two integers, neither zero."""
+        """Two integers, neither zero, whose product is at most MAX_WEIGHTS."""
         rows, columns = self.integers(2)
         if not rows or not columns:
             raise FrameError(f"the frame's shape, {rows} x {columns}, is empty")
+        if rows * columns > MAX_WEIGHTS:
+            raise FrameError(f"the frame's shape, {rows} x {columns}, is over the limit of 2^30 weights")
         return rows, columns
 
     def halves(self, *shape: int) -> Array:
@@ -83,8 +117,20 @@ class FrameReader:
         if self._rest:
             raise FrameError(f"the frame has {len(self._rest)} trailing bytes")
 
+    def _count(self) -> int:
+        value = 0
+        for shift in range(0, 35, 7):
+            byte = self._take(1)[0]
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80 and (byte or not shift):
+                return value
+            if not byte:
+                break
+        raise FrameError("the frame holds a count that is too long or padded with zeros")
+
     def _take(self, size: int) -> memoryview:
         if size > len(self._rest):
             raise FrameError(f"the frame is truncated: a field needs {size} bytes and {len(self._rest)} are left")
         taken, self._rest = self._rest[:size], self._rest[size:]
+        self.offset += size
         return taken

@@ -8,10 +8,10 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from eve_plugins import Array, FrameReader, FrameWriter, Options, Quantizer, Statistics, hookimpl
+from eve_plugins import Array, FrameReader, FrameWriter, Options, Quantizer, Rescalable, Statistics, hookimpl
 from eve_plugins.quantizers.binary import read_signs, write_signs
 from eve_plugins.quantizers.groups import GroupSize, group_count, group_sums, spread
-from eve_plugins.wire import to_half
+from eve_plugins.wire import rescaled, to_half
 
 SCALE_BITS = 16
 
@@ -22,7 +22,7 @@ class HybridForkOptions(Options, frozen=True):
     """The budget for forks, as a share of what forking every group would cost."""
 
 
-class HybridFork(Quantizer[HybridForkOptions]):
+class HybridFork(Quantizer[HybridForkOptions], Rescalable):
     """A binary trunk, with a second sign plane on the groups where it pays most."""
 
     name = "hybrid-fork"
@@ -64,6 +64,20 @@ class HybridFork(Quantizer[HybridForkOptions]):
         weight[forked] += spread(scales, size, columns)[forked] * read_signs(reader, int(forked.sum()))
         reader.finish()
         return weight
+
+    def scale_groups(self, frame: bytes) -> Array:
+        return np.zeros(FrameReader(frame).shape()[1], np.int64)
+
+    def rescale(self, frame: bytes, gains: Array) -> bytes:
+        """A row's gain goes to its trunk and to each of its forks."""
+        reader = FrameReader(frame)
+        rows, columns = reader.shape()
+        (size,) = reader.integers(1)
+        trunk = reader.offset
+        reader.halves(rows)
+        reader.codes(1, rows, columns)
+        flags = reader.codes(1, rows, group_count(columns, size)).view(bool)
+        return rescaled(rescaled(frame, trunk, gains), reader.offset, np.broadcast_to(gains, flags.shape)[flags])
 
 
 def _best_within(gain: Array, cost: Array, budget: float) -> Array:

@@ -10,15 +10,14 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from eve_plugins import Array, FrameError, FrameReader, FrameWriter, Options, Quantizer, Statistics, hookimpl
+from eve_plugins import Array, FrameError, FrameReader, FrameWriter, Options, Quantizer, Rescalable, Statistics, hookimpl
 from eve_plugins.quantizers.curvature import damped, inverse_factor
 from eve_plugins.quantizers.groups import GroupSize, group_count, spread
-from eve_plugins.wire import index_bits, to_half
+from eve_plugins.wire import SMALLEST_HALF, index_bits, rescaled, to_half
 
 MAX_BITS = 8
 PANEL = 128  # columns whose errors reach the rest of the matrix in one product
 CLIPS = np.geomspace(1, 0.15, 12, dtype=np.float32)  # shares of a group's largest weight that its grid may span
-TINY = np.float32(2.0**-24)  # the smallest FP16 step
 
 
 class ScalarOptions(Options, frozen=True):
@@ -28,7 +27,7 @@ class ScalarOptions(Options, frozen=True):
     """Added to the second moment's diagonal, as a share of its mean. It is never raised silently."""
 
 
-class Scalar(Quantizer[ScalarOptions]):
+class Scalar(Quantizer[ScalarOptions], Rescalable):
     """GPTQ error feedback onto 2^bits levels a group, their spacing fitted to the data."""
 
     name = "scalar"
@@ -52,18 +51,34 @@ class Scalar(Quantizer[ScalarOptions]):
 
     def decode(self, frame: bytes) -> Array:
         reader = FrameReader(frame)
-        rows, columns = reader.shape()
-        bits, size = reader.integers(2)
-        if not 1 <= bits <= MAX_BITS:
-            raise FrameError(f"a scalar frame has 1 to {MAX_BITS} bits, not {bits}")
-        order = reader.codes(index_bits(columns), columns)
-        place = np.argsort(order)
-        if not np.array_equal(order[place], np.arange(columns)):
-            raise FrameError("the frame's column order is not a permutation")
+        rows, bits, size, place = _read_layout(reader)
+        columns = len(place)
         steps = reader.halves(rows, group_count(columns, size))
         levels = reader.codes(bits, rows, columns) - _centre(bits)
         reader.finish()
         return np.take(spread(steps, size, columns) * levels, place, axis=1)
+
+    def scale_groups(self, frame: bytes) -> Array:
+        _, _, size, place = _read_layout(FrameReader(frame))
+        return place // size
+
+    def rescale(self, frame: bytes, gains: Array) -> bytes:
+        reader = FrameReader(frame)
+        _read_layout(reader)
+        return rescaled(frame, reader.offset, gains)
+
+
+def _read_layout(reader: FrameReader) -> tuple[int, int, int, Array]:
+    """The rows, the bits, the group's size, and each column's place in the frame's order."""
+    rows, columns = reader.shape()
+    bits, size = reader.integers(2)
+    if not 1 <= bits <= MAX_BITS:
+        raise FrameError(f"a scalar frame has 1 to {MAX_BITS} bits, not {bits}")
+    order = reader.codes(index_bits(columns), columns)
+    place = np.argsort(order)
+    if not np.array_equal(order[place], np.arange(columns)):
+        raise FrameError("the frame's column order is not a permutation")
+    return rows, bits, size, place
 
 
 def _centre(bits: int) -> np.float32:
@@ -72,7 +87,7 @@ def _centre(bits: int) -> np.float32:
 
 def _nearest_levels(values: Array, steps: Array, bits: int) -> Array:
     """The half-integer multiple of its step that is nearest to each value."""
-    levels: Array = np.floor(values / np.maximum(steps, TINY))
+    levels: Array = np.floor(values / np.maximum(steps, SMALLEST_HALF))
     levels += 0.5
     return np.clip(levels, -_centre(bits), _centre(bits), out=levels)
 

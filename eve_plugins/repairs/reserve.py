@@ -12,8 +12,6 @@ from eve_plugins import Array, FrameError, FrameReader, FrameWriter, Options, Pa
 if TYPE_CHECKING:
     from torch import Tensor
 
-MAX_WEIGHTS = 2**30  # a reserve's frame is far smaller than what it decodes to, so its length bounds nothing
-
 
 class ReserveOptions(Options, frozen=True, kw_only=True):
     bias: bool = True
@@ -44,7 +42,7 @@ def read_sizes(reader: FrameReader) -> tuple[int, int, int]:
     """The projection's rows and columns, and the reserve's count of columns or its rank."""
     rows, columns = reader.shape()
     (count,) = reader.integers(1)
-    if not 1 <= count <= columns or rows * columns > MAX_WEIGHTS:
+    if not 1 <= count <= columns:
         raise FrameError(f"a reserve of size {count} on {rows} x {columns} weights is out of range")
     return rows, columns, count
 
