@@ -1,6 +1,7 @@
-"""The store beside restic, borg, DVC and git: python benchmarks/store_peers.py [tensors] [pack] [small]"""
+"""The store beside restic, borg, DVC and git: python benchmarks/store_peers.py [tensors] [pack] [small] [s3]"""
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
@@ -25,18 +26,18 @@ list(ThreadPoolExecutor(os.cpu_count()).map(hashlib.sha256, parts))
 def adders() -> list[Contender]:
     dvc = "rm -rf .dvc .dvcignore data.dvc cache/repo && dvc init -q --no-scm"
     return [
-        Contender("eve", f"{EVE} add data --ref data", "rm -rf eve"),
-        Contender("restic", "restic -q -r restic backup data", "rm -rf restic && restic -q -r restic init"),
-        Contender("borg", "borg create borg::data data", "rm -rf borg && borg init -e none borg"),
-        Contender("DVC (unsynced)", "dvc add -q data", dvc),
+        Contender("eve", f"{EVE} add data --ref data", "rm -rf eve", "data"),
+        Contender("restic", "restic -q -r restic backup data", "rm -rf restic && restic -q -r restic init", "data"),
+        Contender("borg", "borg create borg::data data", "rm -rf borg && borg init -e none borg", "data"),
+        Contender("DVC (unsynced)", "dvc add -q data", dvc, "data"),
     ]
 
 
 def verifiers() -> list[Contender]:
     return [
-        Contender("eve", f"{EVE} verify data"),
-        Contender("restic", "restic -q -r restic check --read-data"),
-        Contender("borg", "borg check --verify-data borg"),
+        Contender("eve", f"{EVE} verify data", reads="eve"),
+        Contender("restic", "restic -q -r restic check --read-data", reads="restic"),
+        Contender("borg", "borg check --verify-data borg", reads="borg"),
     ]
 
 
@@ -56,21 +57,21 @@ def fetch_models(folder: Path) -> None:
 
 def tensors(folder: Path, rounds: int) -> None:
     fetch_models(folder)
-    copy = Contender("plain copy, synced", "cp -r --reflink=never data copy && sync copy/* copy", "rm -rf copy")
+    copy = Contender("plain copy, synced", "cp -r --reflink=never data copy && sync copy/* copy", "rm -rf copy", "data")
     results = race(f"add {folder_bytes(folder / 'data'):,} bytes of safetensors", folder, [*adders(), copy], rounds)
     speedup(results, 2)
     target("or within 1.3x of the copy", results["eve"].median / copy.median, lambda ratio: ratio <= 1.3)
 
     (folder / "floor.py").write_text(HASH_FLOOR)
-    floor = Contender("one pass of SHA-256", f"{sys.executable} floor.py")
+    floor = Contender("one pass of SHA-256", f"{sys.executable} floor.py", reads="data")
     speedup(race("verify them", folder, [*verifiers(), floor], rounds), 3)
 
     restorers = [
-        Contender("eve", f"{EVE} checkout data out", "rm -rf out"),
-        Contender("restic", "restic -q -r restic restore latest --target out", "rm -rf out"),
-        Contender("borg", "cd out && borg extract ../borg::data", "rm -rf out && mkdir out"),
-        Contender("DVC (does not hash)", "dvc checkout -q", "rm -rf data out"),
-        Contender("plain copy", "cp -r --reflink=never data out", "rm -rf out"),
+        Contender("eve", f"{EVE} checkout data out", "rm -rf out", "eve"),
+        Contender("restic", "restic -q -r restic restore latest --target out", "rm -rf out", "restic"),
+        Contender("borg", "cd out && borg extract ../borg::data", "rm -rf out && mkdir out", "borg"),
+        Contender("DVC (does not hash)", "dvc checkout -q", "rm -rf data out", ".dvc"),
+        Contender("plain copy", "cp -r --reflink=never data out", "rm -rf out", "data"),
     ]
     results = race("check them out", folder, restorers, rounds)
     target("3x as fast as restic", results["restic"].median / results["eve"].median, lambda ratio: ratio >= 3)
@@ -81,34 +82,58 @@ def pack(folder: Path, rounds: int) -> None:
     fetch_models(folder)
     shell(f"{EVE} add data --ref data", folder)
     packers = [
-        Contender("eve", f"{EVE} pack data -o data.evepack", "rm -f data.evepack"),
-        Contender("borg, zstd", "borg create -C zstd borg::data data", "rm -rf borg && borg init -e none borg"),
+        Contender("eve", f"{EVE} pack data -o data.evepack", "rm -f data.evepack", "eve"),
+        Contender("borg, zstd", "borg create -C zstd borg::data data", "rm -rf borg && borg init -e none borg", "data"),
     ]
     speedup(race("pack the safetensors", folder, packers, rounds), 1)
     size = folder_bytes(folder / "data")
     print(f"        borg's share of the bytes: {folder_bytes(folder / 'borg') / size:.3f}")
     target("at most 0.73 of the bytes", (folder / "data.evepack").stat().st_size / size, lambda share: share <= 0.73)
     race(
-        "unpack them", folder, [Contender("eve", f"{EVE_STORE} --store new unpack data.evepack", "rm -rf new")], rounds
+        "unpack them",
+        folder,
+        [Contender("eve", f"{EVE_STORE} --store new unpack data.evepack", "rm -rf new", "data.evepack")],
+        rounds,
     )
 
 
 def small(folder: Path, rounds: int) -> None:
     make_small_files(folder / "data", 20_000)
-    git = Contender("git", f"{GIT} add -A && {GIT} write-tree", "rm -rf git && git init -q --bare git")
+    git = Contender("git", f"{GIT} add -A && {GIT} write-tree", "rm -rf git && git init -q --bare git", "data")
     speedup(race("add 20,000 files of 3 kB", folder, [*adders(), git], rounds), 2)
     # git checks packed objects faster than loose ones, so it gets both chances.
     shell(f"{GIT} -c user.name=- -c user.email=- -c gc.auto=0 commit -qm data", folder)
     shell("cp -r git packed && git --git-dir packed repack -adq", folder)
     checkers = [
-        Contender("git, loose", "git --git-dir git fsck"),
-        Contender("git, packed", "git --git-dir packed fsck"),
+        Contender("git, loose", "git --git-dir git fsck", reads="git"),
+        Contender("git, packed", "git --git-dir packed fsck", reads="packed"),
     ]
     speedup(race("verify them", folder, [*verifiers(), *checkers], rounds), 1.5)
 
 
+def s3(folder: Path, rounds: int) -> None:
+    """Against the server that .ci/s3 starts. Each round writes under a new prefix."""
+    if not (endpoint := os.environ.get("EVE_TEST_S3")):
+        print("\nS3 is skipped; `source .ci/s3` starts a server")
+        return
+    fetch_models(folder)
+    shell(f"{EVE} add data --ref data", folder)
+    keys = f"AWS_ENDPOINT_URL={endpoint} AWS_ACCESS_KEY_ID=eve-test-key AWS_SECRET_ACCESS_KEY=eve-test-secret"
+    ours, restic = "s3://eve-test/$(cat round)/eve", f"{keys} restic -q -r s3:{endpoint}/eve-test/$(cat round)/restic"
+    senders = [
+        Contender("eve", f"{keys} {EVE} push {ours} --everything", "date +%s%N > round", "eve"),
+        Contender("restic", f"{restic} backup data", f"{restic} init", "data"),
+    ]
+    speedup(race("send the safetensors to S3", folder, senders, rounds), 2)
+    fetchers = [
+        Contender("eve", f"{keys} {EVE_STORE} --store new pull {ours}", "rm -rf new"),
+        Contender("restic", f"{restic} restore latest --target out", "rm -rf out"),
+    ]
+    speedup(race("fetch them", folder, fetchers, rounds), 2)
+
+
 def main() -> None:
-    sections = {"tensors": tensors, "pack": pack, "small": small}
+    sections = {"tensors": tensors, "pack": pack, "small": small, "s3": s3}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=list(sections))
     parser.add_argument("--rounds", type=int, default=3)

@@ -13,17 +13,20 @@ from pathlib import Path
 
 EVE_STORE = str(Path(sys.executable).with_name("eve-store"))
 # An installed program runs from compiled bytecode, and no store but the benchmark's own may be touched.
-ENVIRONMENT = {key: value for key, value in os.environ.items() if key not in ("PYTHONDONTWRITEBYTECODE", "EVE_STORE")}
+_UNSET = ("PYTHONDONTWRITEBYTECODE", "EVE_STORE", "AWS_")
+ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith(_UNSET)}
+ENVIRONMENT |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
 ENVIRONMENT |= {"RESTIC_PASSWORD": "benchmark", "DVC_NO_ANALYTICS": "1", "GIT_CONFIG_GLOBAL": os.devnull}
 
 
 @dataclass
 class Contender:
-    """A shell command to time, and one that resets the scene before each round."""
+    """A shell command to time, and one that resets the scene before each round. `reads` is then brought into memory."""
 
     name: str
     command: str
     reset: str = "true"
+    reads: str = ""
     seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
 
@@ -60,6 +63,8 @@ def race(title: str, folder: Path, contenders: list[Contender], rounds: int) -> 
         for contender in contenders:
             shell(contender.reset, folder)
             os.sync()
+            if contender.reads:
+                shell(f"find {contender.reads} -type f -exec cat {{}} + > /dev/null", folder)
             seconds, peak = shell(contender.command, folder)
             contender.seconds.append(seconds)
             contender.peak_bytes = max(contender.peak_bytes, peak)

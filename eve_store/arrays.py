@@ -86,6 +86,8 @@ def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[An
 def _select(shape: tuple[int, ...], index: Selection) -> tuple[list[range], list[int]]:
     """The positions taken along each axis, and the shape of the result."""
     items = list(index) if isinstance(index, tuple) else [index]
+    if not all(isinstance(item, int | np.integer | slice | EllipsisType) and type(item) is not bool for item in items):
+        raise InvalidInput(f"a stored tensor is indexed by integers, slices and '...', not by {index}")
     if ... not in items:
         items.append(...)
     at = items.index(...)

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ _DRAFT_PREFIX = "0" * PACK_NAME_BYTES  # Indexes hold only names, so the name it
 _PENDING, _MERGED = ".pending", ".index"
 _MERGE_AT = 16
 _GROWTH = 3
+_SEARCH_SECONDS = 1.0
 _SCAN_RATIO = 8  # Reading this many rows in order costs about as much as one search.
 
 
@@ -38,7 +40,7 @@ class Catalog(Shelf):
         self._announced: dict[str, Index] = {}
         self._unannounced: dict[str, Index] = {}
         self._indexes: list[Index] = []
-        self._searched = False
+        self._searched: tuple[set[str], float] | None = None  # the indexes at the last search, and when it ended
         self._lock = threading.RLock()
 
     def copies(self, digest: bytes) -> list[Copy]:
@@ -110,12 +112,16 @@ class Catalog(Shelf):
             if self._searched and not again:
                 return
             self.refresh()
+            files, when = self._searched or (None, 0.0)
+            # A lost pack makes many misses in a row, and a search for each would take quadratic time.
+            if files == self._announced.keys() and time.monotonic() - when < _SEARCH_SECONDS:
+                return
             sound = [index for index in self._announced.values() if _is_sound(index)]
             covered = {name.hex() for index in sound for name in index.packs()}
             names = [name for name in self.pack_names(*READABLE) if name not in covered]
             self._unannounced = {name: index for name in names if (index := self._load(name + _PENDING))}
             self._gather()
-            self._searched = True
+            self._searched = set(self._announced), time.monotonic()
 
     def announce_found(self) -> None:
         """A writer may have relied on a pack that only a search found, so others must find it too."""
@@ -179,6 +185,7 @@ class Catalog(Shelf):
         self._replace(files, list(sound.values()))
         for name in tables.keys() - sound.keys():
             self._announce(name)
+        self._searched = None
         self.search(again=True)
 
     def _announce(self, pack: str) -> None:

@@ -73,7 +73,11 @@ def decode(data: bytes, into: type[T], what: str) -> T:
 
 
 def parse(data: bytes) -> dict[str, Any]:
-    """A record of any kind as plain values, refused unless its bytes are canonical."""
+    """A record of any kind as plain values, refused unless its bytes are canonical and its links well formed."""
+    return parse_with_links(data)[0]
+
+
+def parse_with_links(data: bytes) -> tuple[dict[str, Any], list[Link]]:
     if _nesting_exceeds(data, limits.RECORD_NESTING):
         raise LimitExceeded(f"a record nests deeper than the limit of {limits.RECORD_NESTING}")
     try:
@@ -88,7 +92,7 @@ def parse(data: bytes) -> dict[str, Any]:
     if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
         raise InvalidRecord("a record has no kind")
     split_kind(value["kind"])
-    return value
+    return value, links_in(data)
 
 
 def split_kind(kind: str) -> tuple[str, int]:

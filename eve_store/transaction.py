@@ -9,14 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from eve_store import limits
 from eve_store.cutting import Span, cut, safetensors_cuts
 from eve_store.durable import Bytes
-from eve_store.errors import Damage, InvalidInput, MissingObject, RefExists, StoreError
+from eve_store.errors import Damage, InvalidInput, LimitExceeded, MissingObject, RefExists, StoreError
 from eve_store.kinds import Content
 from eve_store.memo import refuse_second_output
 from eve_store.packfile import PackFile, PackWriter, closing_fd, read_frame
 from eve_store.parallel import in_batches, ordered_map
-from eve_store.records import Link, Record, canonical, encode_plain, links_in, parse, record_link
+from eve_store.records import Link, Record, canonical, encode_plain, parse_with_links, record_link
 from eve_store.refs import Ref
 from eve_store.sources import SourceFile
 from eve_store.walking import walk
@@ -50,8 +51,7 @@ class Transaction:
     def put_record(self, record: Record) -> Link:
         data = canonical(record)
         link = record_link(data)
-        parse(data)
-        self._children[link.id] = links_in(data)
+        self._children[link.id] = parse_with_links(data)[1]
         self.put_object(bytes.fromhex(link.id), data)
         return link
 
@@ -101,6 +101,8 @@ class Transaction:
             self._checked_refs.add(ref.name)
 
     def put_blob(self, data: Bytes, private: bool = False) -> Link:
+        if len(data) > limits.BLOB_BYTES:
+            raise LimitExceeded(f"a blob may have {limits.BLOB_BYTES:,} bytes at most; put_bytes takes any length")
         digest = hashlib.sha256(data).digest()
         self.put_object(digest, data)
         return Link(digest.hex(), "blob", len(data), private)

@@ -8,7 +8,7 @@ import msgspec
 from eve_store.errors import InvalidRecord, StoreError
 from eve_store.kinds import Directory, kind_of
 from eve_store.reader import Reader
-from eve_store.records import LINK_KEY, Link, decode, encode_plain, links_in, parse
+from eve_store.records import LINK_KEY, Link, decode, encode_plain, parse_with_links
 from eve_store.refs import Ref
 
 Seen = set[tuple[str, str, int]]
@@ -69,8 +69,9 @@ def _open(source: Reader, visit: Visit) -> list[Link]:
         visit.kind, visit.directory = kind_of(Directory), directory
         return [*directory.files.values(), *directory.folders.values(), *directory.shards.values()]
     try:
-        visit.kind = parse(visit.data)["kind"]
-        return links_in(visit.data)
+        value, links = parse_with_links(visit.data)
+        visit.kind = value["kind"]
+        return links
     except StoreError as fault:
         visit.kind, visit.fault = "", InvalidRecord(f"{visit.link.id}: {fault}")
         return []

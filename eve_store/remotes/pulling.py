@@ -104,6 +104,7 @@ class _Download:
     def __init__(self, origin: Origin, store: Store, public: bool) -> None:
         self.objects = self.bytes = 0
         self._origin, self._store, self._public = origin, store, public
+        store.shelf.search(again=True)
 
     def reach(self, roots: list[Link]) -> None:
         """Records a level at a time, since each names the next, and then all the blobs."""
@@ -120,9 +121,13 @@ class _Download:
     def _skips(self, link: Link) -> bool:
         return self._public and link.private
 
+    def _has(self, link: Link) -> bool:
+        """Without the search that follows a miss, since most objects are expected to miss."""
+        return bool(self._store.shelf.copies(bytes.fromhex(link.id))) and self._store.has(link)
+
     def _fetch(self, links: list[Link]) -> None:
         distinct = {link.id: link for link in links}.values()
-        lacking = [link for link in distinct if not self._store.has(link) and self._origin.offers(link)]
+        lacking = [link for link in distinct if not self._has(link) and self._origin.offers(link)]
         require_room(self._store, lacking)
         for batch in in_batches(lacking, _COMMIT_BYTES, 1 << 18):
             failure = None

@@ -40,6 +40,8 @@ class WritableTransport(Transport):
 
 def local_path(location: str | Path) -> Path | None:
     """None for a URL."""
+    if location == "":  # An unset shell variable must not mean the current folder.
+        raise InvalidInput("the remote's location is empty; give a folder or a URL")
     if isinstance(location, Path) or not re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", location):
         return Path(location)
     return None
