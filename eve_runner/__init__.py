@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from eve_runner.api import audit, compare, export, inspect, plan, reproduce, run, try_study, validate
     from eve_runner.errors import AuditFailed, EveError, Refused, SpecError
+    from eve_runner.experiment.session import Session
     from eve_runner.shipped import examples, write_example
     from eve_runner.tokenization import tokenize_data, tokenize_text
 
 _MODULES = {
     "api": "audit compare export inspect plan reproduce run try_study validate",
     "errors": "AuditFailed EveError Refused SpecError",
+    "experiment.session": "Session",
     "shipped": "examples write_example",
     "tokenization": "tokenize_data tokenize_text",
 }
@@ -23,6 +25,7 @@ __all__ = [
     "AuditFailed",
     "EveError",
     "Refused",
+    "Session",
     "SpecError",
     "audit",
     "compare",
