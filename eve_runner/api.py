@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -15,6 +15,7 @@ from eve_runner.spec.reading import Document, read_document
 from eve_store import Link, Store
 
 if TYPE_CHECKING:
+    from eve_runner.cluster.workers import Workers
     from eve_runner.outcomes import Comparison, Export, Plan, Printable, Reproduction, Run, Validation
     from eve_runner.study.auditing import AuditReport
     from eve_runner.study.spec import Stage
@@ -58,15 +59,17 @@ def plan(spec: Spec, *, store: Where = None, replication: str | None = None) -> 
     return workflow.plan(document, open_store(store))
 
 
-def try_study(spec: Spec, *, store: Where = None, progress: bool = False) -> Trial:
+def try_study(
+    spec: Spec, *, store: Where = None, workers: int | None = None, cluster: str | None = None, progress: bool = False
+) -> Trial:
     """A study as far as its selection, with no journal, no ref and no fresh data."""
     from eve_runner.study import workflow
 
     kind, document = _read(spec)
     if kind != "study":
         raise EveError("only a study can be tried; an experiment spends no journal, so just run it")
-    with closing(Progress(progress)) as shown:
-        return workflow.trial(document, open_store(store), shown)
+    with _computing(progress, workers, cluster) as (shown, pool):
+        return workflow.trial(document, open_store(store), shown, pool)
 
 
 def run(
@@ -77,11 +80,16 @@ def run(
     resume: bool = False,
     until: Stage | None = None,
     freeze_id: str | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
     progress: bool = False,
 ) -> Run:
-    """Run a study or an experiment into the store. `replication`, `until` and `freeze_id` are for studies."""
+    """Run a study or an experiment into the store. `replication`, `until` and `freeze_id` are for studies.
+
+    The steps run in this process, or on so many local `workers`, or on the Dask `cluster` at an address.
+    """
     kind, document = _read(spec)
-    with closing(Progress(progress)) as shown:
+    with _computing(progress, workers, cluster) as (shown, pool):
         if kind == "study":
             from eve_runner.study import workflow as study
             from eve_runner.study.running import Request
@@ -89,11 +97,11 @@ def run(
             request = Request(
                 replication=replication or "original", resume=resume, until=until or "evaluate", freeze_id=freeze_id
             )
-            return study.run(document, open_store(store), shown, request)
+            return study.run(document, open_store(store), shown, request, pool)
         from eve_runner.experiment import workflow
 
         _only_for_studies(replication=replication, until=until, freeze_id=freeze_id)
-        return workflow.run(document, open_store(store), shown)
+        return workflow.run(document, open_store(store), shown, pool)
 
 
 def inspect(ref: str, *, store: Where = None, against: str | None = None) -> Printable:
@@ -156,7 +164,13 @@ def compare(left: str, right: str, *, store: Where = None) -> Comparison:
 
 
 def reproduce(
-    ref: str, *, store: Where = None, inputs: Sequence[Location] = (), progress: bool = False
+    ref: str,
+    *,
+    store: Where = None,
+    inputs: Sequence[Location] = (),
+    workers: int | None = None,
+    cluster: str | None = None,
+    progress: bool = False,
 ) -> Reproduction:
     """Verify a run, run it again without the memo, and grade the outcome. `inputs` are matched by their content."""
     from eve_store.verification import require_verified, verify
@@ -165,11 +179,11 @@ def reproduce(
     kind, link = find_run(source, ref)
     require_verified(verify(source, ref), f"{ref} is not reproduced")
     if kind == "study":
-        from eve_runner.study.workflow import reproduce
+        from eve_runner.study.workflow import reproduce as repeat
     else:
-        from eve_runner.experiment.workflow import reproduce
-    with closing(Progress(progress)) as shown:
-        return reproduce(source, link, _paths(inputs), shown)
+        from eve_runner.experiment.workflow import reproduce as repeat  # type: ignore[assignment]
+    with _computing(progress, workers, cluster) as (shown, pool):
+        return repeat(source, link, _paths(inputs), shown, pool)
 
 
 def open_store(store: Where) -> Store:
@@ -182,6 +196,14 @@ def find_run(store: Store, ref: str) -> tuple[Kind, Link]:
     if kind not in RECEIPTS:
         raise EveError(f"{ref} is not a run that this Eve reads, but {kind}; `eve-store refs runs/` lists the runs")
     return RECEIPTS[kind], link
+
+
+@contextmanager
+def _computing(progress: bool, workers: int | None, cluster: str | None) -> Iterator[tuple[Progress, Workers | None]]:
+    from eve_runner.cluster.workers import open_workers
+
+    with closing(Progress(progress)) as shown, open_workers(workers, cluster) as pool:
+        yield shown, pool
 
 
 def _read(spec: Spec) -> tuple[Kind, Document]:

@@ -15,6 +15,9 @@ class SpecError(EveError):
         self.field = field
         self.problem = problem
 
+    def __reduce__(self) -> tuple[type["SpecError"], tuple[str, str]]:
+        return SpecError, (self.field, self.problem)  # so that it can come back from a worker
+
 
 class Refused(EveError):
     """The run would break a once-only rule. The message gives the way forward."""

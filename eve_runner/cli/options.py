@@ -24,6 +24,8 @@ inputs_option = click.option(
     help="A file or folder that holds one of the run's inputs, which is checked by its hash. Repeatable.",
 )
 replication_option = click.option("--replication", metavar="NAME", help="A study's replication. Default: original.")
+workers_option = click.option("--workers", type=click.IntRange(1), help="Run the steps on so many local Dask workers.")
+cluster_option = click.option("--cluster", metavar="ADDRESS", help="Run the steps on the Dask cluster at this address.")
 
 
 def show(outcome: Printable, as_json: bool, passed: bool = True) -> None:

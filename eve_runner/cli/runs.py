@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import eve_runner
-from eve_runner.cli.options import PATH, inputs_option, show
+from eve_runner.cli.options import PATH, cluster_option, inputs_option, show, workers_option
 from eve_store.command import json_option, store_option
 
 if TYPE_CHECKING:
@@ -73,6 +73,8 @@ def compare(left: str, right: str, store: Store, as_json: bool) -> None:
 @click.command()
 @click.argument("ref")
 @inputs_option
+@workers_option
+@cluster_option
 @store_option
 @json_option
 def reproduce(ref: str, store: Store, as_json: bool, **options: Any) -> None:

@@ -9,7 +9,7 @@ import click
 
 import eve_runner
 from eve_runner import text as layout
-from eve_runner.cli.options import PATH, replication_option, show, spec_argument
+from eve_runner.cli.options import PATH, cluster_option, replication_option, show, spec_argument, workers_option
 from eve_store.command import emit, json_option, store_option
 
 if TYPE_CHECKING:
@@ -88,14 +88,16 @@ def tokenize(
 
 @click.command("try")
 @spec_argument
+@workers_option
+@cluster_option
 @store_option
 @json_option
-def try_study(spec: Path, store: Store, as_json: bool) -> None:
+def try_study(spec: Path, store: Store, as_json: bool, **options: Any) -> None:
     """Fit and select a study's candidates, with no journal and no fresh data.
 
     Example: eve try demo.toml
     """
-    show(eve_runner.try_study(spec, store=store, progress=True), as_json)
+    show(eve_runner.try_study(spec, store=store, progress=True, **options), as_json)
 
 
 @click.command()
@@ -104,6 +106,8 @@ def try_study(spec: Path, store: Store, as_json: bool) -> None:
 @click.option("--resume", is_flag=True, help="Carry on with a stage that started and has no result.")
 @click.option("--until", metavar="STAGE", help="Stop a study after this stage, such as freeze. A later run carries on.")
 @click.option("--freeze-id", metavar="ID", help="Evaluate a study only if this is its freeze id.")
+@workers_option
+@cluster_option
 @store_option
 @json_option
 def run(spec: Path, store: Store, as_json: bool, **options: Any) -> None:

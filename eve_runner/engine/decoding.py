@@ -25,8 +25,7 @@ CACHE_ROWS = 8192  # prompt and generated tokens whose keys and values a batch m
 
 def is_invariant(model: Model) -> bool:
     """Whether the route gives a row the same bits in any batch."""
-    network = model.network
-    return model.kernels is not None and has_onednn() and (network.device.type, network.dtype) == ("cpu", torch.float32)
+    return model.tuned and has_onednn()
 
 
 def run_tracks(model: Model, tracks: Iterable[Track], fixed: bool = False) -> Iterator[Track]:
@@ -56,7 +55,7 @@ def logits_of(model: Model, hidden: Tensor, ids: Sequence[int] | None = None) ->
     cap = getattr(model.network.config, "final_logit_softcapping", None)
     if ids is not None and model.mode == "planned-fused" and cap is None and module.bias is None:
         return (hidden[:, None].double() * module.get_parameter("weight")[list(ids)]).sum(-1).float()
-    head = model.keep("every logit", (), lambda: DenseHead(module, cap, tuned=model.kernels is not None))
+    head = model.keep("every logit", (), lambda: DenseHead(module, cap, tuned=model.tuned))
     logits = head.logits(hidden) if is_invariant(model) else torch.cat([head.logits(row) for row in hidden.split(1)])
     return logits if ids is None else logits[:, list(ids)]
 

@@ -1,12 +1,15 @@
 """Loading pinned files into transformers' own modules, whole or not at all."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.utils import logging
 
@@ -17,9 +20,16 @@ from eve_runner.inputs.model import PinnedModel
 
 GGML_F32 = 0
 
+_loaded: WeakSet[PreTrainedModel] = WeakSet()
 
-def load_network(pinned: PinnedModel) -> PreTrainedModel:
-    """The model in FP32, frozen. No code from its folder is run, and a pickle is read with `weights_only`."""
+
+def load_network(pinned: PinnedModel, dtype: torch.dtype | None) -> PreTrainedModel:
+    """The model, frozen. No code from its folder is run, and a pickle is read with `weights_only`.
+
+    With no `dtype` it keeps its files' own, and so stays mapped from them and is not copied.
+    """
+    if _loaded:
+        gc.collect()  # a model that was dropped refers to itself through its kernels, and would stay in memory
     with (
         quiet_transformers(),
         torch.random.fork_rng(),
@@ -28,7 +38,7 @@ def load_network(pinned: PinnedModel) -> PreTrainedModel:
     ):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             **arguments,
-            dtype=torch.float32,
+            dtype=dtype or _stored_dtype(pinned),
             use_safetensors=None if pinned.gguf else pinned.has_safetensors,
             weights_only=True,
             output_loading_info=True,
@@ -36,6 +46,8 @@ def load_network(pinned: PinnedModel) -> PreTrainedModel:
         network, report = loaded
         if getattr(network.config, "attn_logit_softcapping", None):
             network.set_attn_implementation("eager")  # the default, SDPA, cannot cap its scores
+        if dtype is None:
+            _widen_constants(network)
         if pinned.gguf:
             _apply_leftovers(network, pinned.path)
     if missing := sorted(report["missing_keys"]):
@@ -45,7 +57,27 @@ def load_network(pinned: PinnedModel) -> PreTrainedModel:
         if not torch.stack(torch.aminmax(parameter.detach())).isfinite().all():
             raise SpecError("model", f"the weight {name} holds a non-finite value")
     frozen: PreTrainedModel = network.eval().requires_grad_(False)
+    _loaded.add(frozen)
     return frozen
+
+
+def _stored_dtype(pinned: PinnedModel) -> torch.dtype:
+    """From the tensors themselves, since a config may name a narrower one."""
+    found = set()
+    for name in pinned.weights if pinned.has_safetensors else ():
+        with safe_open(pinned.folder / name, "pt") as file:
+            found |= {file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118 (it is no mapping)
+    floats = {name for name in found if "F" in name}
+    return torch.bfloat16 if floats == {"BF16"} else torch.float16 if floats == {"F16"} else torch.float32
+
+
+def _widen_constants(network: PreTrainedModel) -> None:
+    """Compute again, in FP32, the buffers that were made in the files' precision, such as Gemma's embedding scale."""
+    for module in network.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            if buffer.dtype in (torch.bfloat16, torch.float16):
+                setattr(module, name, buffer.float())
+                network._init_weights(module)  # which leaves loaded tensors alone
 
 
 def _apply_leftovers(network: PreTrainedModel, path: Path) -> None:

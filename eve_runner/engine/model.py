@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from eve_runner.engine.heads import DenseHead, Head, PiecewiseHead
 from eve_runner.engine.kernels import Kernels, weight_of
 from eve_runner.engine.loading import load_network
-from eve_runner.engine.projection import Projection, Replacement
+from eve_runner.engine.projection import EMBEDDINGS, HEAD, Projection, Replacement
+from eve_runner.engine.streaming import stream_blocks
+from eve_runner.graph.placement import Placement
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.spec.tables import Mode
 
@@ -27,24 +29,38 @@ class BlockCall(NamedTuple):
 
 
 class Model:
-    def __init__(self, pinned: PinnedModel, mode: Mode) -> None:
-        self.mode = mode
+    def __init__(self, pinned: PinnedModel, mode: Mode, placement: Placement) -> None:
+        self.mode, self.placement = mode, placement
+        self.device, self.dtype = torch.device(placement.device), getattr(torch, placement.dtype)
+        self.tuned = mode != "reference" and placement.is_tunable
         self.architecture = pinned.architecture
         self.dimensions = pinned.pin.dimensions
-        self.network = load_network(pinned)
-        self.device = self.network.device
+        self.network = load_network(pinned, None if placement.blocks == "streamed" else self.dtype)
         self.blocks: nn.ModuleList = attrgetter(self.architecture.blocks)(self.network)
-        self.kernels = None if mode == "reference" else Kernels(self.blocks, self.architecture, mode == "planned-fused")
+        if placement.blocks == "streamed":
+            stream_blocks(self.network, self.blocks, self.device, self.dtype)
+        else:
+            self.network.to(self.device)  # type: ignore[arg-type]
+        if self.dtype != torch.float32:
+            _widen(self.network.get_submodule(self.architecture.head))
+        routed = self.blocks if self.tuned else nn.ModuleList()
+        self.kernels = None if mode == "reference" else Kernels(routed, self.architecture, mode == "planned-fused")
         self._final = [module for path in self.architecture.final if (module := attrgetter(path)(self.network))]
         self._kept: dict[str, tuple[Hashable, Any]] = {}
 
     @cached_property
     def head(self) -> Head:
-        module = self.network.get_submodule(self.architecture.head)
+        return self.head_over(self.module(HEAD))
+
+    @property
+    def is_tied(self) -> bool:
+        return self.module(HEAD).weight is self.module(EMBEDDINGS).weight
+
+    def head_over(self, module: nn.Module) -> Head:
         cap = getattr(self.network.config, "final_logit_softcapping", None)
         if self.mode == "planned-fused" and cap is None and getattr(module, "bias", None) is None:
-            return PiecewiseHead(module.get_parameter("weight"))
-        return DenseHead(module, cap, tuned=self.mode != "reference")
+            return PiecewiseHead(module.get_parameter("weight").float())
+        return DenseHead(module, cap, tuned=self.tuned)
 
     def embed(self, tokens: Tensor, **options: Any) -> tuple[Tensor, list[BlockCall]]:
         """What enters the first block, and each block's other arguments. `options` go to the stock forward pass.
@@ -80,9 +96,12 @@ class Model:
         """From the last block's output to the head's input."""
         for module in self._final:
             hidden = module(hidden)
-        return hidden
+        return hidden.float()
 
     def module(self, projection: Projection) -> nn.Module:
+        if projection.is_table:
+            head = self.network.get_submodule(self.architecture.head)
+            return head if projection == HEAD else self.network.get_input_embeddings()
         return self.blocks[projection.block].get_submodule(self.architecture.linear(projection.name).path)
 
     def rows(self, projection: Projection) -> Tensor:
@@ -90,8 +109,15 @@ class Model:
         return torch.tensor(self.architecture.rows(projection.name, self.dimensions))
 
     def weight(self, projection: Projection) -> Tensor:
-        """A copy, [out, in]."""
-        return weight_of(self.module(projection), self.architecture)[self.rows(projection)].contiguous()
+        """A copy in FP32, [out, in]."""
+        if projection.is_table:
+            return self.module(projection).get_parameter("weight").detach().to(torch.float32, copy=True)
+        return (
+            weight_of(self.module(projection), self.architecture)[self.rows(projection)]
+            .to(self.dtype)
+            .float()
+            .contiguous()
+        )
 
     @contextmanager
     def installed(self, replacements: Iterable[Replacement]) -> Iterator[None]:
@@ -99,16 +125,23 @@ class Model:
         originals: dict[nn.Module, dict[str, nn.Parameter | None]] = {}
         try:
             for projection, weight, bias in replacements:
+                if projection.is_table:
+                    old = self.module(projection).get_parameter("weight")
+                    new = nn.Parameter(torch.from_numpy(weight).to(old), requires_grad=False)
+                    for module in [it for it in map(self.module, (EMBEDDINGS, HEAD)) if it.weight is old]:
+                        originals.setdefault(module, {"weight": old})
+                        self._assign(module, {"weight": new})
+                    continue
                 module, rows = self.module(projection), self.rows(projection)
                 if module not in originals:
                     originals[module] = {name: getattr(module, name) for name in ("weight", "bias")}
-                    self._assign(module, {name: _copy(value) for name, value in originals[module].items()})
+                    self._assign(module, {name: _copy(value, self.dtype) for name, value in originals[module].items()})
                 whole = weight_of(module, self.architecture)
-                whole[rows] = torch.from_numpy(weight)
+                whole[rows] = torch.from_numpy(weight).to(whole)
                 if bias is not None:
                     if module.bias is None:
-                        self._assign(module, {"bias": _copy(whole.new_zeros(len(whole)))})
-                    module.get_parameter("bias").detach()[rows] += torch.from_numpy(bias)
+                        self._assign(module, {"bias": _copy(whole.new_zeros(len(whole)), self.dtype)})
+                    module.get_parameter("bias").detach()[rows] += torch.from_numpy(bias).to(whole)
             yield
         finally:
             for module, parameters in originals.items():
@@ -128,11 +161,21 @@ class Model:
             setattr(module, name, value)
         if self.kernels is not None:
             self.kernels.forget(module)
+        if module is self.module(HEAD):
+            vars(self).pop("head", None)
+            if self.dtype != torch.float32:
+                _widen(module)
 
 
 class _Recorded(Exception):
     """Ends the stock forward pass at the last block."""
 
 
-def _copy(value: Tensor | None) -> nn.Parameter | None:
-    return None if value is None else nn.Parameter(value.detach().clone(), requires_grad=False)
+def _widen(head: nn.Module) -> None:
+    """Take the logits in FP32 whatever the blocks use: at a hundred, BF16 has a step of a half."""
+    weight, bias = (None if it is None else it.float() for it in (head.get_parameter("weight"), head.bias))
+    head.forward = lambda hidden: nn.functional.linear(hidden.float(), weight, bias)
+
+
+def _copy(value: Tensor | None, dtype: torch.dtype) -> nn.Parameter | None:
+    return None if value is None else nn.Parameter(value.detach().to(dtype, copy=True), requires_grad=False)

@@ -11,6 +11,7 @@ from eve_runner.experiment.sites import listed
 from eve_runner.experiment.spec.analyses import Lens, Patching, intervention_sets
 from eve_runner.experiment.spec.experiment import Generation
 from eve_runner.experiment.spec.hooks import Capture, Intervention
+from eve_runner.graph.placement import place
 from eve_runner.graph.step import NoParameters, Step
 from eve_store import Link, link_to
 
@@ -77,6 +78,7 @@ def build(experiment: Experiment) -> Graph:
 class _Maker:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
+        self._placement = place(experiment.spec.execution, experiment.subject.pinned)
         sizes = experiment.subject.dimensions
         shapes = map(sizes.shape, experiment.subject.pinned.architecture.projections)
         self._row_cost = 2.0 * sizes.layers * sum(rows * columns for rows, columns in shapes)
@@ -125,6 +127,7 @@ class _Maker:
             inputs={**inputs, **({"candidate": experiment.envelope} if experiment.envelope else {})},
             mode=experiment.spec.execution.mode,
             threads=experiment.spec.execution.threads,
+            placement=self._placement,
             packages=experiment.packages,
             cost=rows * self._row_cost,
         )

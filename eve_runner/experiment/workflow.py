@@ -11,6 +11,7 @@ from eve_runner.spec.reading import Document
 from eve_store import Link, Store
 
 if TYPE_CHECKING:
+    from eve_runner.cluster.workers import Workers
     from eve_runner.experiment.comparison import ExperimentComparison
     from eve_runner.experiment.inspection import Inspection
     from eve_runner.experiment.resolution import Experiment
@@ -34,13 +35,13 @@ def plan(document: Document, store: Store) -> Plan:
     return running.plan(resolve(document, store), store)
 
 
-def run(document: Document, store: Store, progress: Progress) -> Run:
+def run(document: Document, store: Store, progress: Progress, workers: Workers | None = None) -> Run:
     from eve_runner.experiment.exporting import Destination
     from eve_runner.experiment.resolution import resolve
 
     experiment = resolve(document, store)
     destination = Destination.of(experiment.spec.output, document.folder)
-    outcome = _execute(experiment, store, progress, memoize=True)
+    outcome = _execute(experiment, store, progress, True, workers)
     if destination:
         progress.say(destination.write(store, store.resolve(str(outcome.ref))).text())
     return outcome
@@ -66,17 +67,21 @@ def compare(store: Store, left: Link, right: Link) -> ExperimentComparison:
     return compare_experiments(store, left, right)
 
 
-def reproduce(store: Store, link: Link, given: Sequence[Path], progress: Progress) -> Reproduction:
+def reproduce(
+    store: Store, link: Link, given: Sequence[Path], progress: Progress, workers: Workers | None = None
+) -> Reproduction:
     from eve_runner.experiment.reproduction import reproduce_run
 
-    return reproduce_run(store, link, given, lambda experiment: _execute(experiment, store, progress, memoize=False))
+    return reproduce_run(store, link, given, lambda experiment: _execute(experiment, store, progress, False, workers))
 
 
-def _execute(experiment: Experiment, store: Store, progress: Progress, memoize: bool) -> Run:
+def _execute(experiment: Experiment, store: Store, progress: Progress, memoize: bool, workers: Workers | None) -> Run:
     from eve_runner.experiment.running import compute, save
     from eve_runner.graph.executor import Executor
     from eve_runner.graph.workspace import Workspace
 
-    executor = Executor(Workspace(store, experiment.subject.pinned), experiment.protocol.seed, progress, memoize)
+    executor = Executor(
+        Workspace(store, experiment.subject.pinned), experiment.protocol.seed, progress, memoize, workers
+    )
     with store.hold():
         return save(store, compute(experiment, executor))

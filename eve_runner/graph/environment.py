@@ -5,10 +5,13 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from eve_runner.graph.placement import Placement
 from eve_runner.spec.tables import Mode
 from eve_store import Record
 
@@ -23,13 +26,16 @@ OVERRIDES = (
     "MKL_CBWR",
     "MKL_ENABLE_INSTRUCTIONS",
     "NPY_DISABLE_CPU_FEATURES",
+    "NVIDIA_TF32_OVERRIDE",
     "OPENBLAS_CORETYPE",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
 )
 
 
 class Environment(Record, tag="eve.environment.v1", frozen=True):
     libraries: dict[str, str]
-    device: str
+    placement: Placement
+    accelerator: str | None
     processor: str
     instruction_set: list[str]
     overrides: dict[str, str]
@@ -38,16 +44,17 @@ class Environment(Record, tag="eve.environment.v1", frozen=True):
     threads: int
 
 
-def describe(mode: Mode, threads: int) -> Environment:
+def describe(mode: Mode, threads: int, placement: Placement) -> Environment:
     processor, flags = _processor()
     return Environment(
         libraries=_libraries(),
-        device="cpu",
+        placement=placement,
+        accelerator=_accelerator() if placement.device == "cuda" else None,
         processor=processor,
         instruction_set=flags,
         overrides={name: os.environ[name] for name in OVERRIDES if name in os.environ},
         mode=mode,
-        kernels="onednn" if mode != "reference" and has_onednn() else "stock",
+        kernels="onednn" if mode != "reference" and placement.is_tunable and has_onednn() else "stock",
         threads=thread_count(threads),
     )
 
@@ -68,24 +75,50 @@ def has_bfloat16() -> bool:
 
 
 @contextmanager
-def numeric_settings(threads: int) -> Iterator[None]:
-    """Hold the loaded libraries to `threads` and to plain FP32, then give the caller's settings back."""
-    from threadpoolctl import threadpool_limits
-
+def numeric_settings(threads: int, placement: Placement) -> Iterator[None]:
+    """Hold the loaded libraries to `threads` and to plain, repeatable arithmetic, then restore the caller's settings."""
     with ExitStack() as stack:
+
+        def hold(owner: object, name: str, value: object) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
         if torch := sys.modules.get("torch"):
+            import_module("scipy.linalg")  # it has a BLAS of its own, which would escape the limit if loaded later
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-            matmul = torch.backends.mkldnn.matmul
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
             torch.set_num_threads(threads)
             torch.set_default_dtype(torch.float32)
-            matmul.fp32_precision = "ieee"
-            stack.enter_context(torch.autocast("cpu", enabled=False))
+            hold(torch.backends.mkldnn.matmul, "fp32_precision", "ieee")
+            if placement.device == "cuda":
+                os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS is repeatable only with it
+                hold(torch.backends.cuda.matmul, "fp32_precision", "tf32" if placement.tf32 else "ieee")
+                warns = torch.is_deterministic_algorithms_warn_only_enabled()
+                was = torch.are_deterministic_algorithms_enabled()
+                stack.callback(torch.use_deterministic_algorithms, was, warn_only=warns)
+                torch.use_deterministic_algorithms(True)
+            stack.enter_context(torch.autocast(placement.device, enabled=False))
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
-        stack.enter_context(threadpool_limits(threads, user_api="blas"))
+        stack.enter_context(_thread_pools(len(sys.modules)).limit(limits=threads, user_api="blas"))
         yield
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> Any:
+    """Finding them takes milliseconds, so it is done again only when the number of imported `modules` has changed."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@cache
+def _accelerator() -> str:
+    import torch
+
+    if not torch.cuda.is_available():
+        return "none"
+    return f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"
 
 
 @cache

@@ -1,54 +1,66 @@
 """Computing steps through the memo, and keeping the trace of what was done."""
 
+from __future__ import annotations
+
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from pkgutil import resolve_name
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, partial
+from graphlib import TopologicalSorter
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from eve_plugins.errors import PluginError
-from eve_runner.errors import EveError
 from eve_runner.graph import environment
 from eve_runner.graph.code import code_ids
+from eve_runner.graph.orders import Order, carry_out
 from eve_runner.graph.progress import Progress
-from eve_runner.graph.step import Job, Step
+from eve_runner.graph.step import Step
 from eve_runner.graph.trace import Recipe, TakenStep, Trace
 from eve_runner.graph.workspace import Workspace
 from eve_store import Link, Record, link_to
+
+if TYPE_CHECKING:
+    from eve_runner.cluster.workers import Workers
 
 R = TypeVar("R", bound=Record)
 
 
 class Executor:
-    """Runs the steps of one run, each at most once. With `memoize` off it neither reads nor writes the memo."""
+    """Runs the steps of one run, each at most once: in this process, or on `workers`.
 
-    def __init__(self, workspace: Workspace, seed: int, progress: Progress, memoize: bool = True) -> None:
+    With `memoize` off it neither reads nor writes the memo.
+    """
+
+    def __init__(
+        self, workspace: Workspace, seed: int, progress: Progress, memoize: bool = True, workers: Workers | None = None
+    ) -> None:
         self.workspace = workspace
         self.progress = progress
         self._seed = seed
         self._memoize = memoize
+        self._workers = workers
         self._outputs: dict[str, Link] = {}
         self._cached: dict[str, Link | None] = {}
-        self._taken: list[TakenStep] = []
-        self._environments: dict[str, environment.Environment] = {}
+        self._taken: dict[str, TakenStep] = {}
+        self._sequence: dict[str, Step] = {}
+        self._settings: dict[tuple[object, ...], tuple[str, environment.Environment]] = {}
 
     def output(self, step: Step) -> Link:
         """The step's output, after computing whatever it needs."""
-        stack = [step]  # no recursion: a chain of epochs or blocks can be long
-        while stack:
-            waiting = [it for it in _upstream(stack[-1]).values() if it.name not in self._outputs]
-            if waiting:
-                stack += reversed(waiting)
-            elif (ready := stack.pop()).name not in self._outputs:
-                self._outputs[ready.name] = self._take(ready)
-        return self._outputs[step.name]
+        return self.outputs([step])[0]
 
     def outputs(self, steps: Iterable[Step]) -> list[Link]:
         """As `output`, for steps that may run side by side."""
-        return [self.output(step) for step in steps]
+        wanted = list(steps)
+        pending = {step.name: step for step in self._outstanding(wanted)}
+        self._sequence |= pending
+        if self._workers is None:
+            for step in pending.values():
+                self._take_here(step)
+        else:
+            self._take_on(self._workers, pending)
+        return [self._outputs[step.name] for step in wanted]
 
     def load(self, step: Step, kind: type[R]) -> R:
         return self.workspace.store.load(self.output(step), kind)
@@ -58,57 +70,113 @@ class Executor:
         if step.name not in self._cached:
             inputs = {role: self.cached(it) if isinstance(it, Step) else it for role, it in step.inputs.items()}
             known = {role: link for role, link in inputs.items() if link is not None}
-            self._cached[step.name] = self._recall(self._recipe(step, known)) if known == inputs else None
+            self._cached[step.name] = self._recall(self._order(step, known)) if known == inputs else None
         return self._outputs.get(step.name) or self._cached[step.name]
 
     def expect(self, steps: Iterable[Step]) -> None:
-        """Tell the progress display what is to come. `steps` lists each after its inputs."""
-        self.progress.expect({step.name: step.cost for step in steps if self.cached(step) is None})
+        """Announce what is to come, so that time left can be shown and unfit workers refused before any of it.
+
+        `steps` lists each after its inputs.
+        """
+        coming = [step for step in steps if self.cached(step) is None]
+        self.progress.expect({step.name: step.cost for step in coming})
+        if self._workers is not None and coming:
+            kinds = {(step.packages, self._setting(step)[0]): step for step in coming}
+            self._workers.admit(self.workspace, [self._order(step, {}) for step in kinds.values()])
 
     def trace(self) -> Trace:
-        return Trace(steps=list(self._taken), environments=dict(self._environments))
+        """In the order that one process takes, however the steps really ran."""
+        steps = [self._taken[name] for name in self._sequence if name in self._taken]
+        used = {step.recipe.environment for step in steps}
+        return Trace(steps=steps, environments={id: it for id, it in self._settings.values() if id in used})
 
-    def _take(self, step: Step) -> Link:
-        started = time.perf_counter()
+    def _outstanding(self, steps: list[Step]) -> Iterator[Step]:
+        """Depth first, each after its inputs. There is no recursion, since a chain of epochs or blocks can be long."""
+        stack, listed = steps[::-1], set[str]()
+        while stack:
+            waiting = [
+                it for it in _upstream(stack[-1]).values() if it.name not in self._outputs and it.name not in listed
+            ]
+            if waiting:
+                stack += reversed(waiting)
+            elif (ready := stack.pop()).name not in self._outputs and ready.name not in listed:
+                listed.add(ready.name)
+                yield ready
+
+    def _take_here(self, step: Step) -> None:
+        if order := self._unless_recalled(step):
+            self.progress.update(step.name, 0.0)
+            started = time.perf_counter()
+            output = carry_out(order, self.workspace, partial(self.progress.update, step.name))
+            self._record(step, order, output, time.perf_counter() - started)
+
+    def _take_on(self, workers: Workers, pending: Mapping[str, Step]) -> None:
+        sorter = TopologicalSorter(
+            {name: [it.name for it in _upstream(step).values() if it.name in pending] for name, step in pending.items()}
+        )
+        sorter.prepare()
+        while sorter.is_active():
+            ready = {name: self._unless_recalled(pending[name]) for name in sorter.get_ready()}
+            workers.submit(self.workspace, [order for order in ready.values() if order])
+            if recalled := [name for name, order in ready.items() if order is None]:
+                sorter.done(*recalled)
+                continue
+            order, output, seconds = workers.next_done()
+            self._record(pending[order.name], order, output, seconds)
+            self.progress.update(order.name, 0.0)
+            sorter.done(order.name)
+
+    def _unless_recalled(self, step: Step) -> Order | None:
         inputs = {role: self._outputs[it.name] if isinstance(it, Step) else it for role, it in step.inputs.items()}
-        recipe = self._recipe(step, inputs)
-        recalled = self._recall(recipe)
-        output = recalled or self._compute(step, inputs, recipe)
-        self.progress.finish(step.name, computed=recalled is None)
-        self._environments[recipe.environment] = environment.describe(step.mode, step.threads)
+        order = self._order(step, inputs)
+        if (output := self._recall(order)) is None:
+            return order
+        self._record(step, order, output, seconds=None)
+        return None
+
+    def _record(self, step: Step, order: Order, output: Link, seconds: float | None) -> None:
+        self.progress.finish(step.name, computed=seconds is not None)
         after = {role: earlier.name for role, earlier in _upstream(step).items()}
-        seconds = round(time.perf_counter() - started, 4)
-        self._taken.append(TakenStep(step.name, recipe.key, recipe, after, output.id, recalled is not None, seconds))
-        return output
+        self._outputs[step.name] = output
+        self._taken[step.name] = TakenStep(
+            step.name, order.key, order.recipe, after, output.id, seconds is None, round(seconds or 0, 4)
+        )
 
-    def _recall(self, recipe: Recipe) -> Link | None:
-        return self.workspace.store.memo.get(recipe.key) if self._memoize else None
+    def _recall(self, order: Order) -> Link | None:
+        return self.workspace.store.memo.get(order.key) if self._memoize else None
 
-    def _compute(self, step: Step, inputs: Mapping[str, Link], recipe: Recipe) -> Link:
-        self.progress.update(step.name, 0.0)
-        operation: Callable[[Job, msgspec.Struct], Record] = resolve_name(step.operation)
-        threads = environment.thread_count(step.threads)
-        with environment.numeric_settings(threads), self.workspace.store.transaction() as tx:
-            job = Job(self.workspace, tx, inputs, step.mode, recipe.seed, partial(self.progress.update, step.name))
-            try:
-                output = tx.put_record(operation(job, step.parameters))
-            except PluginError as error:
-                raise EveError(f"step {step.name}: {error}") from error
-            if self._memoize:
-                tx.remember(recipe.key, output)
-        return output
-
-    def _recipe(self, step: Step, inputs: Mapping[str, Link]) -> Recipe:
+    def _order(self, step: Step, inputs: Mapping[str, Link]) -> Order:
         # Any step may ask its job for the model, so the model and its table are in every key.
-        pinned = self.workspace.pinned
-        return Recipe(
+        setting_id, setting = self._setting(step)
+        recipe = Recipe(
             operation=step.operation,
             parameters=msgspec.to_builtins(step.parameters),
-            inputs={"model": link_to(pinned.pin).id} | {role: link.id for role, link in inputs.items()},
-            code=code_ids(pinned.packages + step.packages),
-            environment=link_to(environment.describe(step.mode, step.threads)).id,
+            inputs={"model": self._model_id} | {role: link.id for role, link in inputs.items()},
+            code=code_ids(self.workspace.pinned.packages + step.packages),
+            environment=setting_id,
             seed=step_seed(self._seed, step.name) if step.seeded else None,
         )
+        kind = type(step.parameters)
+        return Order(
+            name=step.name,
+            key=recipe.key,
+            recipe=recipe,
+            parameters_type=f"{kind.__module__}:{kind.__qualname__}",
+            inputs=dict(inputs),
+            environment=setting,
+            memoize=self._memoize,
+        )
+
+    def _setting(self, step: Step) -> tuple[str, environment.Environment]:
+        asked = (step.mode, step.threads, step.placement)
+        if asked not in self._settings:
+            described = environment.describe(*asked)
+            self._settings[asked] = (link_to(described).id, described)
+        return self._settings[asked]
+
+    @cached_property
+    def _model_id(self) -> str:
+        return link_to(self.workspace.pinned.pin).id
 
 
 def step_seed(seed: int, name: str) -> int:

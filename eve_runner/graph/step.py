@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from eve_runner.graph.placement import Placement
 from eve_runner.spec.tables import Mode
 from eve_store import Link, Record, Store, Transaction
 
@@ -34,6 +35,7 @@ class Step:
     inputs: Mapping[str, Step | Link] = field(default_factory=dict)
     mode: Mode = "planned-fused"
     threads: int = 0
+    placement: Placement = field(default_factory=Placement)
     packages: tuple[str, ...] = ()
     """The plugin packages whose code it runs."""
     seeded: bool = False
@@ -49,6 +51,7 @@ class Job:
     tx: Transaction
     inputs: Mapping[str, Link]
     mode: Mode
+    placement: Placement
     seed: int | None
     report: Callable[[float], None]
     """Takes the share of the step that is done."""
@@ -59,7 +62,7 @@ class Job:
 
     @property
     def model(self) -> Model:
-        return self.workspace.model(self.mode)
+        return self.workspace.model(self.mode, self.placement)
 
     def load(self, name: str, kind: type[R]) -> R:
         return self.store.load(self.inputs[name], kind)

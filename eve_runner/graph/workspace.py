@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from typing import TYPE_CHECKING
 
+from eve_runner.graph.placement import Placement
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.spec.tables import Mode
 from eve_store import Store
@@ -21,12 +22,12 @@ class Workspace:
         self.pinned = pinned
         self._model: Model | None = None
 
-    def model(self, mode: Mode) -> Model:
+    def model(self, mode: Mode, placement: Placement) -> Model:
         from eve_runner.engine.model import Model
 
-        if self._model is not None and self._model.mode != mode:
+        if self._model is not None and (self._model.mode, self._model.placement) != (mode, placement):
             self._model = None
             gc.collect()  # a model refers to itself through its kernels, and two might not fit in memory
         if self._model is None:
-            self._model = Model(self.pinned, mode)
+            self._model = Model(self.pinned, mode, placement)
         return self._model

@@ -17,6 +17,8 @@ Positive: TypeAlias = Annotated[int, Meta(ge=1)]
 Threads: TypeAlias = Annotated[int, Meta(ge=0, le=1024)]
 """Zero means every core that the process may use."""
 Mode: TypeAlias = Literal["reference", "planned", "planned-fused"]
+Device: TypeAlias = Literal["cpu", "cuda"]
+Dtype: TypeAlias = Literal["float32", "bfloat16", "float16"]
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -27,6 +29,17 @@ class Header(Table, frozen=True, kw_only=True):
     name: Id
     description: str = ""
     seed: Count = 0
+
+
+class Hardware(Table, frozen=True, kw_only=True):
+    """The keys of `[execution]` that say where and how the model runs."""
+
+    mode: Mode = "planned-fused"
+    threads: Threads = 0
+    device: Device = "cpu"
+    dtype: Dtype = "float32"
+    tf32: bool = False
+    blocks: Literal["auto", "resident", "streamed"] = "auto"
 
 
 class ExpectedFile(Table, frozen=True, kw_only=True):

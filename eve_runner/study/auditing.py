@@ -15,7 +15,7 @@ from eve_runner.recovery import recover_model
 from eve_runner.study import selection, stages
 from eve_runner.study.findings import DECODES
 from eve_runner.study.protocol import Protocol
-from eve_runner.study.records import Catalog, Finding, Result, StudyReceipt, Teacher
+from eve_runner.study.records import Catalog, Finding, Result, StoredSpec, StudyReceipt, Teacher
 from eve_runner.study.spec import ExecutionTable
 from eve_runner.study.steps import StudyGraph
 from eve_store import Link, Store
@@ -42,7 +42,9 @@ def audit_study(store: Store, link: Link, given: Sequence[Path], progress: Progr
     catalog, targets = store.load(result.catalog, Catalog), store.load(result.teacher, Teacher).targets
     pinned = recover_model(store, store.load(receipt.provenance, Provenance), protocol.model, given)
     executor = Executor(Workspace(store, pinned), protocol.seed, progress, memoize=False)
-    steps = StudyGraph(protocol, ExecutionTable(), result.windows, replication="").audits(
+    # In the run's own precision, and on the processor, which every auditor has.
+    execution = ExecutionTable(dtype=store.load(receipt.spec, StoredSpec).table["execution"]["dtype"])
+    steps = StudyGraph(protocol, pinned, execution, result.windows, replication="").audits(
         targets,
         {candidate.name: candidate.envelope for candidate in catalog.candidates},
         {name: catalog.by_name[name].losses for name in selection.selected(catalog)},

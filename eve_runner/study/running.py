@@ -12,6 +12,7 @@ from eve_runner.errors import AuditFailed, Refused
 from eve_runner.graph import environment
 from eve_runner.graph.code import code_ids
 from eve_runner.graph.executor import Executor
+from eve_runner.graph.placement import place
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import locate
 from eve_runner.outcomes import Run
@@ -59,7 +60,9 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
         protocol=link_to(protocol),
         execution=execution,
         code=code_ids(study.packages),
-        environment=msgspec.to_builtins(environment.describe(execution.mode, execution.threads)),
+        environment=msgspec.to_builtins(
+            environment.describe(execution.mode, execution.threads, place(execution, study.pinned))
+        ),
     )
     if finished := replication.admit(protocol, commitment, request.resume):
         receipt = store.load(finished, StudyReceipt)
@@ -68,7 +71,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
 
     with store.hold():
         windows = stages.store_windows(store, study) | request.windows
-        graph = StudyGraph(protocol, execution, windows, replication.ref)
+        graph = StudyGraph(protocol, study.pinned, execution, windows, replication.ref)
         executor.expect(stages.foreseen(graph, executor, evaluated=True))
         work = stages.Stages(study, graph, executor)
         inputs = work.inputs()

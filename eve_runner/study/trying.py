@@ -51,7 +51,9 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 def try_study(study: Study, executor: Executor) -> Trial:
     store, protocol = executor.workspace.store, study.protocol
     with store.hold():
-        graph = StudyGraph(protocol, study.spec.execution, stages.store_windows(store, study), replication="")
+        graph = StudyGraph(
+            protocol, study.pinned, study.spec.execution, stages.store_windows(store, study), replication=""
+        )
         executor.expect(stages.foreseen(graph, executor, evaluated=False))
         work = stages.Stages(study, graph, executor)
         work.inputs()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from eve_runner.cluster.workers import Workers
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
@@ -29,19 +30,23 @@ def plan(document: Document, store: Store, replication: str) -> Plan:
     return plan_study(study, _executor(study, store, Progress(shown=False)), replication)
 
 
-def trial(document: Document, store: Store, progress: Progress) -> Trial:
+def trial(document: Document, store: Store, progress: Progress, workers: Workers | None) -> Trial:
     study = resolve(document, with_fresh=False)
-    return try_study(study, _executor(study, store, progress))
+    return try_study(study, _executor(study, store, progress, workers))
 
 
-def run(document: Document, store: Store, progress: Progress, request: Request) -> StudyRun:
+def run(document: Document, store: Store, progress: Progress, request: Request, workers: Workers | None) -> StudyRun:
     study = resolve(document)
-    return run_study(study, _executor(study, store, progress), request)
+    return run_study(study, _executor(study, store, progress, workers), request)
 
 
-def reproduce(store: Store, link: Link, given: Sequence[Path], progress: Progress) -> Reproduction:
-    return reproduce_study(store, link, given, lambda study: _executor(study, store, progress, memoize=False))
+def reproduce(
+    store: Store, link: Link, given: Sequence[Path], progress: Progress, workers: Workers | None
+) -> Reproduction:
+    return reproduce_study(store, link, given, lambda study: _executor(study, store, progress, workers, memoize=False))
 
 
-def _executor(study: Study, store: Store, progress: Progress, memoize: bool = True) -> Executor:
-    return Executor(Workspace(store, study.pinned), study.protocol.seed, progress, memoize)
+def _executor(
+    study: Study, store: Store, progress: Progress, workers: Workers | None = None, memoize: bool = True
+) -> Executor:
+    return Executor(Workspace(store, study.pinned), study.protocol.seed, progress, memoize, workers)

@@ -7,7 +7,7 @@ from msgspec import Meta
 from eve_runner.experiment.spec.analyses import Lens, Patching, Sweep
 from eve_runner.experiment.spec.hooks import Capture, Hook, Intervention
 from eve_runner.experiment.spec.selectors import Text
-from eve_runner.spec.tables import Count, Header, Id, Mode, ModelTable, Sha256, Table, Threads
+from eve_runner.spec.tables import Count, Hardware, Header, Id, ModelTable, Sha256, Table
 
 
 class Candidate(Table, frozen=True, kw_only=True):
@@ -23,9 +23,7 @@ class ExperimentModel(ModelTable, frozen=True, kw_only=True):
     candidate: Candidate | None = None
 
 
-class Execution(Table, frozen=True, kw_only=True):
-    mode: Mode = "planned-fused"
-    threads: Threads = 0
+class Execution(Hardware, frozen=True, kw_only=True):
     deterministic: bool = True
 
 

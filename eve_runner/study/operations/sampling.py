@@ -19,13 +19,13 @@ def sample(job: Job, parameters: Sampling) -> Window:
     draws = torch.rand(parameters.contexts, parameters.context, generator=generator, dtype=torch.float64)
     tokens = torch.empty(draws.shape, dtype=torch.int64)
     size, done = max(1, CACHED_TOKENS // parameters.context), 0
-    for part, uniform in zip(tokens.split(size), draws.to(model.device).split(size), strict=True):
+    for part, uniform in zip(tokens.split(size), draws.split(size), strict=True):
         cache = DynamicCache(config=model.network.config)
-        last = torch.full((len(part), 1), start, device=model.device)
+        last = torch.full((len(part), 1), start)
         for position in range(parameters.context):
-            hidden, calls = model.embed(last, cache=cache, use_cache=True)
+            hidden, calls = model.embed(last.to(model.device), cache=cache, use_cache=True)
             logits = model.head.logits(model.finish(model.run_blocks(hidden, calls))[:, 0])
-            cumulative = logits.softmax(-1).cumsum(-1, dtype=torch.float64)
+            cumulative = logits.softmax(-1).cpu().cumsum(-1, dtype=torch.float64)  # CUDA has no repeatable one
             last = torch.searchsorted(cumulative, uniform[:, position, None] * cumulative[:, -1:])
             part[:, position] = last[:, 0]
             done += len(part)
