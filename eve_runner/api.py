@@ -28,6 +28,7 @@ Where: TypeAlias = "Store | Location | None"
 """A store. None is EVE_STORE, else the nearest `.eve` upward."""
 Kind: TypeAlias = Literal["study", "experiment"]
 
+ORIGINAL = "original"
 SCHEMAS: dict[str, Kind] = {
     "eve.study.v1": "study",
     "eve.experiment.v1": "experiment",
@@ -52,7 +53,7 @@ def plan(spec: Spec, *, store: Where = None, replication: str | None = None) -> 
     if kind == "study":
         from eve_runner.study import workflow as study
 
-        return study.plan(document, open_store(store), replication or "original")
+        return study.plan(document, open_store(store), ORIGINAL if replication is None else replication)
     from eve_runner.experiment import workflow
 
     _only_for_studies(replication=replication)
@@ -93,9 +94,15 @@ def run(
         if kind == "study":
             from eve_runner.study import workflow as study
             from eve_runner.study.running import Request
+            from eve_runner.study.spec import STAGES
 
+            if until not in (None, *STAGES):
+                raise EveError(f"there is no stage {until!r}; {suggest(str(until), STAGES)}")
             request = Request(
-                replication=replication or "original", resume=resume, until=until or "evaluate", freeze_id=freeze_id
+                replication=ORIGINAL if replication is None else replication,
+                resume=resume,
+                until=until or "evaluate",
+                freeze_id=freeze_id,
             )
             return study.run(document, open_store(store), shown, request, pool)
         from eve_runner.experiment import workflow
