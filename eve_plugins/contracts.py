@@ -23,11 +23,13 @@ Statistic: TypeAlias = Literal["second_moment", "sensitivity", "student_moment",
 
 - `second_moment` [in, in]: of x x^T, for the teacher's input x to the projection.
 - `sensitivity` [out, out]: of g g^T, for the gradient g at the projection's output of the log-likelihood of tokens
-  drawn from the teacher, weighted by |x|^2. An error E in the weight costs about tr(sensitivity E second_moment E^T) / 2
-  nats of KL.
+  drawn from the teacher, weighted by |x|^2. An error E in the weight costs about
+  tr(sensitivity E second_moment E^T) / 2 nats of KL.
 - `student_moment` [in, in]: of s s^T, for the student's input s.
 - `cross_moment` [out, in]: of d s^T, for the drift d: what the student's output would still lack with the exact weight.
   For a projection that adds to the residual stream, d includes the stream's own error.
+
+For the embeddings and the head, whose rows are tokens, `sensitivity` is only its diagonal, [out], and nothing drifts.
 """
 
 STUDENT_STATISTICS: frozenset[Statistic] = frozenset({"student_moment", "cross_moment"})
@@ -86,7 +88,7 @@ class Group(msgspec.Struct, frozen=True):
 class GroupQuantizer(Family[OptionsT]):
     """Quantizes all the targets together, under one byte budget and with one paid frame of tables.
 
-    Every projection is surveyed first, and then each is encoded in turn, so a whole model is never in its hands at once.
+    Every projection is surveyed first and then each is encoded in turn, so memory does not grow with the model.
     """
 
     def budget(self, weights: int, options: OptionsT) -> int | None:

@@ -1,6 +1,6 @@
 """A binary trunk whose costliest groups fork into four levels.
 
-    weight = row scale * sign  +  flag * group scale * second sign
+weight = row scale * sign  +  flag * group scale * second sign
 """
 
 from typing import Annotated

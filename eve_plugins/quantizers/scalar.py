@@ -10,7 +10,17 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from eve_plugins import Array, FrameError, FrameReader, FrameWriter, Options, Quantizer, Rescalable, Statistics, hookimpl
+from eve_plugins import (
+    Array,
+    FrameError,
+    FrameReader,
+    FrameWriter,
+    Options,
+    Quantizer,
+    Rescalable,
+    Statistics,
+    hookimpl,
+)
 from eve_plugins.quantizers.curvature import damped, inverse_factor
 from eve_plugins.quantizers.groups import GroupSize, group_count, spread
 from eve_plugins.wire import SMALLEST_HALF, index_bits, rescaled, to_half

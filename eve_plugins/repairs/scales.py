@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, cast
 import numpy as np
 from msgspec import Meta
 
-from eve_plugins import AnyQuantizer, Array, Base, Options, Parameter, PluginError, Rescalable, Retuning, Statistics, hookimpl
+from eve_plugins import (
+    AnyQuantizer,
+    Array,
+    Base,
+    Options,
+    Parameter,
+    PluginError,
+    Rescalable,
+    Retuning,
+    Statistics,
+    hookimpl,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor

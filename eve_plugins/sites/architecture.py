@@ -31,6 +31,8 @@ class Dimensions(msgspec.Struct, frozen=True):
             "gate": (self.mlp_width, self.width),
             "up": (self.mlp_width, self.width),
             "down": (self.width, self.mlp_width),
+            "embeddings": (self.vocabulary, self.final_width),
+            "head": (self.vocabulary, self.final_width),
         }[projection]
 
 

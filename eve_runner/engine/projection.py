@@ -8,18 +8,32 @@ from eve_plugins import Array
 
 
 class Projection(NamedTuple):
-    """Written `0.down`. A fused QKV module holds three."""
+    """Written `0.down`. A fused QKV module holds three. The two tables, `embeddings` and `head`, are in no block."""
 
     block: int
     name: str
 
     def __str__(self) -> str:
-        return f"{self.block}.{self.name}"
+        return self.name if self.is_table else f"{self.block}.{self.name}"
+
+    @property
+    def is_table(self) -> bool:
+        return self.block < 0
+
+    @property
+    def part(self) -> str:
+        """Its block's number, or a table's name."""
+        return self.name if self.is_table else str(self.block)
 
     @classmethod
     def parse(cls, text: str) -> Projection:
-        block, _, name = text.partition(".")
-        return cls(int(block), name)
+        block, _, name = text.rpartition(".")
+        return cls(int(block or -1), name)
+
+
+EMBEDDINGS = Projection(-1, "embeddings")
+"""The token embeddings, and with them a head that is tied to them."""
+HEAD = Projection(-1, "head")
 
 
 class Replacement(NamedTuple):

@@ -1,12 +1,15 @@
 """Getting a finished study's candidate back out of the store. Loads no torch."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from eve_plugins import PluginError, installed
-from eve_plugins.errors import suggest
+from eve_plugins.errors import NotInstalled, suggest
 from eve_runner.engine.projection import Replacement
 from eve_runner.errors import EveError
 from eve_runner.inputs.model import ModelPin
+from eve_runner.release.archives import archived_candidate, read_decoded
 from eve_runner.study.envelope import EnvelopeHeader, Piece, decode, read_envelope
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import Catalog, Envelope, Result, StudyReceipt
@@ -37,7 +40,9 @@ def find_candidate(store: Reader, ref: str | Link, name: str) -> FoundCandidate:
     try:
         packages = decoding_packages(described.header)
     except PluginError as error:
-        raise EveError(f"{name} cannot be decoded: {error}") from None
+        if not archived_candidate(store, envelope):
+            raise EveError(f"{name} cannot be decoded: {error}") from None
+        packages = ()
     model = store.load(receipt.protocol, Protocol).model
     return FoundCandidate(name=name, envelope=envelope, result=receipt.result, model=model, packages=packages)
 
@@ -61,6 +66,16 @@ def pieces(store: Reader, envelope: Link) -> list[Piece]:
     return read_envelope(store.read_bytes(store.load(envelope, Envelope).data))[1]
 
 
+def first_changed(decoded: Iterable[Replacement]) -> int:
+    """The first block that must be run again. A table counts as the first."""
+    return max(0, min(it.projection.block for it in decoded))
+
+
 def replacements(store: Reader, envelope: Link) -> list[Replacement]:
-    """What `Model.installed` takes, decoded from the envelope's bytes alone."""
-    return list(decode(pieces(store, envelope)))
+    """What `Model.installed` takes, decoded from the envelope's bytes alone. Without its plugin, an archive's copy."""
+    try:
+        return list(decode(pieces(store, envelope)))
+    except NotInstalled:
+        if decoded := archived_candidate(store, envelope):
+            return read_decoded(store, decoded)
+        raise

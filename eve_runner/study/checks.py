@@ -80,11 +80,14 @@ class _Evidence:
             expected = []
             for target in self.protocol.targets:
                 methods = {"quantizer": bases[candidate.base]}
-                if candidate.repair and repairs[candidate.repair].projection == target.name:
-                    methods["repair"] = repairs[candidate.repair].method
+                repair = repairs.get(candidate.repair or "")
+                if repair and repair.covers(target) and not repair.retunes:
+                    methods["repair"] = repair.method
                 shape = self.protocol.model.dimensions.shape(target.name)
                 expected += [(str(target), kind, it.family, it.wire_version, shape) for kind, it in methods.items()]
             frames = [(it.projection, it.kind, it.family, it.wire_version, it.shape) for it in envelope.header.frames]
+            tables = (expected[0][0], "tables", *expected[0][2:])
+            frames = frames[1:] if frames[:1] == [tables] else frames
             require(frames == expected, f"the frames of {candidate.name} are not those that the protocol calls for")
         return "each cost is the sum of its envelope's header, frames and checksum, and no projection is left out"
 

@@ -4,15 +4,16 @@
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 from blake3 import blake3
 
-from eve_plugins import Array, FrameError, installed
+from eve_plugins import Array, FrameError, Repair, installed
+from eve_plugins.contracts import decode_frame
 from eve_runner.engine.projection import Projection, Replacement
 from eve_store import canonical
 
@@ -20,10 +21,12 @@ MAGIC = b"EEB1"
 PREAMBLE = len(MAGIC) + 4
 CHECKSUM = 32
 
+FrameKind: TypeAlias = Literal["tables", "quantizer", "repair"]
+
 
 class FrameHeader(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    projection: Annotated[str, msgspec.Meta(pattern=r"^(0|[1-9][0-9]{0,5})\.[a-z]+$")]
-    kind: Literal["quantizer", "repair"]
+    projection: Annotated[str, msgspec.Meta(pattern=r"^(0|[1-9][0-9]{0,5})\.[a-z]+$|^embeddings$|^head$")]
+    kind: FrameKind
     family: str
     wire_version: int
     shape: tuple[int, int]
@@ -35,7 +38,7 @@ class EnvelopeHeader(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model: str
     """The id of the pin of the model that it was fitted to."""
     frames: list[FrameHeader]
-    """Projection by projection: its quantizer's frame, then its repair's."""
+    """The quantizer's tables, if any; then projection by projection, its quantizer's frame, then its repair's."""
 
     @property
     def offsets(self) -> list[int]:
@@ -50,6 +53,11 @@ class EnvelopeHeader(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Piece(NamedTuple):
     header: FrameHeader
     data: bytes
+
+
+def overhead(frames: list[FrameHeader]) -> int:
+    """What an envelope of these frames takes besides their bytes."""
+    return PREAMBLE + len(canonical(EnvelopeHeader("0" * 64, frames))) + CHECKSUM
 
 
 def write_envelope(header: EnvelopeHeader, frames: Sequence[bytes]) -> bytes:
@@ -80,7 +88,13 @@ def read_envelope(data: bytes) -> tuple[EnvelopeHeader, list[Piece]]:
 
 
 def decode(pieces: Sequence[Piece]) -> Iterator[Replacement]:
-    return map(_decode_projection, _by_projection(pieces))
+    tables, groups = _by_projection(pieces)
+    return (_decode_projection(tables, group) for group in groups)
+
+
+def state_of(replacements: Iterable[Replacement]) -> str:
+    """What `States` gives, from weights that are already decoded."""
+    return hashlib.sha256(b"".join(map(_digest, replacements))).hexdigest()
 
 
 class States:
@@ -91,30 +105,39 @@ class States:
 
     def of(self, pieces: Sequence[Piece]) -> str:
         state = hashlib.sha256()
-        for group in _by_projection(pieces):
-            key = tuple(piece.header for piece in group)
+        tables, groups = _by_projection(pieces)
+        for group in groups:
+            key = tuple(piece.header for piece in (*tables, *group))
             if key not in self._digests:
-                self._digests[key] = _digest(_decode_projection(group))
+                self._digests[key] = _digest(_decode_projection(tables, group))
             state.update(self._digests[key])
         return state.hexdigest()
 
 
-def _by_projection(pieces: Sequence[Piece]) -> list[list[Piece]]:
-    groups = [list(group) for _, group in groupby(pieces, lambda piece: piece.header.projection)]
+def _by_projection(pieces: Sequence[Piece]) -> tuple[list[Piece], list[list[Piece]]]:
+    """The frame of tables, if there is one, and each projection's frames."""
+    tables = [piece for piece in pieces[:1] if piece.header.kind == "tables"]
+    groups = [list(group) for _, group in groupby(pieces[len(tables) :], lambda piece: piece.header.projection)]
     kinds = {tuple(piece.header.kind for piece in group) for group in groups}
     if kinds - {("quantizer",), ("quantizer", "repair")} or len({it[0].header.projection for it in groups}) < len(
         groups
     ):
         raise FrameError("each projection needs one quantizer frame, followed by one repair frame at most")
-    return groups
+    return tables, groups
 
 
-def _decode_projection(group: Sequence[Piece]) -> Replacement:
+def _decode_projection(tables: Sequence[Piece], group: Sequence[Piece]) -> Replacement:
     (base, frame), *repairs = group
-    weight = _checked(base, installed().quantizer(base.family, base.wire_version).value.decode(frame), base.shape)
+    family = installed().quantizer(base.family, base.wire_version).value
+    if any((it.family, it.wire_version) != (base.family, base.wire_version) for it, _ in tables):
+        raise FrameError(f"the envelope's tables are not those of the quantizer {base.family!r}")
+    weight = _checked(base, decode_frame(family, frame, b"".join(piece.data for piece in tables)), base.shape)
     bias = None
     for header, frame in repairs:
-        correction = installed().repair(header.family, header.wire_version).value.decode(frame)
+        repair = installed().repair(header.family, header.wire_version).value
+        if not isinstance(repair, Repair):
+            raise FrameError(f"the repair {header.family!r} has no frames of its own")
+        correction = repair.decode(frame)
         weight = _checked(header, weight + _checked(header, correction.weight, base.shape), header.shape)
         if correction.bias is not None:
             bias = _checked(header, correction.bias, base.shape[:1])

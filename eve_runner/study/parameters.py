@@ -24,9 +24,9 @@ class Teaching(Parameters, frozen=True, kw_only=True):
 
 class Collecting(Parameters, frozen=True, kw_only=True):
     projections: list[str]
-    """Of one block."""
     contexts: int
-    """The first so many."""
+    """The first so many, or so many at even intervals `among` the first."""
+    among: int | None = None
 
 
 class Quantizing(Parameters, frozen=True, kw_only=True):
@@ -37,6 +37,14 @@ class Quantizing(Parameters, frozen=True, kw_only=True):
 class Initializing(Parameters, frozen=True, kw_only=True):
     projections: list[str]
     method: Method
+
+
+class Fitting(Initializing, frozen=True, kw_only=True):
+    """`projections` holds every target, and `part` says which of them this step encodes."""
+
+    part: str
+    contexts: int
+    budget: int | None
 
 
 class Training(Initializing, frozen=True, kw_only=True):

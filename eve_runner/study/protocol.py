@@ -65,6 +65,11 @@ class RepairTerms(msgspec.Struct, frozen=True, kw_only=True):
     projection: str
     learning_rate: float
     batch_contexts: int
+    retunes: bool = False
+    """It rewrites its base's frames, and has none of its own."""
+
+    def covers(self, target: Projection) -> bool:
+        return not target.is_table and self.projection in ("all", target.name)
 
 
 class Entry(NamedTuple):
@@ -100,11 +105,17 @@ class Protocol(Record, tag="eve.study-protocol.v1", frozen=True, kw_only=True):
 
     @property
     def blocks(self) -> list[int]:
-        return sorted({target.block for target in self.targets})
+        return sorted({target.block for target in self.targets if not target.is_table})
 
     @property
     def target_weights(self) -> int:
         return sum(rows * columns for rows, columns in (self.model.dimensions.shape(it.name) for it in self.targets))
+
+    @property
+    def block_weights(self) -> int:
+        first = self.blocks[0]
+        shapes = (self.model.dimensions.shape(it.name) for it in self.targets if it.block == first)
+        return sum(rows * columns for rows, columns in shapes)
 
     @property
     def top(self) -> int:

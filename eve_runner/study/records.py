@@ -73,6 +73,20 @@ class Frame(Record, tag="eve.frame.v1", frozen=True):
     data: Link
 
 
+class Surveys(Record, tag="eve.surveys.v1", frozen=True):
+    """A group quantizer's summary of each projection, and the frame of tables that it made of them, if any."""
+
+    arrays: dict[str, Link]
+    tables: Link | None
+
+
+class Fitted(Record, tag="eve.fitted.v1", frozen=True):
+    """The frames of a base that is fitted block by block, as far as it has come."""
+
+    frames: list[Link]
+    tables: Link | None
+
+
 class Checkpoint(Record, tag="eve.checkpoint.v1", frozen=True, kw_only=True):
     """A repair after some epochs."""
 

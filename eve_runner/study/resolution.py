@@ -5,9 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from eve_plugins import Array, PluginError, installed
+from eve_plugins import Array, PluginError, Retuning, installed
+from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_plugins.errors import suggest
-from eve_runner.engine.projection import Projection
+from eve_runner.engine.projection import EMBEDDINGS, HEAD, Projection
 from eve_runner.errors import SpecError
 from eve_runner.inputs import corpus
 from eve_runner.inputs.model import PinnedModel, pin_model
@@ -121,6 +122,9 @@ def _targets(spec: StudySpec, pinned: PinnedModel) -> list[Projection]:
     if blocks[-1] >= layers:
         raise SpecError("target.blocks", f"block {blocks[-1]} is out of range: the model has blocks 0 to {layers - 1}")
     targets = [Projection(block, name) for block in blocks for name in pinned.architecture.projections]
+    targets = [EMBEDDINGS] * spec.target.embeddings + targets + [HEAD] * spec.target.head
+    if spec.target.embeddings and pinned.pin.dimensions.final_width != pinned.pin.dimensions.width:
+        raise SpecError("target.embeddings", "is not supported where the embeddings are narrower than the blocks")
     names = [str(target) for target in targets]
     for name in spec.target.expected_sha256:
         if name not in names:
@@ -130,12 +134,21 @@ def _targets(spec: StudySpec, pinned: PinnedModel) -> list[Projection]:
 
 def _repair(spec: StudySpec, index: int, targets: list[Projection], pinned: PinnedModel) -> RepairTerms:
     table, field = spec.repairs[index], f"repairs[{index}]"
-    repaired = [target for target in targets if target.name == table.projection]
+    repaired = [target for target in targets if table.projection in ("all", target.name) and not target.is_table]
     if not repaired:
         problem = (
             f"unknown projection {table.projection!r}; {suggest(table.projection, pinned.architecture.projections)}"
         )
         raise SpecError(f"{field}.projection", problem)
+    family = installed().repair(table.family).value
+    if STUDENT_STATISTICS.intersection(family.needs):
+        raise SpecError(f"{field}.family", f"{table.family!r} asks for the student's statistics, which only bases get")
+    for base in spec.bases:
+        if isinstance(family, Retuning) and (table.bases == "all" or base.id in table.bases):
+            try:
+                family.check_base(installed().quantizer(base.family).value)
+            except PluginError as error:
+                raise SpecError(f"{field}.bases", f"on the base {base.id!r}: {error}") from None
     return RepairTerms(
         id=table.id,
         method=_method(field, "repair", table, repaired, pinned),
@@ -144,6 +157,7 @@ def _repair(spec: StudySpec, index: int, targets: list[Projection], pinned: Pinn
         projection=table.projection,
         learning_rate=table.learning_rate,
         batch_contexts=table.batch_contexts,
+        retunes=isinstance(family, Retuning),
     )
 
 

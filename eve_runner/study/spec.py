@@ -10,7 +10,18 @@ from eve_plugins import PluginError, installed
 from eve_plugins.errors import suggest
 from eve_runner.errors import SpecError
 from eve_runner.spec.reading import Default, Document, convert
-from eve_runner.spec.tables import Count, Header, Id, Mode, ModelTable, Positive, Sha256, Table, Threads, require_unique
+from eve_runner.spec.tables import (
+    Count,
+    Hardware,
+    Header,
+    Id,
+    ModelTable,
+    Positive,
+    Sha256,
+    Table,
+    Threads,
+    require_unique,
+)
 
 Stage: TypeAlias = Literal["inputs", "teacher", "bases", "repairs", "selection", "audit", "freeze", "evaluate"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -68,6 +79,10 @@ class DataTable(Table, frozen=True, kw_only=True):
 
 class TargetTable(Table, frozen=True, kw_only=True):
     blocks: Annotated[list[Count], Meta(min_length=1)] | Literal["all"]
+    embeddings: bool = False
+    """The token embeddings too, and with them a tied head, which is counted once."""
+    head: bool = False
+    """An untied head too."""
     expected_sha256: dict[str, Sha256] = {}
     """By projection, such as `0.down`: of its weight as little-endian FP32 [out, in]."""
 
@@ -87,6 +102,7 @@ class RepairTable(FamilyTable, frozen=True, kw_only=True):
     bases: Annotated[list[Id], Meta(min_length=1)] | Literal["all"] = "all"
     epochs: Annotated[int, Meta(ge=0, le=1000)] = 4
     projection: str = "down"
+    """In each target block; or `all` of them."""
     learning_rate: Annotated[float, Meta(gt=0)] = 0.02
     batch_contexts: Positive = 4
 
@@ -106,9 +122,7 @@ class Tolerances(Table, frozen=True, kw_only=True):
     bytes: Share = 0.005
 
 
-class ExecutionTable(Table, frozen=True, kw_only=True):
-    mode: Mode = "planned-fused"
-    threads: Threads = 0
+class ExecutionTable(Hardware, frozen=True, kw_only=True):
     stage_threads: dict[str, Threads] = {}
     gradients: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is BF16 where the processor multiplies it natively."""

@@ -1,28 +1,43 @@
 """A study's graph. Building it runs no model."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Collection, Mapping
+from functools import cached_property, partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
-from eve_plugins import installed
+import msgspec
+
+from eve_plugins import GroupQuantizer, Statistic, installed
+from eve_plugins.contracts import STUDENT_STATISTICS
+from eve_runner.engine.projection import Projection
 from eve_runner.graph.environment import has_bfloat16
+from eve_runner.graph.placement import place
 from eve_runner.graph.step import Step
+from eve_runner.inputs.model import PinnedModel
 from eve_runner.study import parameters
 from eve_runner.study.protocol import BaseTerms, Entry, Method, Protocol, RepairTerms, WindowTerms
 from eve_runner.study.spec import ExecutionTable, Stage
 from eve_store import Link
 
 OPERATIONS = "eve_runner.study.operations"
+SENSITIVITY_TOKENS = 16384  # the most that are taken backward, which costs three forward passes
 
 
 class StudyGraph:
     """`windows` holds those that need no step: the ones cut from a text, and a reproduction's sampled ones."""
 
     def __init__(
-        self, protocol: Protocol, execution: ExecutionTable, windows: Mapping[str, Link], replication: str
+        self,
+        protocol: Protocol,
+        pinned: PinnedModel,
+        execution: ExecutionTable,
+        windows: Mapping[str, Link],
+        replication: str,
     ) -> None:
         self.protocol = protocol
         self._execution = execution
+        self._placement = place(execution, pinned)
         self._once = parameters.Once(replication=replication)
         self._packages: dict[str, tuple[str, ...]] = {}
         self.steps: dict[str, Step] = {}
@@ -94,47 +109,94 @@ class StudyGraph:
         cost = 1.5 * terms.tokens * self._token_cost(0)
         return self._step("inputs", f"sample/{terms.id}", "sampling:sample", sampling, seeded=True, cost=cost)
 
-    def _statistics(self, kind: str, method: Method, block: int, contexts: int) -> dict[str, Step]:
-        """The input that hands a family its statistics for one block, if it needs any."""
-        if not installed().find(kind, method.family, method.wire_version).value.needs:
-            return {}
-        calibration = self.protocol.calibration
-        names = [str(target) for target in self.protocol.targets if target.block == block]
-        step = self._step(
-            "teacher",
-            f"statistics/{block}/{'train' if contexts == calibration.train_contexts else 'all'}",
-            "statistics:collect",
-            parameters.Collecting(projections=names, contexts=contexts),
-            {"window": self._calibration},
-            cost=6 * contexts * calibration.context * self._block_weights,
-        )
-        self.statistics[step.name] = step
-        return {f"statistics/{block}": step}
+    def _statistics(self, wanted: Collection[Statistic], part: str, contexts: int) -> dict[str, Step]:
+        """The inputs that hold those of the teacher's statistics that a family wants for a block or a table."""
+        calibration, inputs = self.protocol.calibration, {"window": self._calibration}
+        extent, found = "train" if contexts == calibration.train_contexts else "all", {}
+        if "second_moment" in wanted and part.isdigit():
+            found[f"statistics/{part}"] = self._step(
+                "teacher",
+                f"statistics/{part}/{extent}",
+                "statistics:collect",
+                parameters.Collecting(projections=self._parts[part], contexts=contexts),
+                inputs,
+                cost=4 * contexts * calibration.context * self._block_weights,
+            )
+        if "sensitivity" in wanted or (wanted and not part.isdigit()):
+            chosen = min(contexts, max(1, SENSITIVITY_TOKENS // calibration.context))
+            found["sensitivities"] = self.steps.get(f"sensitivities/{extent}") or self._step(
+                "teacher",
+                f"sensitivities/{extent}",
+                "sensitivities:collect",
+                parameters.Collecting(projections=self.protocol.projections, contexts=chosen, among=contexts),
+                inputs,
+                seeded=True,
+                cost=3.5 * chosen * calibration.context * self._student_cost,
+            )
+        self.statistics |= {step.name: step for step in found.values()}
+        return found
 
     def _add_base(self, base: BaseTerms) -> None:
-        packages = self._packages[base.id] = (installed().quantizer(base.method.family).package,)
-        frames = {}
-        for target in self.protocol.targets:
-            rows, columns = self.protocol.model.dimensions.shape(target.name)
-            frames[str(target)] = self._step(
-                "bases",
-                f"base/{base.id}/{target}",
-                "bases:quantize",
-                parameters.Quantizing(projection=str(target), method=base.method),
-                self._statistics("quantizer", base.method, target.block, self.protocol.calibration.base_contexts),
-                packages=packages,
-                cost=10 * rows * columns**2,
-            )
-        listing = parameters.Hashing(projections=self.protocol.projections)
+        provided = installed().quantizer(base.method.family)
+        family, wanted = provided.value, _wanted("quantizer", base.method)
+        packages = self._packages[base.id] = (provided.package,)
+        contexts = self.protocol.calibration.base_contexts
+        statistics = {part: self._statistics(wanted, part, contexts) for part in self._parts}
+        if isinstance(family, GroupQuantizer) or STUDENT_STATISTICS.intersection(wanted):
+            operation, listing, frames = "envelopes:fitted", None, {"fitted": self._fit_in_turn(base, statistics)}
+        else:
+            operation, listing = "envelopes:bare", parameters.Hashing(projections=self.protocol.projections)
+            frames = {
+                str(target): self._step(
+                    "bases",
+                    f"base/{base.id}/{target}",
+                    "bases:quantize",
+                    parameters.Quantizing(projection=str(target), method=base.method),
+                    statistics[target.part],
+                    packages=packages,
+                    cost=self._encoding_cost([str(target)]),
+                )
+                for target in self.protocol.targets
+            }
         self.envelopes[base.id] = self._step(
-            "bases", f"envelope/{base.id}", "envelopes:bare", listing, frames, packages=packages
+            "bases", f"envelope/{base.id}", operation, listing, frames, packages=packages
         )
+
+    def _fit_in_turn(self, base: BaseTerms, statistics: Mapping[str, Mapping[str, Step]]) -> Step:
+        """The last of a chain of steps, one for each block or table."""
+        protocol, method, family = self.protocol, base.method, installed().quantizer(base.method.family).value
+        step = partial(self._step, "bases", packages=self._packages[base.id])
+        inputs: dict[str, Step | Link] = {"window": self._calibration}
+        budget = None
+        if isinstance(family, GroupQuantizer):
+            budget = family.budget(protocol.target_weights, msgspec.convert(method.options, family.options))
+            surveys = {}
+            for part, names in self._parts.items():
+                surveying = parameters.Initializing(projections=names, method=method)
+                surveys[part] = step(f"survey/{base.id}/{part}", "bases:survey", surveying, statistics[part])
+            gathering = parameters.Initializing(projections=protocol.projections, method=method)
+            inputs["surveys"] = step(f"tables/{base.id}", "bases:gather", gathering, surveys)
+        contexts = protocol.calibration.base_contexts
+        drifts = bool(STUDENT_STATISTICS.intersection(_wanted("quantizer", method)))
+        following = 7 * drifts * contexts * protocol.calibration.context * self._block_weights
+        for part, names in self._parts.items():
+            fitting = parameters.Fitting(
+                projections=protocol.projections, method=method, part=part, contexts=contexts, budget=budget
+            )
+            cost = self._encoding_cost(names) + following
+            last = step(f"base/{base.id}/{part}", "bases:fit", fitting, {**inputs, **statistics[part]}, cost=cost)
+            inputs["previous"] = last
+        return last
 
     def _add_repair(self, repair: RepairTerms, base: str) -> None:
         calibration, bare = self.protocol.calibration, self.envelopes[base]
         packages = (*self._packages[base], installed().repair(repair.method.family).package)
-        projections = [f"{block}.{repair.projection}" for block in self.protocol.blocks]
-        automatic = "bfloat16" if has_bfloat16() and self._execution.mode != "reference" else "float32"
+        projections = [str(target) for target in self.protocol.targets if repair.covers(target)]
+        automatic = (
+            "bfloat16"
+            if has_bfloat16() and self._placement.is_tunable and self._execution.mode != "reference"
+            else "float32"
+        )
         training = parameters.Training(
             projections=projections,
             method=repair.method,
@@ -145,7 +207,7 @@ class StudyGraph:
         )
         inputs: dict[str, Step | Link] = {"envelope": bare}
         for block in self.protocol.blocks:
-            inputs |= self._statistics("repair", repair.method, block, calibration.train_contexts)
+            inputs |= self._statistics(_wanted("repair", repair.method), str(block), calibration.train_contexts)
         for epoch in range(repair.epochs + 1):
             name = Entry(base, repair.id, epoch).name
             checkpoint = self.checkpoints[name] = self._step(
@@ -174,14 +236,28 @@ class StudyGraph:
         inputs: Mapping[str, Step | Link] | None = None,
         **settings: Any,
     ) -> Step:
-        settings = {"mode": self._execution.mode, "threads": self.threads(stage), **settings}
+        settings = {
+            "mode": self._execution.mode,
+            "threads": self.threads(stage),
+            "placement": self._placement,
+            **settings,
+        }
         step = Step(name, f"{OPERATIONS}.{operation}", values or parameters.Parameters(), inputs or {}, **settings)
         self.steps[name] = step
         return step
 
     @cached_property
+    def _parts(self) -> dict[str, list[str]]:
+        """The targets of each block, and each table by itself."""
+        return {part: list(map(str, group)) for part, group in groupby(self.protocol.targets, attrgetter("part"))}
+
+    def _encoding_cost(self, projections: list[str]) -> float:
+        shapes = (self.protocol.model.dimensions.shape(Projection.parse(name).name) for name in projections)
+        return sum(10 * rows * columns**2 for rows, columns in shapes)
+
+    @cached_property
     def _block_weights(self) -> int:
-        return self.protocol.target_weights // len(self.protocol.blocks)
+        return self.protocol.block_weights
 
     @cached_property
     def _student_cost(self) -> float:
@@ -190,3 +266,8 @@ class StudyGraph:
     def _token_cost(self, first_block: int) -> float:
         sizes = self.protocol.model.dimensions
         return 2.0 * ((sizes.layers - first_block) * self._block_weights + sizes.vocabulary * sizes.width)
+
+
+def _wanted(kind: str, method: Method) -> tuple[Statistic, ...]:
+    family = installed().find(kind, method.family, method.wire_version).value
+    return tuple(family.wants(msgspec.convert(method.options, family.options)))

@@ -82,6 +82,7 @@ class Entropy(GroupQuantizer[EntropyOptions], Rescalable):
         leeway = LEEWAY * (bytes_at(later, price) - later[-1])
         low, high = allowance * (1 - TOLERANCE) - leeway, allowance + leeway
         best, cheap, dear = b"", problem.prices.start - 1, problem.prices.stop + 1
+        earlier = None
         for _ in range(ATTEMPTS):
             price = min(max(price, problem.prices.start), problem.prices.stop)
             frame = write_frame(problem.solve(price))
@@ -90,7 +91,12 @@ class Entropy(GroupQuantizer[EntropyOptions], Rescalable):
             cheap, dear = (price, dear) if len(frame) > high else (cheap, price)
             if len(best) >= low or dear <= problem.prices.start or cheap >= problem.prices.stop:
                 break
-            price = price_of(own, bytes_at(own, price) * (low + high) / 2 / len(frame))
+            aim, tried = (low + high) / 2, (price, len(frame))
+            if earlier is None or earlier[1] == len(frame):
+                price = price_of(own, bytes_at(own, price) * aim / len(frame))
+            else:
+                price += (aim - len(frame)) * (price - earlier[0]) / (len(frame) - earlier[1])
+            earlier = tried
             if not cheap < price < dear:
                 price = (cheap + dear) / 2
         if not best:

@@ -30,7 +30,8 @@ SAMPLE = 128
 class Factor(NamedTuple):
     """matrix = 2^(2 size) * unit @ diag(pivots)^2 @ unit.T"""
 
-    unit: Array
+    unit: "Array | None"
+    """None for a diagonal matrix."""
     pivots: Array
     size: float
 
@@ -42,17 +43,20 @@ class Span(NamedTuple):
 
 def factorize(matrix: Array, damping: float, option: str) -> Factor:
     # The median, since a few inputs of a transformer can be thousands of times the rest.
-    diagonal = matrix.diagonal().astype(np.float64)
+    diagonal = (matrix if matrix.ndim == 1 else matrix.diagonal()).astype(np.float64)
     typical = max(np.median(diagonal), 1e-6 * diagonal.mean(), 1e-20)
+    size, raised = float(np.log2(typical)) / 2, diagonal / typical + damping / (1 + damping)
+    if matrix.ndim == 1:
+        return Factor(None, np.sqrt(raised, dtype=np.float32), size)
     damped = matrix[::-1, ::-1] * np.float32(1 / (typical * (1 + damping)))
-    np.fill_diagonal(damped, (diagonal / typical + damping / (1 + damping))[::-1])
+    np.fill_diagonal(damped, raised[::-1])
     # Reversing both axes turns the lower Cholesky factor into the upper one that is wanted.
     lower, failed = lapack.spotrf(damped.T, lower=True, overwrite_a=True)
     if failed or not np.isfinite(lower.diagonal()).all():
         raise PluginError(f"the statistics are not positive definite at this `{option}`; raise it")
     upper = lower[::-1, ::-1]
     pivots = upper.diagonal().copy()
-    return Factor(np.divide(upper, pivots, order="C"), pivots, float(np.log2(typical)) / 2)
+    return Factor(np.divide(upper, pivots, order="C"), pivots, size)
 
 
 def bytes_at(demand: Array, price: float) -> float:
@@ -99,7 +103,7 @@ class Problem:
         rows = to_half(centre / self._rows.pivots * np.exp(np.log(exact / columns).mean())).astype(np.float32)
 
         target = self._target / rows[:, None] / columns
-        left = self._rows.unit * rows[:, None] / rows
+        left = None if self._rows.unit is None else self._rows.unit * rows[:, None] / rows
         right = self._columns.unit * columns[:, None] / columns
         row_classes, column_classes, variances = _classes(target, left, right)
         levels = trellis.search(target, left, right, row_classes, column_classes, _penalties(variances))
@@ -129,13 +133,14 @@ def _rank_one(squares: Array) -> tuple[Array, Array]:
     return squares @ (1 / columns) / len(columns), columns
 
 
-def _classes(target: Array, left: Array, right: Array) -> tuple[Array, Array, Array]:
+def _classes(target: Array, left: "Array | None", right: Array) -> tuple[Array, Array, Array]:
     """Classes of the rows and the columns, and for each sum of the two, the variance that its cells will have."""
     squares = np.square(target) + np.float32(1e-3)
     own = np.outer(*_rank_one(squares))
     noise = own * ROUNDING_NOISE / (own + ROUNDING_NOISE)
     down, across = noise.mean(axis=1), noise.mean(axis=0) / noise.mean()
-    squares += np.maximum(np.outer(down @ np.square(left), across @ np.square(right)) - np.outer(down, across), 0)
+    reaching = down if left is None else down @ np.square(left)
+    squares += np.maximum(np.outer(reaching, across @ np.square(right)) - np.outer(down, across), 0)
     # Each class pays for its table, so a small matrix has fewer.
     per_octave = 2.0 if target.size >= 2**18 else 1.0 if target.size >= 2**14 else 0.25
     rows, columns = (np.log2(it) * per_octave for it in _rank_one(squares))

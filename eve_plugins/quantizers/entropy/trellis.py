@@ -19,7 +19,9 @@ PRICED = 256  # magnitudes with a penalty of their own
 def transitions() -> Array:
     """[state, level mod 4]: the next state. Only levels of the state's own parity occur."""
     states, residues = np.arange(STATES)[:, None], np.arange(4)
-    following: Array = (states >> 1) ^ (states & 1) * (PARITY_CHECKS[0] >> 1) ^ (residues >> 1) * (PARITY_CHECKS[1] >> 1)
+    following: Array = (
+        (states >> 1) ^ (states & 1) * (PARITY_CHECKS[0] >> 1) ^ (residues >> 1) * (PARITY_CHECKS[1] >> 1)
+    )
     return following
 
 
@@ -36,8 +38,13 @@ def scan_order(rows: int, columns: int) -> Array:
     return np.concatenate(parts)
 
 
-def search(target: Array, left: Array, right: Array, row_classes: Array, column_classes: Array, penalties: Array) -> Array:
-    """Levels L on a path, with a small |left^T (target - L) right|^2 plus penalties[class, |L|]."""
+def search(
+    target: Array, left: "Array | None", right: Array, row_classes: Array, column_classes: Array, penalties: Array
+) -> Array:
+    """Levels L on a path, with a small |left^T (target - L) right|^2 plus penalties[class, |L|].
+
+    A `left` of None is the identity.
+    """
     rows, columns = target.shape
     following = transitions()
     branches = [(state, residue) for state in range(STATES) for residue in (state & 1, state & 1 | 2)]
@@ -50,11 +57,12 @@ def search(target: Array, left: Array, right: Array, row_classes: Array, column_
         near_right = packed(right[across, across].T)
         for top in range(0, rows, TILE):
             down = slice(top, top + TILE)
+            height = len(fed[down])
             state, levels[down, across], errors[down, across] = _search_tile(
                 packed(target[down, across]),
-                left[:top, down].T @ fed[:top],
+                np.zeros_like(fed[down]) if left is None else left[:top, down].T @ fed[:top],
                 fed[down],
-                packed(left[down, down].T),
+                np.eye(height, dtype=np.float32) if left is None else packed(left[down, down].T),
                 near_right,
                 row_classes[down, None] + column_classes[across],
                 penalties,

@@ -48,7 +48,7 @@ def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch
     What those blocks give is kept for the next step, which often starts at the same block or the next.
     """
     model, tokens = job.model, window_tokens(job)[:contexts]
-    kept: dict[int, tuple[int, Tensor]] = model.keep("prefix", (job.inputs["window"].id, len(tokens)), dict)
+    kept = _kept(job, len(tokens))
     for index, span in enumerate(spans(tokens)):
         job.report(span.start / len(tokens))
         hidden, calls = model.embed(tokens[span])
@@ -57,6 +57,19 @@ def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch
         if block and span.stop * hidden[0].nbytes <= MAX_KEPT_BYTES:
             kept[index] = (block, hidden)
         yield Batch(span, tokens[span], hidden, calls, block)
+
+
+def through(job: Job, block: int, contexts: int) -> Iterator[Batch]:
+    """As `batches`, but each has just been run through `block`, whose output is kept for a step at the next."""
+    for index, batch in enumerate(batches(job, block, contexts)):
+        hidden = job.model.run_blocks(batch.hidden, batch.calls, block, block + 1)
+        if batch.contexts.stop * hidden[0].nbytes <= MAX_KEPT_BYTES:
+            _kept(job, contexts)[index] = (block + 1, hidden)
+        yield batch
+
+
+def _kept(job: Job, contexts: int) -> dict[int, tuple[int, Tensor]]:
+    return job.model.keep("prefix", (job.inputs["window"].id, contexts), dict)
 
 
 def context_means(values: Tensor, tokens: Tensor, positions: int | None = None) -> list[float]:

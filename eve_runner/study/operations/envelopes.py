@@ -1,26 +1,34 @@
 """Storing frames, and joining them into envelopes."""
 
-from typing import Literal
-
 from blake3 import blake3
 
 from eve_plugins import PluginError
 from eve_runner.engine.projection import Projection
 from eve_runner.graph.step import Job
 from eve_runner.study.candidates import pieces
-from eve_runner.study.envelope import EnvelopeHeader, FrameHeader, Piece, States, read_envelope, write_envelope
+from eve_runner.study.envelope import (
+    EnvelopeHeader,
+    FrameHeader,
+    FrameKind,
+    Piece,
+    States,
+    read_envelope,
+    write_envelope,
+)
 from eve_runner.study.parameters import Hashing, Parameters
 from eve_runner.study.protocol import Method
-from eve_runner.study.records import Checkpoint, Envelope, Frame
+from eve_runner.study.records import Checkpoint, Envelope, Fitted, Frame
 from eve_store import Link, link_to
 
 
-def put_frame(
-    job: Job, kind: Literal["quantizer", "repair"], method: Method, projection: Projection, data: bytes
-) -> Frame:
+def put_frame(job: Job, kind: FrameKind, method: Method, projection: Projection, data: bytes) -> Frame:
+    return Frame(frame_header(job, kind, method, projection, data), job.tx.put_bytes(data).as_private())
+
+
+def frame_header(job: Job, kind: FrameKind, method: Method, projection: Projection, data: bytes) -> FrameHeader:
     if not isinstance(data, bytes):
         raise PluginError(f"the {kind} {method.family!r} encoded to {type(data).__name__}, not to bytes")
-    header = FrameHeader(
+    return FrameHeader(
         projection=str(projection),
         kind=kind,
         family=method.family,
@@ -29,22 +37,28 @@ def put_frame(
         length=len(data),
         blake3=blake3(data).hexdigest(),
     )
-    return Frame(header, job.tx.put_bytes(data).as_private())
 
 
 def bare(job: Job, parameters: Hashing) -> Envelope:
-    return _put_envelope(job, [_piece(job, job.inputs[name]) for name in parameters.projections])
+    return _put_envelope(job, [read_piece(job, job.inputs[name]) for name in parameters.projections])
+
+
+def fitted(job: Job, _: Parameters) -> Envelope:
+    last = job.load("fitted", Fitted)
+    return _put_envelope(job, [read_piece(job, link) for link in (last.tables, *last.frames) if link])
 
 
 def repaired(job: Job, _: Parameters) -> Envelope:
-    repairs = [_piece(job, link) for link in job.load("checkpoint", Checkpoint).frames]
-    joined = []
+    """A repair's frame follows its projection's. A retuning's takes its place."""
+    made = [read_piece(job, link) for link in job.load("checkpoint", Checkpoint).frames]
+    repairs, joined = {piece.header.projection: piece for piece in made}, []
     for base in pieces(job.store, job.inputs["envelope"]):
-        joined += [base, *(it for it in repairs if it.header.projection == base.header.projection)]
+        repair = repairs.get(base.header.projection) if base.header.kind == "quantizer" else None
+        joined += [base] if repair is None else [base, repair] if repair.header.kind == "repair" else [repair]
     return _put_envelope(job, joined)
 
 
-def _piece(job: Job, link: Link) -> Piece:
+def read_piece(job: Job, link: Link) -> Piece:
     frame = job.store.load(link, Frame)
     return Piece(frame.header, job.store.read_bytes(frame.data))
 

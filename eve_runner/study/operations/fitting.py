@@ -3,24 +3,25 @@
 A parameter is `value + scale * offset`, and Adam moves the offset, so one learning rate suits arrays of any size.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eve_plugins import Repair, installed
+from eve_plugins import AnyRepair, Array, Base, Retuning, installed
 from eve_runner.engine.projection import Projection
 from eve_runner.graph.step import Job
-from eve_runner.study.candidates import replacements
+from eve_runner.study.candidates import first_changed, pieces, replacements
+from eve_runner.study.envelope import decode
 from eve_runner.study.operations.batches import batches, read, window_tokens
 from eve_runner.study.operations.envelopes import put_frame
 from eve_runner.study.operations.statistics import statistics_for
 from eve_runner.study.parameters import Initializing, Training
+from eve_runner.study.protocol import Method
 from eve_runner.study.records import Checkpoint, Targets
 
 ADAM_PARTS = ("exp_avg", "exp_avg_sq")
@@ -34,11 +35,15 @@ def initialize(job: Job, parameters: Initializing) -> Checkpoint:
     options = msgspec.convert(parameters.method.options, family.options)
     rng = np.random.default_rng(job.seed)
     state: State = {}
-    for projection, decoded, _ in replacements(job.store, job.inputs["envelope"]):
-        if str(projection) not in parameters.projections:
-            continue
-        error = job.model.weight(projection).cpu().numpy() - decoded
-        for name, parameter in family.initialize(error, statistics_for(job, family, projection), options, rng).items():
+    for projection, base in _bases(job, parameters):
+        statistics = statistics_for(job, family.wants(options), projection)
+        if isinstance(family, Retuning):
+            initial = family.initialize(base, statistics, options, rng)
+        else:
+            initial = family.initialize(
+                job.model.weight(projection).cpu().numpy() - base.weight, statistics, options, rng
+            )
+        for name, parameter in initial.items():
             value = torch.from_numpy(np.array(parameter.value))
             parts = {"value": value.float() if value.is_floating_point() else value}
             if parameter.scale is not None:
@@ -52,24 +57,28 @@ def train(job: Job, parameters: Training) -> Checkpoint:
     """One epoch, with the base frozen."""
     model, family = job.model, _family(parameters)
     projections = [Projection.parse(name) for name in parameters.projections]
-    first, dtype = projections[0].block, getattr(torch, parameters.gradients)
+    decoded = replacements(job.store, job.inputs["envelope"])
+    first, dtype = first_changed(decoded), getattr(torch, parameters.gradients)
     previous, targets = job.load("checkpoint", Checkpoint), job.load("targets", Targets)
     state = {key: read(job, link).clone() for key, link in previous.arrays.items()}
     optimizer = _adam(state, parameters.learning_rate, previous.updates)
     tokens, ids = window_tokens(job), read(job, targets.ids)
     probabilities = read(job, targets.categories).softmax(-1)
-    entering = torch.cat([batch.hidden for batch in batches(job, first)])
     order = torch.from_numpy(np.random.default_rng(job.seed).permutation(parameters.contexts))
     draws = order.split(parameters.batch_contexts)
 
     def add_effect(projection: Projection, _: nn.Module, arguments: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
         effect = family.effect(arguments[0].float(), _values(state, str(projection))).to(outputs.dtype)
         return (
-            outputs + effect if effect.shape == outputs.shape else outputs.index_add(-1, model.rows(projection), effect)
+            outputs + effect
+            if effect.shape == outputs.shape
+            else outputs.index_add(-1, model.rows(projection).to(model.device), effect)
         )
 
     with ExitStack() as stack:
-        stack.enter_context(model.installed(replacements(job.store, job.inputs["envelope"])))
+        stack.enter_context(model.installed(decoded))
+        del decoded
+        entering = torch.cat([batch.hidden for batch in batches(job, first)])
         if model.kernels is not None:
             stack.enter_context(model.kernels.differentiable(dtype))
         for projection in projections:
@@ -86,8 +95,19 @@ def train(job: Job, parameters: Training) -> Checkpoint:
     return _checkpoint(job, parameters, state, previous.updates + len(draws))
 
 
-def _family(parameters: Initializing) -> Repair[Any]:
+def _family(parameters: Initializing) -> AnyRepair:
     return installed().repair(parameters.method.family, parameters.method.wire_version).value
+
+
+def _bases(job: Job, parameters: Initializing) -> Iterator[tuple[Projection, Base]]:
+    """The repaired projections, as the bare base has them."""
+    held = pieces(job.store, job.inputs["envelope"])
+    tables = [piece for piece in held if piece.header.kind == "tables"]
+    for piece in held[len(tables) :]:
+        if piece.header.projection in parameters.projections:
+            ((projection, weight, _),) = decode([*tables, piece])
+            family = installed().quantizer(piece.header.family, piece.header.wire_version).value
+            yield projection, Base(family, piece.data, weight)
 
 
 def _adam(state: State, learning_rate: float, updates: int) -> torch.optim.Adam:
@@ -113,9 +133,17 @@ def _values(state: Mapping[str, Tensor], projection: str) -> dict[str, Tensor]:
 
 
 def _checkpoint(job: Job, parameters: Initializing, state: State, updates: int) -> Checkpoint:
-    frames = []
-    for name in parameters.projections:
-        data = _family(parameters).encode({key: it.cpu().numpy() for key, it in _values(state, name).items()})
-        frames.append(job.tx.put_record(put_frame(job, "repair", parameters.method, Projection.parse(name), data)))
+    def values(projection: Projection) -> dict[str, Array]:
+        return {key: it.cpu().numpy() for key, it in _values(state, str(projection)).items()}
+
+    family, made = _family(parameters), []
+    if isinstance(family, Retuning):
+        for projection, base in _bases(job, parameters):
+            method = Method(base.family.name, base.family.wire_version, {})
+            made.append(put_frame(job, "quantizer", method, projection, family.encode(base, values(projection))))
+    else:
+        for projection in map(Projection.parse, parameters.projections):
+            made.append(put_frame(job, "repair", parameters.method, projection, family.encode(values(projection))))
+    frames = [job.tx.put_record(frame) for frame in made]
     arrays = {key: job.tx.put_array(tensor.detach()).as_private() for key, tensor in state.items()}
     return Checkpoint(frames=frames, arrays=arrays, updates=updates)

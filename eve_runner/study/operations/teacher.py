@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from eve_runner.engine.heads import DENSE_ROWS, split_logits
-from eve_runner.engine.projection import Projection
-from eve_runner.errors import EveError
+from eve_runner.engine.projection import HEAD, Projection
+from eve_runner.errors import EveError, SpecError
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import batches
 from eve_runner.study.parameters import Hashing, Teaching
@@ -17,6 +17,8 @@ from eve_runner.study.records import Targets, Weights
 def hash_weights(job: Job, parameters: Hashing) -> Weights:
     model = job.model
     targets = [Projection.parse(name) for name in parameters.projections]
+    if HEAD in targets and model.is_tied:
+        raise SpecError("target.head", "this model's head is tied to its embeddings; `embeddings = true` covers both")
     replaced = {id(model.module(target).weight) for target in targets}
     tensors = list(model.network.parameters())
     return Weights(
