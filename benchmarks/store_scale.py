@@ -5,6 +5,7 @@ import os
 import random
 import tempfile
 import time
+from array import array
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,7 @@ from eve_store import Record, Store
 
 EVE = f"{EVE_STORE} --store eve"
 TREES = (20_000, 100_000, 200_000)
+LARGE = {"1GB": 239, "10GB": 2390}  # in blocks of 4 MiB
 
 
 class Output(Record, tag="benchmark.output.v1", frozen=True):
@@ -29,6 +31,14 @@ def make_history(path: Path, count: int) -> None:
                 transaction.create_ref(f"runs/{number}", transaction.put_record(Output(number)))
 
 
+def make_weights(path: Path, blocks: int) -> None:
+    """Random FP32 weights, stamped so that no two blobs are alike."""
+    generator = random.Random(0)
+    block = array("f", (generator.gauss(0, 0.02) for _ in range((1 << 20) - 2))).tobytes()
+    with path.open("wb") as file:
+        file.writelines(piece for _ in range(blocks) for piece in (generator.randbytes(8), block))
+
+
 def make_inputs(inputs: Path, sections: list[str]) -> None:
     if "history" in sections:
         make_history(inputs / "history-1", 1)
@@ -36,6 +46,9 @@ def make_inputs(inputs: Path, sections: list[str]) -> None:
     for count in TREES if "trees" in sections else ():
         if not (inputs / f"tree-{count}").exists():
             make_small_files(inputs / f"tree-{count}", count)
+    for name, blocks in LARGE.items() if "large" in sections else ():
+        if not (inputs / name).exists():
+            make_weights(inputs / name, blocks)
 
 
 def steps(folder: Path, inputs: Path) -> None:
@@ -71,14 +84,7 @@ def trees(folder: Path, inputs: Path) -> None:
 
 
 def large(folder: Path, inputs: Path) -> None:
-    """Random weights, stamped so that no two blobs are alike."""
-    import numpy as np
-
-    block = np.random.default_rng(0).normal(0, 0.02, 1 << 20).astype("<f4").tobytes()
-    generator, paths = random.Random(0), [folder / "1GB", folder / "10GB"]
-    for path, blocks in zip(paths, (239, 2390), strict=True):
-        with path.open("wb") as file:
-            file.writelines(piece for _ in range(blocks) for piece in (generator.randbytes(8), block[8:]))
+    paths = [inputs / name for name in LARGE]
     peak = max(one.peak_bytes for one in growth(folder, paths, ["add", "verify", "checkout", "pack"]))
     target("peak memory under 300 MB", peak / 1e6, lambda megabytes: megabytes < 300)
 
@@ -90,7 +96,7 @@ def growth(folder: Path, sources: list[Path], verbs: list[str]) -> list[Contende
         commands = {
             "add": Contender("add", f"{EVE} add {source} --ref data", "rm -rf eve out", str(source)),
             "verify": Contender("verify", f"{EVE} verify data", reads="eve"),
-            "checkout": Contender("checkout", f"{EVE} checkout data out", f"rm {source}", "eve"),
+            "checkout": Contender("checkout", f"{EVE} checkout data out", reads="eve"),
             "pack": Contender("pack", f"{EVE} pack data -o out", "rm -rf out", "eve"),
         }
         results.append(race(source.name, folder, [commands[verb] for verb in verbs], 1))
@@ -104,11 +110,12 @@ def main() -> None:
     sections = {"steps": steps, "history": history, "trees": trees, "large": large}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=list(sections))
-    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure; needs 25 GB")
+    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure; needs 35 GB")
     parser.add_argument("--inputs", type=Path, help="a folder in which to keep the slow inputs between runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as default:
         inputs = (arguments.inputs or Path(default)).absolute()
+        inputs.mkdir(parents=True, exist_ok=True)
         make_inputs(inputs, arguments.sections)
         shell(f"{EVE_STORE} --help", Path(default))
         for name in arguments.sections:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -97,6 +97,12 @@ class PackView(Reader):
         self.manifest = _read_manifest(own.pack)
         shelf = Shelves([own, base.shelf]) if base and self.manifest.incremental else own
         super().__init__(shelf, ListedRefs(self.manifest.refs))
+        self.on_fetch: Callable[[str, bytes], None] = lambda id, data: None
+
+    def fetch(self, id: str, *, private: bool = False) -> bytes:
+        data = super().fetch(id, private=private)
+        self.on_fetch(id, data)
+        return data
 
 
 def is_pack(path: Path) -> bool:

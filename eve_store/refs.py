@@ -84,8 +84,9 @@ class StoredRefs(Refs):
 
     def names(self, prefix: str = "") -> list[str]:
         dropped = set(listing(self._root / "dropped"))
-        names = (self._name(file) for file in listing(self.folder) if file not in dropped)
-        return sorted(name for name in names if name.startswith(prefix))
+        files = [file for file in listing(self.folder) if file not in dropped] if dropped else listing(self.folder)
+        names = [self._full_name(file) if _SHORTENED in file else file.replace("+", "/") for file in files]
+        return sorted([name for name in names if name.startswith(prefix)] if prefix else names)
 
     def is_dropped(self, name: str) -> bool:
         return (self._root / "dropped" / _file_name(name)).exists()
@@ -125,10 +126,9 @@ class StoredRefs(Refs):
             (self._root / "evicted" / _file_name(name)).unlink(missing_ok=True)
             sync_folder(self._root / "evicted")
 
-    def _name(self, file_name: str) -> str:
-        if _SHORTENED in file_name and (ref := self.read_file(file_name)):
-            return ref.name
-        return file_name.replace("+", "/")
+    def _full_name(self, file_name: str) -> str:
+        ref = self.read_file(file_name)
+        return ref.name if ref else file_name
 
 
 def _file_name(name: str) -> str:

@@ -29,10 +29,10 @@ class Selection:
         self.refs = tuple(self._as_sent(ref) for _, ref in sorted((self._refs | self._journal_refs).items()))
 
     def refuse_leaks(self) -> None:
-        def path_of(link: Link) -> str:
-            return self._paths.of(self._visits[link.id]) if link.id in self._visits else link.id
+        refuse_leaks(Publication(self.source, self.refs, tuple(self.links)), self.path_of)
 
-        refuse_leaks(Publication(self.source, self.refs, tuple(self.links)), path_of)
+    def path_of(self, link: Link) -> str:
+        return self._paths.of(self._visits[link.id]) if link.id in self._visits else link.id
 
     def _as_sent(self, ref: Ref) -> Ref:
         excused = self.public or ref.name in self._journal_refs or self.source.refs.may_withhold(ref)

@@ -5,9 +5,9 @@ from typing import Unpack
 
 import msgspec
 
+from eve_store.checks import Report
 from eve_store.importing import add_refs, new_refs, require_room, under_prefix, undo_evictions
 from eve_store.packview import PackView, open_pack
-from eve_store.parallel import in_batches, ordered_map
 from eve_store.records import Link
 from eve_store.store import Store
 from eve_store.transaction import Transaction
@@ -29,28 +29,36 @@ def unpack(store: Store, path: Path, prefix: str | None = None, **options: Unpac
     with open_pack(path, store) as view:
         refs = under_prefix(view.manifest.refs, prefix)
         new = new_refs(store.refs, refs)
-        report = verify_view(view, **options)
-        require_verified(report, f"{path} was not imported")
         with store.hold():
             with store.transaction() as transaction:
-                _copy_objects(view, transaction)
+                report = _verify_and_copy(view, transaction, options)
                 add_refs(transaction, new)
             undo_evictions(store, refs)
     return Unpacked([ref.name for ref in refs], [ref.name for ref in new], report.objects, report.withheld)
 
 
-def _copy_objects(view: PackView, transaction: Transaction) -> None:
-    store, carried = transaction.store, []
+def _verify_and_copy(view: PackView, transaction: Transaction, options: Options) -> Report:
+    """Objects are copied as verification reads them, so each is decoded once. Nobody sees them before the commit."""
+    store = transaction.store
+    carried: dict[str, Link] = {}
+    left_out = []
     for visit, optional in walk_refs(view, view.manifest.refs):
         if view.own.copies(bytes.fromhex(visit.link.id)):
-            carried.append(visit.link)
+            carried[visit.link.id] = visit.link
         elif not optional or (view.manifest.incremental and store.has(visit.link)):
-            transaction.keep(visit.link)
-    require_room(store, carried)
+            left_out.append(visit.link)
+    require_room(store, carried.values())
 
-    def copy(batch: list[Link]) -> None:
-        for link in batch:
-            transaction.put_object(bytes.fromhex(link.id), view.read(link))
+    def copy(id: str, data: bytes) -> None:
+        if id in carried:
+            transaction.put_object(bytes.fromhex(id), data)
+            carried.pop(id, None)
 
-    for _ in ordered_map(copy, in_batches(carried)):
-        pass
+    view.on_fetch = copy
+    report = verify_view(view, **options)
+    require_verified(report, f"{view.own.pack.name} was not imported")
+    for link in list(carried.values()):  # Small objects that are not compressed were hashed in place.
+        view.read(link)
+    for link in left_out:
+        transaction.keep(link)
+    return report

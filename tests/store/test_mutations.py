@@ -43,7 +43,7 @@ def use(path, folder):
             ):
                 with suppress(StoreError):
                     action(ref.target)
-    return (folder / "store").exists()
+    return bool(Store(folder / "store").refs.names())
 
 
 def test_mutated_packs_with_mended_checksums_raise_only_declared_errors(store, tmp_path, unsynced, install):

@@ -5,7 +5,19 @@ import numpy as np
 import pytest
 from blake3 import blake3
 from store import independent
-from store.samples import SECRET, Note, blob, failed, flip, forge_pack, noise, put_note, put_run, write_folder
+from store.samples import (
+    SECRET,
+    Note,
+    blob,
+    failed,
+    flip,
+    forge_pack,
+    noise,
+    put_note,
+    put_run,
+    read_folder,
+    write_folder,
+)
 
 import eve_store as eve
 from eve_store import Damage, Leak, LeakFound, RefExists, Store, VerificationFailed, compression, packfile
@@ -127,7 +139,7 @@ def test_nothing_enters_until_the_whole_pack_verifies(store, other, path):
     flip(path, path.read_bytes().index(b"last"))
     with pytest.raises(VerificationFailed, match="run/links/1"):
         eve.unpack(other, path)
-    assert not other.path.exists()
+    assert list(read_folder(other.path)) == ["format"]
 
 
 def test_a_compressor_that_spoils_data_publishes_nothing(store, path, monkeypatch):
