@@ -8,15 +8,24 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from eve_runner.api import audit, compare, export, inspect, plan, reproduce, run, try_study, validate
-    from eve_runner.errors import AuditFailed, EveError, Refused, SpecError
+    from eve_runner.errors import AuditFailed, EveError, Refused, ReleaseRefused, SpecError
     from eve_runner.experiment.session import Session
+    from eve_runner.publishing import (
+        attest_review,
+        attest_tests,
+        check_release,
+        write_archive,
+        write_release,
+        write_report,
+    )
     from eve_runner.shipped import examples, write_example
     from eve_runner.tokenization import tokenize_data, tokenize_text
 
 _MODULES = {
     "api": "audit compare export inspect plan reproduce run try_study validate",
-    "errors": "AuditFailed EveError Refused SpecError",
+    "errors": "AuditFailed EveError Refused ReleaseRefused SpecError",
     "experiment.session": "Session",
+    "publishing": "attest_review attest_tests check_release write_archive write_release write_report",
     "shipped": "examples write_example",
     "tokenization": "tokenize_data tokenize_text",
 }
@@ -25,9 +34,13 @@ __all__ = [
     "AuditFailed",
     "EveError",
     "Refused",
+    "ReleaseRefused",
     "Session",
     "SpecError",
+    "attest_review",
+    "attest_tests",
     "audit",
+    "check_release",
     "compare",
     "examples",
     "export",
@@ -39,7 +52,10 @@ __all__ = [
     "tokenize_text",
     "try_study",
     "validate",
+    "write_archive",
     "write_example",
+    "write_release",
+    "write_report",
 ]
 
 if not TYPE_CHECKING:  # Otherwise a misspelt name would pass the type checker.

@@ -134,7 +134,7 @@ def audit(ref: str, *, store: Where = None, inputs: Sequence[Location] = (), pro
     if kind != "study":
         raise EveError(f"{ref} is an experiment, which has no audit; use `eve reproduce`")
     with closing(Progress(progress)) as shown:
-        return audit_study(source, link, _paths(inputs), shown)
+        return audit_study(source, link, existing_paths(inputs), shown)
 
 
 def export(
@@ -148,7 +148,7 @@ def export(
 
         if candidate is None:
             return export_records(source, link, Path(directory))
-        return export_candidate(source, link, Path(directory), candidate, _paths(inputs))
+        return export_candidate(source, link, Path(directory), candidate, existing_paths(inputs))
     from eve_runner.experiment import workflow
 
     _only_for_studies(candidate=candidate)
@@ -171,7 +171,7 @@ def compare(left: str, right: str, *, store: Where = None) -> Comparison:
 
 
 def reproduce(
-    ref: str,
+    ref: Location,
     *,
     store: Where = None,
     inputs: Sequence[Location] = (),
@@ -179,18 +179,29 @@ def reproduce(
     cluster: str | None = None,
     progress: bool = False,
 ) -> Reproduction:
-    """Verify a run, run it again without the memo, and grade the outcome. `inputs` are matched by their content."""
+    """Verify a run, run it again without the memo, and grade the outcome.
+
+    `ref` may be the path of a release. `inputs` are files, folders and plugins, which are matched by their content.
+    """
+    from eve_runner.release.opening import import_release
+    from eve_runner.release.reproducing import with_plugins
     from eve_store.verification import require_verified, verify
 
-    source = open_store(store)
+    source, given = open_store(store), existing_paths(inputs)
+    if not isinstance(ref, str) or Path(ref).is_file() or ref.endswith(".zip"):
+        ref = import_release(source, Path(ref))
     kind, link = find_run(source, ref)
     require_verified(verify(source, ref), f"{ref} is not reproduced")
     if kind == "study":
         from eve_runner.study.workflow import reproduce as repeat
     else:
         from eve_runner.experiment.workflow import reproduce as repeat  # type: ignore[assignment]
-    with _computing(progress, workers, cluster) as (shown, pool):
-        return repeat(source, link, _paths(inputs), shown, pool)
+
+    def compute() -> Reproduction:
+        with _computing(progress, workers, cluster) as (shown, pool):
+            return repeat(source, link, given, shown, pool)
+
+    return with_plugins(source, link, given, compute)
 
 
 def open_store(store: Where) -> Store:
@@ -222,7 +233,7 @@ def _read(spec: Spec) -> tuple[Kind, Document]:
     return SCHEMAS[schema], document
 
 
-def _paths(inputs: Sequence[Location]) -> list[Path]:
+def existing_paths(inputs: Sequence[Location]) -> list[Path]:
     paths = [Path(place) for place in inputs]
     for path in paths:
         if not path.exists():

@@ -27,6 +27,10 @@ class AuditFailed(EveError, VerificationFailed):
     """A study's audit did not pass, so nothing was frozen or evaluated."""
 
 
+class ReleaseRefused(EveError, VerificationFailed):
+    """A requirement of a release is not met, so nothing was written. The message names each check that failed."""
+
+
 class InputsMissing(EveError):
     """Something that a recorded run read is not to be found, or is no longer what it was."""
 

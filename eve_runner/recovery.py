@@ -1,4 +1,4 @@
-"""Finding a recorded run's local inputs again, by content."""
+"""Finding a recorded run's inputs again, by content."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from eve_runner.errors import InputsMissing
+from eve_runner.errors import InputsMissing, SpecError
+from eve_runner.inputs.hub import explained
 from eve_runner.inputs.model import ModelPin, PinnedModel, pin_model
 from eve_runner.inputs.pins import Source, pin_file
 from eve_runner.provenance import Host, Provenance
@@ -20,22 +21,27 @@ HUB_KEYS = {"id": ("id", "revision"), "dataset": ("dataset", "config", "split", 
 
 class Recovered(msgspec.Struct, frozen=True):
     paths: dict[str, Path]
-    """By the field of the spec. A Hub source is here only if a given path holds its files."""
+    """By the field of the spec. A Hub source is here only if a given path or an archive holds its files."""
     missing: list[str]
-    """A sentence for each local input that was not found."""
+    """A sentence for each input that was not found."""
 
 
 def recover_inputs(store: Store, provenance: Provenance, given: Sequence[Path]) -> Recovered:
-    """Look in the `given` paths, then where the run itself found each input, if the store knows that."""
+    """Look in the `given` paths, where the run itself found each input, in the store's archives, then on the Hub."""
+    from eve_runner.release.archives import archived_input
+
     recorded = store.load(provenance.host, Host).paths if store.has(provenance.host) else {}
     paths, missing = {}, []
     for field, source in provenance.sources.items():
         places = [*given, *([Path(recorded[field])] if field in recorded else [])]
-        if found := next((match for place in places if (match := _holding(place, field, source))), None):
+        found = next((match for place in places if (match := _holding(place, field, source))), None)
+        if not found and (folder := archived_input(store, source)):
+            found = folder / next(iter(source.files)) if len(source.files) == 1 else folder
+        if found:
             paths[field] = found.absolute()
-        elif source.commit is None:
+        elif (why := _not_on_hub(field, source)) is not None:
             pins = ", ".join(f"{name} (SHA-256 {pin.sha256[:12]})" for name, pin in source.files.items())
-            missing.append(f"{field}: no path holds {pins}; give one with --input")
+            missing.append(f"{field}: {why}no path holds {pins}; give one with --input")
     return Recovered(paths, missing)
 
 
@@ -69,6 +75,24 @@ def recover_model(store: Store, provenance: Provenance, pin: ModelPin, given: Se
     if pinned.pin != pin:
         raise InputsMissing([f"{pinned.folder} holds other model files besides the recorded ones"])
     return pinned
+
+
+def _not_on_hub(field: str, source: Source) -> str | None:
+    """None if the Hub or its cache can supply the source. Nothing is downloaded yet."""
+    if source.commit is None:
+        return ""
+    from huggingface_hub import HfApi, try_to_load_from_cache
+
+    cached = (try_to_load_from_cache(source.name, name, revision=source.commit) for name in source.files)
+    if field == "model.id" and all(isinstance(file, str) for file in cached):
+        return None
+    kind = "model" if field == "model.id" else "dataset"
+    try:
+        with explained(field, source.name):
+            HfApi().repo_info(source.name, revision=source.commit, repo_type=kind, timeout=20)
+    except SpecError as error:
+        return f"{error.problem[:200]}; "
+    return None
 
 
 def _holding(place: Path, field: str, source: Source) -> Path | None:

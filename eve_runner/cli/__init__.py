@@ -3,13 +3,15 @@
 import click
 
 from eve_plugins.errors import PluginError
-from eve_runner.cli import plugins, runs, specs
+from eve_runner.cli import plugins, publishing, runs, specs
 from eve_runner.errors import EveError
 from eve_store.command import Commands
 
 
 @click.group(
-    cls=Commands, errors=(EveError, PluginError), commands=[*specs.COMMANDS, *runs.COMMANDS, *plugins.COMMANDS]
+    cls=Commands,
+    errors=(EveError, PluginError),
+    commands=[*specs.COMMANDS, *runs.COMMANDS, *publishing.COMMANDS, *plugins.COMMANDS],
 )
 @click.version_option(package_name="eve")
 def main() -> None:

@@ -78,9 +78,12 @@ def compare(left: str, right: str, store: Store, as_json: bool) -> None:
 @store_option
 @json_option
 def reproduce(ref: str, store: Store, as_json: bool, **options: Any) -> None:
-    """Run a recorded run again, without the memo, and grade the outcome.
+    """Run a recorded run, or a release's, again without the memo, and grade the outcome.
 
-    Example: eve reproduce runs/demo/original
+    \b
+    Example:
+      eve reproduce runs/demo/original
+      eve reproduce release.zip --input corpus.parquet --input my_plugin/
     """
     reproduction = eve_runner.reproduce(ref, store=store, progress=True, **options)
     show(reproduction, as_json, reproduction.reproduced)

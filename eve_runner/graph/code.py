@@ -22,12 +22,16 @@ def source_files(package: str) -> Mapping[str, bytes]:
     if spec is None or not (spec.submodule_search_locations or spec.origin):
         raise EveError(f"the source of the package {package!r} cannot be found")
     roots = [Path(root) for root in spec.submodule_search_locations or [str(spec.origin)]]
+    return {name: data for root in roots for name, data in files_under(root).items()}
+
+
+def files_under(root: Path) -> dict[str, bytes]:
+    """A package's folder or a module's file, by paths that start with its own name."""
     files = {}
-    for root in roots:
-        for path in sorted(root.rglob("*")) if root.is_dir() else [root]:
-            name = path.relative_to(root.parent)
-            if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in name.parts):
-                files[name.as_posix()] = path.read_bytes()
+    for path in sorted(root.rglob("*")) if root.is_dir() else [root]:
+        name = path.relative_to(root.parent)
+        if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in name.parts):
+            files[name.as_posix()] = path.read_bytes()
     return files
 
 

@@ -1,0 +1,94 @@
+"""The subcommands that hand a run on to other people."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import eve_runner
+from eve_runner.cli.options import PATH, inputs_option, show
+from eve_store.command import json_option, store_option
+
+if TYPE_CHECKING:
+    from eve_store import Store
+
+
+@click.command()
+@click.argument("ref")
+@click.argument("other", metavar="[REF]", required=False)
+@click.option("-o", "--output", "directory", type=PATH, default="report", show_default=True, help="A new directory.")
+@click.option("--csv", is_flag=True, help="Also write every table, in full, as CSV.")
+@click.option("--against", metavar="NAME", help="The candidate or role that a study's differences are taken from.")
+@store_option
+@json_option
+def report(ref: str, directory: Path, store: Store, as_json: bool, **options: Any) -> None:
+    """Write a run as one HTML page and a PDF. A second run is compared with the first.
+
+    Example: eve report runs/demo/original -o report --csv
+    """
+    show(eve_runner.write_report(ref, directory, store=store, **options), as_json)
+
+
+@click.command()
+@click.argument("ref")
+@click.option("--pdf", type=PATH, help="A PDF of which the reviewer has looked at every page.")
+@click.option("--reviewer", metavar="NAME", help="Who did. The name is published with the release.")
+@click.option("--tests", metavar="COMMAND", help="Run this command, without a shell, and record how it ends.")
+@store_option
+@json_option
+def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, store: Store, as_json: bool) -> None:
+    """Record a review of a run's PDF, or the outcome of a test command. A release needs both.
+
+    \b
+    Example:
+      eve attest runs/demo/original --tests "pytest -q"
+      eve attest runs/demo/original --pdf report/report.pdf --reviewer "$USER"
+    """
+    if tests is not None and pdf is None and reviewer is None:
+        attested = eve_runner.attest_tests(ref, tests, store=store, echo=True)
+    elif tests is None and pdf is not None and reviewer is not None:
+        attested = eve_runner.attest_review(ref, pdf, reviewer, store=store)
+    else:
+        raise click.UsageError("give either --pdf and --reviewer, or --tests")
+    show(attested, as_json, attested.passed)
+
+
+@click.command()
+@click.argument("ref")
+@click.option("-o", "--output", "directory", type=PATH, help="A new directory for release.zip and report.pdf.")
+@click.option("--check", is_flag=True, help="Make every check and write nothing. With -o, check that release too.")
+@click.option("--pdf", type=PATH, help="The PDF to release. Default: the file that was last reviewed.")
+@click.option("--allow", metavar="TEXT", multiple=True, help="Text that only looks like a path or a host. Repeatable.")
+@store_option
+@json_option
+def release(ref: str, directory: Path | None, check: bool, store: Store, as_json: bool, **options: Any) -> None:
+    """Write a ZIP that a stranger can verify and reproduce, and that holds nothing private.
+
+    Example: eve release runs/demo/original -o release
+    """
+    if check:
+        outcome = eve_runner.check_release(ref, directory, store=store, **options)
+    elif directory is None:
+        raise click.UsageError("give -o DIRECTORY, or --check")
+    else:
+        outcome = eve_runner.write_release(ref, directory, store=store, **options)
+    show(outcome, as_json, outcome.verdict != "failed")
+
+
+@click.command()
+@click.argument("ref")
+@click.option("-o", "--output", "path", type=PATH, default="archive.pack", show_default=True, help="A new file.")
+@inputs_option
+@store_option
+@json_option
+def archive(ref: str, path: Path, inputs: tuple[Path, ...], store: Store, as_json: bool) -> None:
+    """Write one private pack with a run, its model, corpus and plugins, and its selected candidates decoded.
+
+    Example: eve archive runs/demo/original -o demo-archive.pack
+    """
+    show(eve_runner.write_archive(ref, path, store=store, inputs=inputs), as_json)
+
+
+COMMANDS = [report, attest, release, archive]

@@ -1,0 +1,108 @@
+"""The typed calls of `eve report`, `attest`, `release` and `archive`. None loads torch."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eve_runner.api import Location, Where, existing_paths, find_run, open_store
+from eve_runner.errors import EveError
+from eve_store import Ref, Store
+from eve_store.lookup import one_ref
+
+if TYPE_CHECKING:
+    from eve_runner.release.archiving import Archived
+    from eve_runner.release.attestations import Attested
+    from eve_runner.release.packaging import Release
+    from eve_runner.report.writing import Report
+
+
+def write_report(
+    ref: str,
+    directory: Location,
+    *,
+    other: str | None = None,
+    store: Where = None,
+    against: str | None = None,
+    csv: bool = False,
+) -> Report:
+    """Write a run's page and PDF to a new directory, comparing it with the run `other` if one is given."""
+    from eve_runner.report import writing
+
+    source = open_store(store)
+    kind, link = find_run(source, ref)
+    other_kind, second = (kind, None) if other is None else find_run(source, other)
+    if kind != other_kind:
+        raise EveError(f"a study cannot be compared with an experiment: {ref} is one, and {other} the other")
+    if against is not None and kind != "study":
+        raise EveError("--against is for studies, and this is an experiment")
+    return writing.write_report(writing.compose(source, link, second, against), Path(directory), csv)
+
+
+def attest_review(ref: str, pdf: Location, reviewer: str, *, store: Where = None) -> Attested:
+    """Record that `reviewer` looked at every page of this PDF. Nothing else in Eve makes that statement."""
+    from eve_runner.release.attestations import record_review
+
+    source = open_store(store)
+    return record_review(source, find_run(source, ref)[1], Path(pdf), reviewer)
+
+
+def attest_tests(ref: str, command: str | Sequence[str], *, store: Where = None, echo: bool = False) -> Attested:
+    """Run a test command, with no shell, and record how it ended. `echo` copies its output to standard error."""
+    from eve_runner.release.attestations import record_tests
+
+    source = open_store(store)
+    try:
+        words = shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise EveError(f"the test command cannot be split into words: {error}") from None
+    if operator := next((it for it in words if isinstance(command, str) and it in ("&&", "||", "|", ";", ">")), None):
+        raise EveError(f"the test command runs without a shell, so {operator} would be an argument; use sh -c '...'")
+    return record_tests(source, find_run(source, ref)[1], words, echo)
+
+
+def write_release(
+    ref: str, directory: Location, *, store: Where = None, pdf: Location | None = None, allow: Sequence[str] = ()
+) -> Release:
+    """Write `release.zip` and its PDF to a new directory, or raise ReleaseRefused.
+
+    The PDF is by default the file last reviewed. Text in `allow` is not taken for a path or a host name.
+    """
+    from eve_runner.release.packaging import release
+
+    source = open_store(store)
+    return release(source, _run_ref(source, ref), Path(directory), _path(pdf), allow)
+
+
+def check_release(
+    ref: str,
+    directory: Location | None = None,
+    *,
+    store: Where = None,
+    pdf: Location | None = None,
+    allow: Sequence[str] = (),
+) -> Release:
+    """Make every check of a release, and write nothing. A release that `directory` holds must still be current."""
+    from eve_runner.release.packaging import rehearse
+
+    source = open_store(store)
+    return rehearse(source, _run_ref(source, ref), _path(directory), _path(pdf), allow)
+
+
+def write_archive(ref: str, path: Location, *, store: Where = None, inputs: Sequence[Location] = ()) -> Archived:
+    """Write one private pack from which the run can be verified and exported with no network and no plugin."""
+    from eve_runner.release.archiving import archive
+
+    source = open_store(store)
+    return archive(source, _run_ref(source, ref), Path(path), existing_paths(inputs))
+
+
+def _run_ref(store: Store, ref: str) -> Ref:
+    find_run(store, ref)
+    return one_ref(store, ref)
+
+
+def _path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location)

@@ -1,0 +1,155 @@
+"""`eve archive`: a run and everything outside the store that it depends on, as one private pack."""
+
+from collections.abc import Iterator, Sequence
+from importlib.metadata import distributions
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from eve_runner import text
+from eve_runner.errors import EveError, InputsMissing
+from eve_runner.experiment.records import ExperimentReceipt
+from eve_runner.inputs import corpus
+from eve_runner.inputs.hub import snapshot
+from eve_runner.inputs.pins import Source
+from eve_runner.provenance import Package, Provenance
+from eve_runner.receipt import Receipt
+from eve_runner.recovery import recover_inputs
+from eve_runner.release import layout
+from eve_runner.release.archives import Archive, Decoded, DecodedProjection, check_archive, needed_sources
+from eve_runner.study.candidates import find_candidate, replacements
+from eve_runner.study.records import Catalog, Result, StudyReceipt
+from eve_runner.study.selection import selected
+from eve_store import CheckContext, Link, Reader, Ref, Store, Transaction, pack
+from eve_store.directories import file_name, leaves
+from eve_store.durable import refuse_existing
+from eve_store.lookup import refs_for
+from eve_store.packview import Shelves
+from eve_store.refs import ListedRefs
+from eve_store.transaction import now
+from eve_store.verification import require_verified, verify
+
+
+class Archived(msgspec.Struct, frozen=True, kw_only=True):
+    path: Path
+    ref: str
+    files_ref: str
+    """Names the inputs, the source and the dependencies' versions, for `eve-store checkout`."""
+    inputs: list[str]
+    packages: list[str]
+    candidates: list[str]
+    bytes: int
+    packed_bytes: int
+
+    def text(self) -> str:
+        return text.fields(
+            wrote=f"{self.path} ({text.size(self.packed_bytes)}; {text.size(self.bytes)} unpacked). It is private.",
+            run=self.ref,
+            inputs=", ".join(self.inputs),
+            source=", ".join(self.packages),
+            decoded=", ".join(self.candidates) or None,
+            files=self.files_ref,
+        )
+
+
+def archive(store: Store, ref: Ref, path: Path, given: Sequence[Path]) -> Archived:
+    """The working store is only read: what is new goes through a scratch store beside the pack."""
+    refuse_existing(path)
+    require_verified(verify(store, ref.name), f"{ref.name} was not archived")
+    if not store.has_all(ref.target):
+        raise EveError(f"the private objects of {ref.name} are not in this store; archive a reproduction of it")
+    receipt, spec = layout.load_receipt(store, ref.target), layout.spec_table(store, ref.target)
+    provenance = store.load(receipt.provenance, Provenance)
+    runs = [ref]
+    if isinstance(receipt, ExperimentReceipt) and "candidate" in spec["model"]:
+        runs += refs_for(store, spec["model"]["candidate"]["ref"]).refs[:1]
+    with TemporaryDirectory(prefix=".tmp-", dir=path.parent) as folder:
+        scratch, tree = Store(Path(folder, "store")), Path(folder, "files")
+        _gather_inputs(store, provenance, spec, given, tree / "inputs")
+        _gather_source(store, provenance, tree)
+        with scratch.transaction() as tx:
+            files = tx.put_tree(tree, follow_symlinks=True, pin=True).as_private()
+            decoded = {name: _put_decoded(tx, store, it) for name, it in _candidates(store, ref.target, receipt, spec)}
+        inputs = _folders(scratch, _folders(scratch, files)["inputs"])
+        with scratch.transaction() as tx:
+            link = tx.put_record(Archive(provenance=receipt.provenance, inputs=inputs, decoded=decoded, files=files))
+        name = f"archives/{link.id[:16]}"
+        added = [Ref(name, link.as_private(), now()), Ref(f"{name}-files", files, now())]
+        both = Reader(Shelves([store.shelf, scratch.shelf]), ListedRefs([*store.refs.entries(), *added]))
+        if faults := [it.detail for it in check_archive(CheckContext(both), link) if it.status != "passed"]:
+            raise InputsMissing(faults)
+        packed = pack(both, [it.name for it in (*runs, *added)], path)
+    return Archived(
+        path=path,
+        ref=ref.name,
+        files_ref=added[1].name,
+        inputs=list(inputs),
+        packages=list(provenance.packages),
+        candidates=list(decoded),
+        bytes=packed.bytes,
+        packed_bytes=packed.packed_bytes,
+    )
+
+
+def _gather_inputs(
+    store: Store, provenance: Provenance, spec: dict[str, Any], given: Sequence[Path], into: Path
+) -> None:
+    """As links to where the files lie. A dataset is pinned by its text, so that is what is kept."""
+    sources = needed_sources(provenance)
+    recovered = recover_inputs(store, msgspec.structs.replace(provenance, sources=sources), given)
+    if recovered.missing:
+        raise InputsMissing(recovered.missing)
+    for field, source in sources.items():
+        (into / field).mkdir(parents=True)
+        found = recovered.paths.get(field)
+        if field.endswith(".dataset") and not (found and found.is_file()):
+            (into / field / next(iter(source.files))).write_bytes(_dataset_text(spec, field, source, found).encode())
+            continue
+        found = found or snapshot(field, source.name, source.commit, list(source.files))
+        for name in source.files:
+            (into / field / name).symlink_to(found / name if found.is_dir() else found)
+
+
+def _dataset_text(spec: dict[str, Any], field: str, source: Source, folder: Path | None) -> str:
+    table: Any = spec
+    for key in field.replace("]", "").replace("[", ".").split(".")[:-1]:
+        table = table[int(key) if isinstance(table, list) else key]
+    where = (str(folder or source.name), table.get("config"), table["split"], source.commit, table["column"])
+    return corpus.read_dataset(field, Path.cwd(), *where).text
+
+
+def _gather_source(store: Store, provenance: Provenance, into: Path) -> None:
+    for package in provenance.packages.values():
+        for name, link in store.load(package, Package).files.items():
+            file = into / "source" / name
+            if not file.resolve().is_relative_to(into.resolve()):  # the run may be a stranger's
+                raise EveError(f"the recorded source has a file outside its package: {name}")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(store.read_bytes(link))
+    versions = sorted({f"{it.name}=={it.version}\n" for it in distributions()}, key=str.lower)
+    heading = f"# Installed when this archive was made. The run itself used Python {provenance.python}.\n"
+    (into / "requirements.txt").write_text(heading + "".join(versions))
+
+
+def _candidates(store: Store, link: Link, receipt: Receipt, spec: dict[str, Any]) -> Iterator[tuple[str, Link]]:
+    """A study's selected candidates, or the one that an experiment installed."""
+    if isinstance(receipt, StudyReceipt):
+        names = selected(store.load(store.load(receipt.result, Result).catalog, Catalog))
+        yield from ((name, find_candidate(store, link, name).envelope) for name in names)
+    elif wanted := spec["model"].get("candidate"):
+        found = find_candidate(store, wanted["ref"], wanted["name"])
+        yield found.name, found.envelope
+
+
+def _put_decoded(tx: Transaction, store: Store, envelope: Link) -> Decoded:
+    projections = [
+        DecodedProjection(str(projection), tx.put_array(weight), None if bias is None else tx.put_array(bias))
+        for projection, weight, bias in replacements(store, envelope)
+    ]
+    return Decoded(envelope, projections)
+
+
+def _folders(store: Store, folder: Link) -> dict[str, Link]:
+    return {file_name(name): it for leaf in leaves(store.load_directory, folder) for name, it in leaf.folders.items()}

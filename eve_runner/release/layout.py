@@ -1,0 +1,82 @@
+"""What a release holds, for the side that writes one and the side that checks one."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from eve_runner.experiment.records import ExperimentReceipt
+from eve_runner.graph.trace import Trace
+from eve_runner.inputs.pins import FilePin
+from eve_runner.provenance import Package, Provenance
+from eve_runner.receipt import Receipt
+from eve_runner.study.records import Result, StoredSpec, StudyReceipt
+from eve_store import Link, Reader, Record
+
+ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"
+PAGE, PDF, ATTESTATIONS = "report.html", "report.pdf", "attestations/"
+EXCLUSIONS = {
+    INDEX: "An index cannot hold its own hash. SHA256SUMS holds it, and it is the release's id.",
+    SUMS: "It holds the hash of this index. It lists every member but itself.",
+}
+
+
+class Index(Record, tag="eve.release.v1", frozen=True, kw_only=True):
+    ref: str
+    receipt: str
+    files: dict[str, FilePin]
+    excluded: dict[str, str]
+    """The two members that `files` cannot list, each with the reason."""
+
+
+def pin(data: bytes) -> FilePin:
+    return FilePin(len(data), hashlib.sha256(data).hexdigest())
+
+
+def checksums(files: Mapping[str, FilePin], index: bytes) -> bytes:
+    """As `sha256sum -c` reads them."""
+    return "".join(f"{it.sha256}  {name}\n" for name, it in sorted({**files, INDEX: pin(index)}.items())).encode()
+
+
+def load_receipt(store: Reader, link: Link) -> Receipt:
+    receipt: Receipt = store.load(link, StudyReceipt | ExperimentReceipt)
+    return receipt
+
+
+def receipts(store: Reader, link: Link) -> dict[str, bytes]:
+    """Copies of records, as stored, so that `sha256sum` gives their ids."""
+    receipt = load_receipt(store, link)
+    links = {"receipt": link, "protocol": receipt.protocol, "result": receipt.result}
+    links |= {"trace": receipt.trace, "provenance": receipt.provenance}
+    if isinstance(receipt, StudyReceipt):
+        result = store.load(receipt.result, Result)
+        links |= {"freeze": receipt.freeze, "catalog": result.catalog, "audit": result.audit}
+    return {f"receipts/{name}.json": store.read(it) for name, it in links.items()}
+
+
+def sources(store: Reader, link: Link) -> dict[str, bytes]:
+    """The public code that ran, and the versions of the libraries under it."""
+    receipt = load_receipt(store, link)
+    packages = store.load(receipt.provenance, Provenance).packages.values()
+    files = {name: it for each in packages if not each.private for name, it in store.load(each, Package).files.items()}
+    environments = store.load(receipt.trace, Trace).environments.values()
+    libraries = sorted({f"{name}=={version}\n" for it in environments for name, version in it.libraries.items()})
+    code = {f"source/{name}": store.read_bytes(it) for name, it in files.items()}
+    return code | {"source/requirements.txt": "".join(libraries).encode()}
+
+
+def spec_table(store: Reader, link: Link) -> dict[str, Any]:
+    """The resolved spec, without the nulls that TOML lacks."""
+    receipt = load_receipt(store, link)
+    is_study = isinstance(receipt, StudyReceipt)
+    table = (
+        store.load(receipt.spec, StoredSpec).table if is_study else msgspec.json.decode(store.read_bytes(receipt.spec))
+    )
+    return dict(_without_nulls(table))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

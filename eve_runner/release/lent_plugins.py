@@ -1,0 +1,93 @@
+"""A run's plugins that are not installed: naming them, and taking them from a path for one reproduction.
+
+Code is imported only from a path that the user gave, and only if its hash is the recorded one.
+"""
+
+import hashlib
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import NamedTuple
+
+from eve_plugins import installed
+from eve_plugins.hookspecs import GROUP
+from eve_plugins.registry import KINDS
+from eve_runner.graph.code import OWN_PACKAGES, closure_id, files_under, package_id, source_files
+
+
+class Plugins(NamedTuple):
+    missing: list[str]
+    notes: list[str]
+
+
+@contextmanager
+def lent_plugins(code: Mapping[str, str], given: Sequence[Path]) -> Iterator[Plugins]:
+    """`code` has the id of each package that ran."""
+    present, outcome = {it.package for it in installed().provided}, Plugins([], [])
+    with ExitStack() as stack:
+        for package, id in code.items():
+            if package in OWN_PACKAGES or (package in present and package_id(package) == id):
+                continue
+            if files := next((it for it in _sources(package, given) if _id(it) == id), None):
+                stack.enter_context(_lent(package, files, registered=package in present))
+            elif package in present:
+                outcome.notes.append(f"the plugin {package} is installed, but is not the code that ran ({id[:12]})")
+            else:
+                outcome.missing.append(
+                    f"plugin {package}: it is not installed, and no path holds its source ({id[:12]}); "
+                    "install it, or give its folder with --input"
+                )
+        yield outcome
+
+
+def _sources(package: str, given: Sequence[Path]) -> Iterator[Mapping[str, bytes]]:
+    """The package or module itself, or a folder that holds it."""
+    for path in (it.resolve() for it in given):
+        for root in (path, *(path / within / name for within in ("", "src") for name in (package, f"{package}.py"))):
+            if root.exists() and root.name in (package, f"{package}.py"):
+                yield files_under(root)
+
+
+def _id(files: Mapping[str, bytes]) -> str:
+    return closure_id({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
+
+
+@contextmanager
+def _lent(package: str, files: Mapping[str, bytes], registered: bool) -> Iterator[None]:
+    """Installs the bytes that were hashed in a temporary folder, which the audit's fresh process sees too."""
+    with TemporaryDirectory() as folder:
+        hook = re.compile(rf"def (?:{'|'.join(KINDS)})\(".encode())
+        modules = [name.removesuffix(".py") for name, data in files.items() if name[-3:] == ".py" and hook.search(data)]
+        entries = "".join(f"{it} = {it.removesuffix('/__init__').replace('/', '.')}\n" for it in modules)
+        metadata = {
+            f"lent_{package}-0.dist-info/METADATA": f"Name: lent_{package}\nVersion: 0\n".encode(),
+            f"lent_{package}-0.dist-info/entry_points.txt": f"[{GROUP}]\n{entries}".encode(),
+        }
+        for name, data in {**files, **({} if registered else metadata)}.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(data)
+        earlier, shadowed = os.environ.get("PYTHONPATH"), _forget(package)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, earlier]))
+        sys.path.insert(0, folder)
+        try:
+            yield
+        finally:
+            sys.path.remove(folder)
+            del os.environ["PYTHONPATH"]
+            os.environ.update({} if earlier is None else {"PYTHONPATH": earlier})
+            _forget(package)
+            sys.modules.update(shadowed)
+
+
+def _forget(package: str) -> dict[str, ModuleType]:
+    """Gives the package's modules, which are no longer imported."""
+    for cached in (installed, source_files, package_id):
+        cached.cache_clear()
+    importlib.invalidate_caches()
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == package}

@@ -1,0 +1,57 @@
+"""What a run must have before it is released, checked alike in its store and in its ZIP."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from eve_runner.checks import require
+from eve_runner.graph.trace import Trace
+from eve_runner.receipt import Receipt
+from eve_runner.release.attestations import Review, TestRun, code_that_ran, statement
+from eve_runner.study.records import Audit, Result, StudyReceipt
+from eve_store import Check, Reader, run_check
+
+
+def requirements(
+    store: Reader,
+    receipt: Receipt,
+    attested: Sequence[Review | TestRun],
+    pdf_sha256: str | None,
+    installed: Mapping[str, str] | None,
+) -> Iterator[Check]:
+    """`attested` has the earliest first. `installed` is the code here and now, which only a release's maker knows."""
+    tests = [it for it in attested if isinstance(it, TestRun)]
+    reviews = [it for it in attested if isinstance(it, Review)]
+
+    def audit() -> str:
+        findings = store.load(store.load(receipt.result, Result).audit, Audit).findings
+        failed = [f"{it.subject}: {it.check}" for it in findings if not it.passed]
+        require(findings and not failed, f"the recorded audit did not pass: {', '.join(failed)}")
+        return f"all {len(findings)} findings of the recorded audit are within their tolerances"
+
+    def test_receipt() -> str:
+        require(tests, "there is none; `eve attest REF --tests COMMAND` runs a command and records its outcome")
+        last = tests[-1]
+        require(last.exit_status == 0, f"the last test run failed: {statement(last)}")
+        changed = _differing(last.code, last.code if installed is None else installed)
+        require(not changed, f"it is stale: {changed} changed after the tests ran; attest them again")
+        failures = sum(it.exit_status != 0 for it in tests)
+        return statement(last) + (f"; earlier runs that failed: {failures}" if failures else "")
+
+    def review_receipt() -> str:
+        require(reviews, "there is none; look at every page, then `eve attest REF --pdf FILE --reviewer NAME`")
+        current = [it for it in reviews if it.pdf_sha256 == pdf_sha256]
+        stale = (
+            f"it is stale: the PDF is {str(pdf_sha256)[:12]}, and the one reviewed was {reviews[-1].pdf_sha256[:12]}"
+        )
+        require(current, stale)
+        return "; ".join(map(statement, current))
+
+    if isinstance(receipt, StudyReceipt):
+        yield run_check("release audit", audit)
+    yield run_check("test receipt", test_receipt)
+    if tests and (other := _differing(tests[-1].code, code_that_ran(store.load(receipt.trace, Trace)))):
+        yield Check("tested code", "not-checked", f"the tests ran without the run's own version of {other}")
+    yield run_check("review receipt", review_receipt)
+
+
+def _differing(first: Mapping[str, str], second: Mapping[str, str]) -> str:
+    return ", ".join(sorted(name for name in first.keys() | second.keys() if first.get(name) != second.get(name)))

@@ -1,0 +1,116 @@
+"""Taking stock of what must stay private behind a publication: objects, input files, paths and host names."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from eve_runner.graph.trace import Trace
+from eve_runner.inputs.pins import Source
+from eve_runner.provenance import Host, Provenance
+from eve_store import Link, Publication, Store, StoreError
+from eve_store.records import links_in
+from eve_store.walking import Seen, Visit, walk
+
+WEIGHTS, TOKENS, CORPUS, PAYLOAD = "model weights", "corpus tokens", "corpus text", "a wire payload"
+# By kind of record, what the bytes that it links to are. Only sampled tokens and captures may be public.
+HOLDS = {
+    "eve.window": TOKENS,
+    "eve.outputs": "the activations of a private capture",
+    "eve.teacher-targets": "the teacher's activations",
+    "eve.fresh-teacher": "the teacher's activations",
+    "eve.block-statistics": "statistics of activations",
+    "eve.checkpoint": "fitted arrays",
+    "eve.frame": PAYLOAD,
+    "eve.envelope": PAYLOAD,
+}
+MAY_SHOW = ("eve.window", "eve.outputs")
+# Their private text often repeats public text: a spec a shipped example, a plugin a built-in one.
+PROSE = ("eve.provenance", "eve.review", "eve.test-run")
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf")
+
+
+def kind_name(visit: Visit) -> str:
+    return visit.kind.rpartition(".v")[0]
+
+
+def ancestors(visit: Visit | None) -> Iterator[str]:
+    """The kinds from the object itself up to its root."""
+    while visit:
+        yield kind_name(visit)
+        visit = visit.parent
+
+
+class Secrets:
+    """Each private thing comes with the words that name it in a refusal."""
+
+    def __init__(self, publication: Publication) -> None:
+        self.store = store = publication.store
+        self.public: list[Visit] = []
+        self.digests: dict[str, str] = {}
+        """SHA-256s, which are known even where the bytes are not here."""
+        self.blobs: dict[Link, str] = {}
+        self.files: dict[Path, str] = {}
+        self.paths = {str(Path.home()), str(Path.cwd()), *([str(store.path)] if isinstance(store, Store) else [])}
+        self.hosts = {platform.node()}
+        self._public_ids = {link.id for link in publication.links}
+        self._seen: tuple[Seen, Seen] = (set(), set())
+        traces = []
+        for visit in walk(store, [ref.target for ref in publication.refs], unfollowed=[]):
+            self.public.append(visit)
+            if visit.fault:
+                raise visit.fault
+            if kind_name(visit) == "eve.provenance":
+                self._note_inputs(store.load(visit.link, Provenance))
+            elif kind_name(visit) == "eve.study-weights":
+                self.digests |= dict.fromkeys(msgspec.json.decode(visit.data)["sha256"].values(), WEIGHTS)
+            elif kind_name(visit) == "eve.trace":
+                traces.append(store.load(visit.link, Trace))
+            elif b'"private":true' in visit.data and kind_name(visit) not in PROSE:
+                self._note_links(visit)
+        for id in {
+            step.output: None for trace in traces for step in trace.steps if step.output not in self._public_ids
+        }:
+            with suppress(StoreError):  # a bulky output lives only in the memo, and may have left it
+                self._note_objects(Link(id, "record", len(store.fetch(id, private=True))), "a step's private output")
+
+    def _note_links(self, visit: Visit) -> None:
+        spec = msgspec.json.decode(visit.data).get("spec") if kind_name(visit) == "eve.experiment-receipt" else None
+        label = HOLDS.get(kind_name(visit), "private data")
+        for link in links_in(visit.data):
+            if link.private and not (spec and spec["$link"] == link.id):
+                self.digests[link.id] = label
+                self._note_objects(link, label)
+
+    def _note_objects(self, root: Link, label: str) -> None:
+        for visit in walk(self.store, [root], seen=self._seen[root.private]):
+            link = visit.link
+            if link.type == "blob" and (link.private or link.id not in self._public_ids) and self.store.has(link):
+                named = next((HOLDS[kind] for kind in ancestors(visit) if kind in HOLDS), label)
+                self.digests[link.id] = self.blobs[link.as_private()] = named
+
+    def _note_inputs(self, provenance: Provenance) -> None:
+        host = self.store.load(provenance.host, Host) if self.store.has(provenance.host) else Host("", {})
+        self.hosts.add(host.name)
+        self.paths |= {str(Path(path).parent) for path in host.paths.values()} | set(host.paths.values())
+        for field, source in provenance.sources.items():
+            for name, pin in source.files.items():
+                is_weights = field in ("model.id", "model.path") and name.lower().endswith(WEIGHT_SUFFIXES)
+                if is_weights or field.startswith("data."):
+                    label = self.digests[pin.sha256] = WEIGHTS if is_weights else CORPUS
+                    file = _local_file(source, name, host.paths.get(field), is_weights)
+                    if file and file.is_file() and 0 < file.stat().st_size == pin.size:
+                        self.files[file] = label
+
+
+def _local_file(source: Source, name: str, recorded: str | None, is_model: bool) -> Path | None:
+    if source.commit and is_model:
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(source.name, name, revision=source.commit)
+        return Path(cached) if isinstance(cached, str) else None
+    if recorded is None:
+        return None
+    return Path(recorded, name) if Path(recorded).is_dir() else Path(recorded)

@@ -1,0 +1,135 @@
+"""What a report says, apart from how it looks. Every string here is plain text, and only a figure holds markup."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Cell: TypeAlias = str | int | float | bool | None
+Mark: TypeAlias = Literal["plain", "read", "edited", "generated"]
+
+# Controls, bidirectional overrides and non-characters. The two joiners are spelling in Persian and in emoji, and stay.
+_HIDDEN = "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufdd0-\ufdef\ufeff\ufff9-\uffff]"
+
+
+class Block(Struct, frozen=True, tag=str.lower):
+    pass
+
+
+class Heading(Block, frozen=True):
+    text: str
+
+
+class Paragraph(Block, frozen=True):
+    text: str
+
+
+class Points(Block, frozen=True):
+    """A list whose items each start with a few words in bold."""
+
+    items: list[tuple[str, str]]
+
+
+class Table(Block, frozen=True):
+    name: str
+    """Of its CSV file."""
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    literal: Sequence[str] = ()
+    """The columns that hold hashes or a model's text, which are set in a fixed-width font."""
+    shown: int = 200
+    """The most rows in the page and the PDF. The CSV file has them all."""
+
+
+class Figure(Block, frozen=True):
+    name: str
+    caption: str
+    svg: str
+
+
+class Passage(Block, frozen=True):
+    """A prompt, in stretches that are marked alike."""
+
+    label: str
+    direction: Literal["ltr", "rtl"]
+    stretches: list[tuple[str, Mark]]
+
+
+class Document(Struct, frozen=True):
+    title: str
+    subtitle: str
+    date: str
+    """When the run finished, so that the same run always gives the same bytes."""
+    receipts: list[str]
+    blocks: list[Block]
+
+
+class TypesetTable(Block, frozen=True, tag="table"):
+    """A table as the page and the PDF both show it."""
+
+    name: str
+    caption: str
+    header: list[str]
+    styles: list[Literal["text", "number", "literal"]]
+    rows: list[list[str]]
+
+
+def typeset(document: Document) -> Document:
+    """With its tables cut to size and their numbers written out, and nothing invisible left in any text."""
+    blocks = [_typeset(block) for block in document.blocks if not isinstance(block, Table) or block.shown]
+    return Document(visible(document.title), visible(document.subtitle), document.date, document.receipts, blocks)
+
+
+def visible(text: str) -> str:
+    return re.sub(_HIDDEN, lambda match: escaped(match[0]), text)
+
+
+def escaped(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
+def written(value: Cell) -> str:
+    match value:
+        case None:
+            return "–"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}".replace("-", "−")
+        case float():
+            return (f"{value:.4f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.2e}").replace("-", "−")
+    return visible(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _typeset(block: Block) -> Block:
+    match block:
+        case Heading(text) | Paragraph(text):
+            return type(block)(visible(text))
+        case Points(items):
+            return Points([(visible(lead), visible(rest)) for lead, rest in items])
+        case Figure(name, caption, svg):
+            return Figure(name, visible(caption), svg)
+        case Passage(label, direction, stretches):
+            lines = [("\n".join(map(visible, text.split("\n"))), mark) for text, mark in stretches]
+            return Passage(visible(label), direction, lines)
+        case Table():
+            return _typeset_table(block)
+    return block
+
+
+def _typeset_table(table: Table) -> TypesetTable:
+    rows, caption = table.rows[: table.shown], visible(table.caption)
+    if len(rows) < len(table.rows):
+        caption += f" The first {len(rows):,} of {len(table.rows):,} rows; {table.name}.csv has them all."
+    styles: list[Literal["text", "number", "literal"]] = []
+    for at, name in enumerate(table.header):
+        numeric = any(type(row[at]) in (int, float) for row in rows)
+        styles.append("literal" if name in table.literal else "number" if numeric else "text")
+    cells = [[written(value) for value in row] for row in rows]
+    return TypesetTable(table.name, caption, [visible(name) for name in table.header], styles, cells)

@@ -1,0 +1,70 @@
+"""The sections that any run has: its pins and ids, and how it stands to another run."""
+
+from collections.abc import Iterator, Mapping
+
+from eve_runner.graph.trace import Trace
+from eve_runner.outcomes import Comparison
+from eve_runner.provenance import Provenance
+from eve_runner.receipt import Receipt
+from eve_runner.report.document import Block, Cell, Heading, Points, Table, counted
+
+
+def model_name(provenance: Provenance) -> str:
+    return (provenance.sources.get("model.id") or provenance.sources["model.path"]).name
+
+
+def pins_section(
+    provenance: Provenance, trace: Trace, ids: Mapping[str, str], tokens: Mapping[str, str]
+) -> Iterator[Block]:
+    """`tokens` are the hashes of a study's windows."""
+    yield Heading("Pins")
+    yield Table(
+        "ids", "What `eve-store verify --expect` can be held to.", ("id", "SHA-256"), [*ids.items()], ["SHA-256"]
+    )
+    pins: list[tuple[Cell, ...]] = [
+        (field, name, pin.size, pin.sha256)
+        for field, source in provenance.sources.items()
+        for name, pin in source.files.items()
+    ]
+    pins += [("tokens", id, None, sha256) for id, sha256 in tokens.items()]
+    code = {pair for step in trace.steps for pair in step.recipe.code.items()}
+    pins += [("code", package, None, id) for package, id in sorted(code)]
+    hub = [f" {it.name} is at commit {it.commit}." for it in provenance.sources.values() if it.commit]
+    caption = "Everything that the run read." + "".join(dict.fromkeys(hub))
+    yield Table("pins", caption, ("input", "part", "bytes", "SHA-256"), pins, ["SHA-256"])
+    environments = list(trace.environments.values())
+    libraries = {f"{name} {version}" for it in environments for name, version in it.libraries.items()}
+    routes = {
+        f"{it.mode} in {it.placement.dtype} on {it.placement.device}, {it.kernels} kernels, {counted(it.threads, 'thread')}"
+        for it in environments
+    }
+    yield Points(
+        [
+            (
+                "Software.",
+                ", ".join([f"Eve {provenance.eve}", f"Python {provenance.python}", *sorted(libraries)]) + ".",
+            ),
+            ("Processor.", "; ".join(sorted({it.processor for it in environments})) + "."),
+            ("Execution.", "; ".join(sorted(routes)) + "."),
+        ]
+    )
+
+
+def verdicts(comparison: Comparison, names: tuple[str, str]) -> Points:
+    differences = comparison.protocol_differences
+    places = ", ".join(differences[:8]) + (f" and {len(differences) - 8} more" if len(differences) > 8 else "")
+    items = [
+        ("Runs.", f"A is {names[0]}, and B is {names[1]}. The sections that follow this one describe A."),
+        ("Same protocol.", "Both asked the same question.")
+        if comparison.same_protocol
+        else ("Different protocols.", f"They differ at {places}."),
+    ]
+    if comparison.same_result:
+        return Points([*items, ("Same result.", "Every output has the same bits.")])
+    parting = comparison.parting
+    where = f"They first part at {parting.step} ({'; '.join(parting.reasons)})." if parting else "No step differs."
+    return Points([*items, ("Different results.", where)])
+
+
+def run_ids(receipt: Receipt, id: str) -> dict[str, str]:
+    return {"protocol": receipt.protocol.id, "result": receipt.result.id, "receipt": id}

@@ -1,0 +1,104 @@
+"""The graph of steps, with those marked at which two runs differ."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from eve_runner.graph.comparison import first_parting
+from eve_runner.graph.trace import TakenStep, Trace
+from eve_runner.report.document import Block, Figure, Heading, Table, counted
+from eve_runner.report.drawing import ALERT, COLOURS, INK, MUTED, RULE, WIDTH, Drawing, Key, clipped
+
+FILLS = {
+    "computed": COLOURS[0],
+    "reused": "#a9cbe3",
+    "same output": RULE,
+    "output differs": ALERT,
+    "only in A": COLOURS[4],
+    "only in B": COLOURS[6],
+}
+SPINE, SQUARES, PITCH, MOST_LINES = 130, 290, 10, 4
+A_LINE = (WIDTH - SQUARES) // PITCH
+
+
+def graph_section(trace: Trace, other: Trace | None) -> Iterator[Block]:
+    states = _states(trace, other)
+    ours = {step.name for step in trace.steps}
+    steps = trace.steps + [step for step in (other.steps if other else []) if step.name not in ours]
+    parting = first_parting(trace, other) if other else None
+    caption = (
+        f"The {counted(len(steps), 'step')}, one square each, in rows by the first part of their names. "
+        "An arc leads from a row to one that takes its output."
+    )
+    if parting:
+        differing = sum(state != "same output" for state in states.values())
+        caption += f" The runs differ at {differing:,}. They first part at {parting.step}, which is outlined."
+    elif other:
+        caption += " Every step gave the same output in both runs."
+    yield Heading("Graph")
+    yield Figure("graph", caption, _draw(steps, states, parting.step if parting else None))
+    rows = [(it.name, states[it.name], it.recipe.operation, it.seconds, it.key, it.output) for it in steps]
+    yield Table("steps", "Every step.", ("step", "state", "operation", "seconds", "key", "output"), rows, shown=0)
+
+
+def _states(trace: Trace, other: Trace | None) -> dict[str, str]:
+    if other is None:
+        return {step.name: "reused" if step.reused else "computed" for step in trace.steps}
+    theirs = {step.name: step.output for step in other.steps}
+    states = dict.fromkeys(theirs, "only in B")
+    for step in trace.steps:
+        same = "same output" if theirs.get(step.name) == step.output else "output differs"
+        states[step.name] = same if step.name in theirs else "only in A"
+    return states
+
+
+def _group(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def _draw(steps: list[TakenStep], states: dict[str, str], first: str | None) -> str:
+    groups: dict[str, list[TakenStep]] = defaultdict(list)
+    for step in steps:
+        groups[_group(step.name)].append(step)
+    drawing, levels = Drawing(), {}
+    for name, members in groups.items():
+        level = levels[name] = drawing.bottom + 12
+        differs = any(states[it.name] in ("output differs", "only in A", "only in B") for it in members)
+        drawing.add("circle", cx=SPINE, cy=level, r=3.5, fill=ALERT if differs else INK)
+        drawing.text((SPINE + 10, level), clipped(name, 12), colour=ALERT if differs else None, bold=True)
+        drawing.text((SQUARES - 10, level), f"{len(members):,}", "end", colour=MUTED)
+        drawing.bottom = level + _squares(drawing, members, states, first, level)
+    arcs = {(_group(earlier), _group(step.name)) for step in steps for earlier in step.after.values()}
+    for source, target in sorted(arc for arc in arcs if arc[0] != arc[1]):
+        start, end = levels[source], levels[target]
+        edge, reach = SPINE - 4, SPINE - 22 - 130 * abs(end - start) / drawing.bottom
+        path = f"M{edge} {start}C{reach:.1f} {start} {reach:.1f} {end} {edge - 5} {end}"
+        drawing.add("path", f"{source} to {target}", d=path, fill="none", stroke=MUTED, stroke_width=0.7)
+        drawing.add("path", d=f"M{edge} {end}l-6-2.6v5.2z", fill=MUTED)
+    drawing.legend([Key(state, fill, "square") for state, fill in FILLS.items() if state in states.values()])
+    return drawing.svg()
+
+
+def _squares(drawing: Drawing, steps: list[TakenStep], states: dict[str, str], first: str | None, y: float) -> float:
+    """Gives the height taken. In a long row a square stands for several steps, and shows the gravest of them."""
+    each = math.ceil(len(steps) / (A_LINE * MOST_LINES))
+    bins = [steps[at : at + each] for at in range(0, len(steps), each)]
+    for number, members in enumerate(bins):
+        line, place = divmod(number, A_LINE)
+        step = max(members, key=lambda it: (it.name == first, list(FILLS).index(states[it.name])))
+        state, more = states[step.name], f" (the square stands for {len(members)} steps)" if each > 1 else ""
+        drawing.add(
+            "rect",
+            f"{step.name}: {state}, {step.seconds:.2f} s{more}",
+            x=SQUARES + place * PITCH,
+            y=y - 4 + line * PITCH,
+            width=8,
+            height=8,
+            fill=FILLS[state],
+            stroke=INK if step.name == first else None,
+            stroke_width=2 if step.name == first else None,
+        )
+    height = math.ceil(len(bins) / A_LINE) * PITCH
+    if each > 1:
+        drawing.text((SPINE + 10, y + 16), f"{each} steps a square", colour=MUTED, size=11)
+    return height

@@ -1,0 +1,58 @@
+"""From one or two runs to the files of their report."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+
+from eve_runner import text
+from eve_runner.report.document import Document, Table, typeset
+from eve_runner.report.page import render_page
+from eve_runner.report.pdf import render_pdf
+from eve_runner.report.sheets import render_sheet
+from eve_store import Link, Store, staged_directory
+
+PAGE, PDF = "report.html", "report.pdf"
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    html: Path
+    pdf: Path
+    pdf_sha256: str
+    tables: list[Path]
+    warnings: list[str]
+
+    def text(self) -> str:
+        tables = f"{len(self.tables)} in {self.tables[0].parent}" if self.tables else None
+        written = text.fields(page=self.html, PDF=self.pdf, its_hash=self.pdf_sha256, tables=tables)
+        return "\n".join([*(f"warning: {it}" for it in self.warnings), written])
+
+
+def compose(store: Store, link: Link, other: Link | None = None, against: str | None = None) -> Document:
+    if store.kind(link).startswith("eve.study-"):
+        from eve_runner.report.study import study_document
+
+        return study_document(store, link, other, against)
+    from eve_runner.report.experiment import experiment_document
+
+    return experiment_document(store, link, other)
+
+
+def sheets(document: Document) -> dict[str, bytes]:
+    return {f"tables/{it.name}.csv": render_sheet(it) for it in document.blocks if isinstance(it, Table)}
+
+
+def write_report(document: Document, directory: Path, csv: bool) -> Report:
+    with staged_directory(directory) as staging:
+        shown, tables = typeset(document), sheets(document) if csv else {}
+        pdf = render_pdf(shown)
+        for name, data in {PAGE: render_page(shown), PDF: pdf.data, **tables}.items():
+            (staging / name).parent.mkdir(exist_ok=True)
+            (staging / name).write_bytes(data)
+    return Report(
+        html=directory / PAGE,
+        pdf=directory / PDF,
+        pdf_sha256=hashlib.sha256(pdf.data).hexdigest(),
+        tables=[directory / name for name in tables],
+        warnings=pdf.warnings,
+    )
