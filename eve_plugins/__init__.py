@@ -22,7 +22,7 @@ from eve_plugins.contracts import (
 )
 from eve_plugins.errors import FrameError, PluginError
 from eve_plugins.hookspecs import hookimpl
-from eve_plugins.registry import Registry, installed
+from eve_plugins.registry import Registry, installed, use_plugin
 from eve_plugins.sites.site import Descriptor, HookSite, Location
 from eve_plugins.wire import FrameReader, FrameWriter
 
@@ -55,4 +55,5 @@ __all__ = [
     "Statistics",
     "hookimpl",
     "installed",
+    "use_plugin",
 ]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         write_report,
     )
     from eve_runner.shipped import examples, write_example
+    from eve_runner.study.loading import load_model
     from eve_runner.tokenization import tokenize_data, tokenize_text
 
 _MODULES = {
@@ -27,6 +28,7 @@ _MODULES = {
     "experiment.session": "Session",
     "publishing": "attest_review attest_tests check_release write_archive write_release write_report",
     "shipped": "examples write_example",
+    "study.loading": "load_model",
     "tokenization": "tokenize_data tokenize_text",
 }
 
@@ -45,6 +47,7 @@ __all__ = [
     "examples",
     "export",
     "inspect",
+    "load_model",
     "plan",
     "reproduce",
     "run",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from eve_plugins.errors import suggest
 from eve_runner.errors import EveError, SpecError
@@ -26,6 +26,7 @@ Spec: TypeAlias = "Location | Mapping[str, Any]"
 """A TOML file, or the same table as a dict, whose paths then start at the working directory."""
 Where: TypeAlias = "Store | Location | None"
 """A store. None is EVE_STORE, else the nearest `.eve` upward."""
+Format: TypeAlias = Literal["dense", "compressed-tensors", "eeb1"]
 Kind: TypeAlias = Literal["study", "experiment"]
 
 ORIGINAL = "original"
@@ -138,9 +139,19 @@ def audit(ref: str, *, store: Where = None, inputs: Sequence[Location] = (), pro
 
 
 def export(
-    ref: str, directory: Location, *, store: Where = None, candidate: str | None = None, inputs: Sequence[Location] = ()
+    ref: str,
+    directory: Location,
+    *,
+    store: Where = None,
+    candidate: str | None = None,
+    format: Format = "dense",
+    inputs: Sequence[Location] = (),
 ) -> Export:
     """Write a run's records and captures, or a study's `candidate` as a model, to a new directory."""
+    if format not in get_args(Format):
+        raise EveError(f"unknown format {format!r}; {suggest(format, get_args(Format))}")
+    if candidate is None and format != "dense":
+        raise EveError(f"the format {format} is for a study's candidate; name one with --candidate")
     source = open_store(store)
     kind, link = find_run(source, ref)
     if kind == "study":
@@ -148,7 +159,7 @@ def export(
 
         if candidate is None:
             return export_records(source, link, Path(directory))
-        return export_candidate(source, link, Path(directory), candidate, existing_paths(inputs))
+        return export_candidate(source, link, Path(directory), candidate, format, existing_paths(inputs))
     from eve_runner.experiment import workflow
 
     _only_for_studies(candidate=candidate)

@@ -28,6 +28,24 @@ workers_option = click.option("--workers", type=click.IntRange(1), help="Run the
 cluster_option = click.option("--cluster", metavar="ADDRESS", help="Run the steps on the Dask cluster at this address.")
 
 
+def _use_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
+    if files:
+        from eve_plugins import use_plugin
+
+        for file in files:
+            use_plugin(file)
+
+
+plugin_option = click.option(
+    "--plugin",
+    type=PATH,
+    multiple=True,
+    expose_value=False,
+    callback=_use_plugins,
+    help="A Python file to load as a plugin, besides those in EVE_PLUGINS. Repeatable.",
+)
+
+
 def show(outcome: Printable, as_json: bool, passed: bool = True) -> None:
     emit(outcome, as_json, outcome.text)
     if not passed:

@@ -1,18 +1,26 @@
-"""The subcommand that lists plugins."""
+"""The subcommands that list and check plugins."""
+
+import tomllib
+from typing import Any
 
 import click
 
 from eve_runner import text
+from eve_runner.cli.options import plugin_option, show
 from eve_store.command import emit, json_option
 
 
-@click.command()
+@click.group(invoke_without_command=True)
+@plugin_option
 @json_option
-def plugins(as_json: bool) -> None:
+@click.pass_context
+def plugins(context: click.Context, as_json: bool) -> None:
     """List what the installed plugins provide, and any that failed to load.
 
     Example: eve plugins
     """
+    if context.invoked_subcommand:
+        return
     from eve_plugins import installed
 
     header = ("kind", "name", "version", "package")
@@ -20,6 +28,32 @@ def plugins(as_json: bool) -> None:
     broken = [f"{plugin} failed to load: {why}" for plugin, why in installed().broken.items()]
     listing = {"plugins": [dict(zip(header, row, strict=True)) for row in rows], "broken": installed().broken}
     emit(listing, as_json, lambda: "\n".join([text.table(header, rows), *broken]))
+
+
+def _options(context: click.Context, parameter: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        return tomllib.loads("\n".join(lines))
+    except tomllib.TOMLDecodeError as error:
+        raise click.BadParameter(f"write it as a line of TOML, such as bits=3: {error}") from None
+
+
+@plugins.command()
+@click.argument("name")
+@click.option(
+    "--option", "options", multiple=True, callback=_options, metavar="KEY=VALUE", help="As in a spec. Repeatable."
+)
+@click.option("--kind", type=click.Choice(["quantizer", "repair", "site"]), help="Where two kinds share the name.")
+@plugin_option
+@json_option
+def check(name: str, options: dict[str, Any], kind: str | None, as_json: bool) -> None:
+    """Try a quantizer, a repair or a hook site against its contract. Exits with 3 if it does not conform.
+
+    Example: eve plugins check scalar --option bits=3
+    """
+    from eve_plugins.conformance import check_plugin
+
+    conformance = check_plugin(name, options, kind)
+    show(conformance, as_json, conformance.passed)
 
 
 COMMANDS = [plugins]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import eve_runner
-from eve_runner.cli.options import PATH, cluster_option, inputs_option, show, workers_option
+from eve_runner.cli.options import PATH, cluster_option, inputs_option, plugin_option, show, workers_option
 from eve_store.command import json_option, store_option
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def inspect(ref: str, against: str | None, store: Store, as_json: bool) -> None:
 @click.argument("ref")
 @inputs_option
 @store_option
+@plugin_option
 @json_option
 def audit(ref: str, inputs: tuple[Path, ...], store: Store, as_json: bool) -> None:
     """Decode a study's envelopes again, and replay its winners on stock transformers.
@@ -46,8 +47,15 @@ def audit(ref: str, inputs: tuple[Path, ...], store: Store, as_json: bool) -> No
 @click.argument("ref")
 @click.argument("directory", type=PATH)
 @click.option("--candidate", metavar="NAME", help="Write this candidate of a study, or this role's winner, as a model.")
+@click.option(
+    "--format",
+    type=click.Choice(["dense", "compressed-tensors", "eeb1"]),
+    default="dense",
+    help="Of the candidate: FP32 safetensors (the default), packed integer grids, or the envelope itself.",
+)
 @inputs_option
 @store_option
+@plugin_option
 @json_option
 def export(ref: str, directory: Path, store: Store, as_json: bool, **options: Any) -> None:
     """Write a run's records and captures, or a study's candidate, to a new directory.
@@ -76,6 +84,7 @@ def compare(left: str, right: str, store: Store, as_json: bool) -> None:
 @workers_option
 @cluster_option
 @store_option
+@plugin_option
 @json_option
 def reproduce(ref: str, store: Store, as_json: bool, **options: Any) -> None:
     """Run a recorded run, or a release's, again without the memo, and grade the outcome.

@@ -9,7 +9,15 @@ import click
 
 import eve_runner
 from eve_runner import text as layout
-from eve_runner.cli.options import PATH, cluster_option, replication_option, show, spec_argument, workers_option
+from eve_runner.cli.options import (
+    PATH,
+    cluster_option,
+    plugin_option,
+    replication_option,
+    show,
+    spec_argument,
+    workers_option,
+)
 from eve_store.command import emit, json_option, store_option
 
 if TYPE_CHECKING:
@@ -39,6 +47,7 @@ def example(name: str | None, output: Path | None, as_json: bool) -> None:
 
 @click.command()
 @spec_argument
+@plugin_option
 @json_option
 def validate(spec: Path, as_json: bool) -> None:
     """Check a spec, and list the defaults that it takes.
@@ -52,6 +61,7 @@ def validate(spec: Path, as_json: bool) -> None:
 @spec_argument
 @replication_option
 @store_option
+@plugin_option
 @json_option
 def plan(spec: Path, replication: str | None, store: Store, as_json: bool) -> None:
     """List a spec's steps, which are cached, and the disk and memory needed.
@@ -91,6 +101,7 @@ def tokenize(
 @workers_option
 @cluster_option
 @store_option
+@plugin_option
 @json_option
 def try_study(spec: Path, store: Store, as_json: bool, **options: Any) -> None:
     """Fit and select a study's candidates, with no journal and no fresh data.
@@ -109,6 +120,7 @@ def try_study(spec: Path, store: Store, as_json: bool, **options: Any) -> None:
 @workers_option
 @cluster_option
 @store_option
+@plugin_option
 @json_option
 def run(spec: Path, store: Store, as_json: bool, **options: Any) -> None:
     """Run a study or an experiment into the store.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from eve_plugins import PluginError, use_plugin
 from eve_runner.errors import EveError, Refused
 from eve_runner.graph import environment
 from eve_runner.graph.code import package_id
@@ -26,6 +27,8 @@ class Assignment(Record, tag="eve.assignment.v1", frozen=True):
     pin: ModelPin
     path: str
     gguf: str | None
+    plugins: list[str]
+    """The files of local plugins."""
 
 
 def objection(store: str, assignment: Link, orders: list[Link]) -> str | None:
@@ -78,6 +81,11 @@ def _workspace(path: str, link: Link) -> Workspace:
     """Kept between tasks, and with it the loaded model."""
     store = Store(path)
     assignment = store.load(link, Assignment)
+    for file in assignment.plugins:
+        try:
+            use_plugin(file)
+        except PluginError as error:
+            raise EveError(str(error)) from None
     files = (
         {} if assignment.gguf else {name: ExpectedFile(sha256=it.sha256) for name, it in assignment.pin.files.items()}
     )

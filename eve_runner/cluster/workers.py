@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from eve_plugins import installed, local
 from eve_runner.cluster import tasks
 from eve_runner.errors import EveError
 from eve_runner.graph.orders import Order
@@ -68,7 +69,8 @@ class Workers:
     def _store(self, workspace: Workspace, orders: Sequence[Order]) -> tuple[str, Link, list[Link]]:
         pinned = workspace.pinned
         with workspace.store.transaction() as tx:
-            assignment = tx.put_record(tasks.Assignment(pinned.pin, str(pinned.path.absolute()), pinned.gguf))
+            plugins = [str(file) for file in local.listed() if str(file) not in installed().broken]
+            assignment = tx.put_record(tasks.Assignment(pinned.pin, str(pinned.path.absolute()), pinned.gguf, plugins))
             return str(workspace.store.path), assignment, [tx.put_record(order) for order in orders]
 
     @cached_property

@@ -19,6 +19,7 @@ from eve_runner.inputs.model import PinnedModel
 from eve_runner.spec.tables import Mode
 
 T = TypeVar("T")
+Originals = dict[nn.Module, dict[str, nn.Parameter | None]]
 
 
 class BlockCall(NamedTuple):
@@ -122,30 +123,34 @@ class Model:
     @contextmanager
     def installed(self, replacements: Iterable[Replacement]) -> Iterator[None]:
         """Run with these weights in place. The originals are never written to, and come back whatever happens."""
-        originals: dict[nn.Module, dict[str, nn.Parameter | None]] = {}
+        originals: Originals = {}
         try:
-            for projection, weight, bias in replacements:
-                if projection.is_table:
-                    old = self.module(projection).get_parameter("weight")
-                    new = nn.Parameter(torch.from_numpy(weight).to(old), requires_grad=False)
-                    for module in [it for it in map(self.module, (EMBEDDINGS, HEAD)) if it.weight is old]:
-                        originals.setdefault(module, {"weight": old})
-                        self._assign(module, {"weight": new})
-                    continue
-                module, rows = self.module(projection), self.rows(projection)
-                if module not in originals:
-                    originals[module] = {name: getattr(module, name) for name in ("weight", "bias")}
-                    self._assign(module, {name: _copy(value, self.dtype) for name, value in originals[module].items()})
-                whole = weight_of(module, self.architecture)
-                whole[rows] = torch.from_numpy(weight).to(whole)
-                if bias is not None:
-                    if module.bias is None:
-                        self._assign(module, {"bias": _copy(whole.new_zeros(len(whole)), self.dtype)})
-                    module.get_parameter("bias").detach()[rows] += torch.from_numpy(bias).to(whole)
+            self.install(replacements, originals)
             yield
         finally:
             for module, parameters in originals.items():
                 self._assign(module, parameters)
+
+    def install(self, replacements: Iterable[Replacement], originals: Originals) -> None:
+        """Put these weights in place for good, and what they displace in `originals`."""
+        for projection, weight, bias in replacements:
+            if projection.is_table:
+                old = self.module(projection).get_parameter("weight")
+                new = nn.Parameter(torch.from_numpy(weight).to(old), requires_grad=False)
+                for module in [it for it in map(self.module, (EMBEDDINGS, HEAD)) if it.weight is old]:
+                    originals.setdefault(module, {"weight": old})
+                    self._assign(module, {"weight": new})
+                continue
+            module, rows = self.module(projection), self.rows(projection)
+            if module not in originals:
+                originals[module] = {name: getattr(module, name) for name in ("weight", "bias")}
+                self._assign(module, {name: _copy(value, self.dtype) for name, value in originals[module].items()})
+            whole = weight_of(module, self.architecture)
+            whole[rows] = torch.from_numpy(weight).to(whole)
+            if bias is not None:
+                if module.bias is None:
+                    self._assign(module, {"bias": _copy(whole.new_zeros(len(whole)), self.dtype)})
+                module.get_parameter("bias").detach()[rows] += torch.from_numpy(bias).to(whole)
 
     def keep(self, slot: str, key: Hashable, compute: Callable[[], T]) -> T:
         """Share a pure, costly value among steps. A slot holds one value, so memory stays bounded."""

@@ -6,17 +6,20 @@ from pathlib import Path
 
 import msgspec
 
-from eve_runner.engine.projection import Replacement
 from eve_runner.errors import EveError
+from eve_runner.graph.placement import Placement
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.inputs.tokenizer import TOKENIZER_FILES
 from eve_runner.outcomes import Export
 from eve_runner.provenance import Provenance
 from eve_runner.recovery import recover_model
-from eve_runner.study.candidates import find_candidate, replacements
-from eve_runner.study.records import Result, StudyReceipt
+from eve_runner.study.candidates import find_candidate, pieces
+from eve_runner.study.envelope import Piece, decode
+from eve_runner.study.records import Envelope, Result, StudyReceipt
 from eve_runner.study.summary import summarize
 from eve_store import Link, Store, staged_directory
+
+ENVELOPE_FILE = "model.eeb1"
 
 
 def export_records(store: Store, link: Link, directory: Path) -> Export:
@@ -31,27 +34,40 @@ def export_records(store: Store, link: Link, directory: Path) -> Export:
     return _written(directory)
 
 
-def export_candidate(store: Store, link: Link, directory: Path, name: str, given: Sequence[Path]) -> Export:
-    """Dense FP32 safetensors, with exactly the weights that were scored."""
+def export_candidate(
+    store: Store, link: Link, directory: Path, name: str, format: str, given: Sequence[Path]
+) -> Export:
+    """Each format holds exactly the weights that were scored."""
     candidate = find_candidate(store, link, name)
     provenance = store.load(store.load(link, StudyReceipt).provenance, Provenance)
     with staged_directory(directory) as staging:
-        pinned = recover_model(store, provenance, candidate.model, given)
-        _save_dense(pinned, replacements(store, candidate.envelope), staging)
-        for file in pinned.pin.files.keys() & set(TOKENIZER_FILES):
-            shutil.copyfile(pinned.folder / file, staging / file)
+        if format == "eeb1":
+            (staging / ENVELOPE_FILE).write_bytes(store.read_bytes(store.load(candidate.envelope, Envelope).data))
+        else:
+            pinned = recover_model(store, provenance, candidate.model, given)
+            (_save_dense if format == "dense" else _save_grids)(pinned, pieces(store, candidate.envelope), staging)
+            for file in pinned.pin.files.keys() & set(TOKENIZER_FILES):
+                shutil.copyfile(pinned.folder / file, staging / file)
     return _written(directory)
 
 
-def _save_dense(pinned: PinnedModel, decoded: list[Replacement], folder: Path) -> None:
+def _save_grids(pinned: PinnedModel, frames: list[Piece], folder: Path) -> None:
+    from eve_runner.engine.model import Model
+    from eve_runner.study.compressed_tensors import read_grids, save_compressed
+
+    grids = read_grids(frames)
+    save_compressed(Model(pinned, "reference", Placement()), grids, folder)
+
+
+def _save_dense(pinned: PinnedModel, frames: list[Piece], folder: Path) -> None:
     from torch import nn
 
     from eve_runner.engine.kernels import weight_of
     from eve_runner.engine.loading import quiet_transformers
     from eve_runner.engine.model import Model
 
-    model, architecture = Model(pinned, "reference"), pinned.architecture
-    decoded = [it if it.bias is None or it.bias.any() else it._replace(bias=None) for it in decoded]
+    model, architecture = Model(pinned, "reference", Placement()), pinned.architecture
+    decoded = [it if it.bias is None or it.bias.any() else it._replace(bias=None) for it in decode(frames)]
     for projection, _, bias in decoded:
         if bias is None or model.module(projection).bias is not None:
             continue

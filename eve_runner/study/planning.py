@@ -21,7 +21,7 @@ def plan_study(study: Study, executor: Executor, replication: str) -> Plan:
     with TemporaryDirectory() as folder:
         windows = stages.store_windows(Store(Path(folder)), study)
     ref = Replication(executor.workspace.store, study.spec.study.name, replication).ref
-    graph = StudyGraph(study.protocol, study.spec.execution, windows, ref)
+    graph = StudyGraph(study.protocol, study.pinned, study.spec.execution, windows, ref)
     foreseen = stages.foreseen(graph, executor, evaluated=True)
     steps = [PlannedStep(step.name, executor.cached(step) is not None) for step in foreseen]
     sizes = _output_sizes(study)
@@ -38,6 +38,7 @@ def _output_sizes(study: Study) -> dict[str, float]:
     return {
         "targets": 12 * protocol.top * protocol.calibration.tokens,
         "statistics": 4 * (3 * sizes.width**2 + sizes.mlp_width**2),
+        "sensitivities": 4 * sum(sizes.shape(it.name)[0] ** 2 for it in protocol.targets if not it.is_table),
         "base": ASSUMED_BITS / 8 * protocol.target_weights / len(protocol.projections),
         "fit": 14 * RESERVE_SHARE * sizes.width * sizes.mlp_width * len(protocol.blocks),
         "fresh": 8 * sizes.width * sum(terms.tokens for terms in protocol.fresh) / len(protocol.fresh),
@@ -47,7 +48,7 @@ def _output_sizes(study: Study) -> dict[str, float]:
 def _memory(study: Study) -> float:
     protocol = study.protocol
     sizes = protocol.model.dimensions
-    blocks, head = sizes.layers * protocol.target_weights / len(protocol.blocks), sizes.vocabulary * sizes.width
+    blocks, head = sizes.layers * protocol.block_weights, sizes.vocabulary * sizes.width
     # Besides each weight, the tuned kernels keep it packed, and for a backward pass its transpose too.
     weights = blocks * (3 if protocol.repairs else 2) + 4 * head + 2 * protocol.target_weights
     batch = max((repair.batch_contexts for repair in protocol.repairs), default=0) * protocol.calibration.context

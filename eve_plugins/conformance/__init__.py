@@ -1,0 +1,77 @@
+"""The checks that a plugin should pass before anyone trusts a study to it. They need no model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from eve_plugins import PluginError, installed
+from eve_plugins.errors import NotInstalled, suggest
+
+CHECKED = ("quantizer", "repair", "site")
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: str
+    problem: str | None
+    """None if it passed."""
+
+
+class Conformance(msgspec.Struct, frozen=True):
+    kind: str
+    name: str
+    passed: bool
+    findings: list[Finding]
+
+    def text(self) -> str:
+        lines = [f"FAILED  {it.check}: {it.problem}" if it.problem else f"passed  {it.check}" for it in self.findings]
+        return "\n".join(
+            [*lines, f"The {self.kind} {self.name!r} {'conforms' if self.passed else 'does not conform'}."]
+        )
+
+
+def check_plugin(name: str, options: Mapping[str, Any] | None = None, kind: str | None = None) -> Conformance:
+    """`options` default to the family's `sample_options`. `kind` is needed only where two kinds share the name."""
+    provided = installed().find(kind or _kind_of(name), name)
+    checks: Mapping[str, Callable[[], None]]
+    if provided.kind == "site":
+        from eve_plugins.conformance.sites import site_checks
+
+        checks = site_checks(provided.value)
+    else:
+        from eve_plugins.conformance.families import family_checks
+
+        try:
+            chosen = msgspec.convert(options or dict(provided.value.sample_options), provided.value.options)
+        except msgspec.ValidationError as error:
+            raise PluginError(f"the options of {name!r} are not valid: {error}") from None
+        checks = family_checks(provided.value, chosen)
+    findings = [Finding(title, _problem(check)) for title, check in checks.items()]
+    return Conformance(provided.kind, name, not any(it.problem for it in findings), findings)
+
+
+def assert_conforms(name: str, **options: Any) -> None:
+    """For a test of pytest's: raises AssertionError with every finding."""
+    conformance = check_plugin(name, options)
+    if not conformance.passed:
+        raise AssertionError(conformance.text())
+
+
+def _kind_of(name: str) -> str:
+    known = [it for it in installed().provided if it.kind in CHECKED]
+    kinds = sorted({it.kind for it in known if it.name == name})
+    if not kinds:
+        nearest = suggest(name, {it.name for it in known})
+        raise NotInstalled(f"no quantizer, repair or site is called {name!r}; {nearest}{installed().failures()}")
+    if len(kinds) > 1:
+        raise PluginError(f"{name!r} is both a {' and a '.join(kinds)}; give its kind")
+    return kinds[0]
+
+
+def _problem(check: Callable[[], None]) -> str | None:
+    try:
+        check()
+    except Exception as error:  # whatever the plugin raises is the finding
+        what = str(error) if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
+        return "; ".join([what, *getattr(error, "__notes__", [])])
+    return None

@@ -1,0 +1,89 @@
+"""A candidate of plain integer grids in the `pack-quantized` layout of compressed-tensors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from eve_plugins import Array, Grid, Gridded, installed
+from eve_runner.engine.loading import quiet_transformers
+from eve_runner.engine.model import Model
+from eve_runner.engine.projection import Projection
+from eve_runner.errors import EveError
+from eve_runner.study.envelope import Piece
+
+FORMAT = "pack-quantized"
+REMEDY = "export it as `dense` or `eeb1`"
+
+
+def read_grids(pieces: Sequence[Piece]) -> dict[Projection, Grid]:
+    """Refuses what the format cannot hold exactly."""
+    grids = {}
+    for header, frame in pieces:
+        family = None if header.kind == "repair" else installed().quantizer(header.family, header.wire_version).value
+        if not isinstance(family, Gridded) or header.kind != "quantizer":
+            raise EveError(
+                f"compressed-tensors holds plain integer grids, as of `rtn`, not {header.family!r}; {REMEDY}"
+            )
+        projection, grid = Projection.parse(header.projection), family.grid(frame)
+        if projection.is_table:
+            raise EveError(f"quantized embeddings and heads are not written as compressed-tensors; {REMEDY}")
+        if header.shape[1] % grid.group_size:
+            problem = f"the group size {grid.group_size} does not divide the {header.shape[1]} columns of {projection}"
+            raise EveError(f"{problem}, which compressed-tensors requires; choose one that does, or {REMEDY}")
+        grids[projection] = grid
+    return grids
+
+
+def save_compressed(model: Model, grids: dict[Projection, Grid], folder: Path) -> None:
+    names = {module: name for name, module in model.network.named_modules()}
+    held: dict[nn.Module, list[Projection]] = defaultdict(list)
+    for projection in grids:
+        held[model.module(projection)].append(projection)
+    if not all(isinstance(module, nn.Linear) for module in held):
+        raise EveError(
+            f"compressed-tensors loads only Linear modules, and {model.architecture.name} has none; {REMEDY}"
+        )
+
+    tensors, schemes = model.network.state_dict(), defaultdict(list)
+    for module, projections in held.items():
+        order = torch.cat([model.rows(it) for it in projections]).argsort().numpy()
+        codes, zeros, scales = (
+            np.concatenate([getattr(grids[it], field) for it in projections])[order]
+            for field in ("codes", "zeros", "scales")
+        )
+        grid, name = grids[projections[0]], names[module]
+        schemes[grid.bits, grid.group_size].append(name)
+        parts = {"packed": _pack(codes, grid.bits), "zero_point": _pack(zeros.T, grid.bits).T, "scale": scales}
+        del tensors[f"{name}.weight"]
+        tensors |= {f"{name}.weight_{key}": torch.from_numpy(it.copy()) for key, it in parts.items()}
+        tensors[f"{name}.weight_shape"] = torch.tensor(codes.shape)
+
+    grouped = {"type": "int", "symmetric": False, "strategy": "group"}
+    model.network.config.quantization_config = {
+        "quant_method": "compressed-tensors",
+        "format": FORMAT,
+        "quantization_status": "compressed",
+        "ignore": [name for module, name in names.items() if isinstance(module, nn.Linear) and module not in held],
+        "config_groups": {
+            f"group_{index}": {
+                "targets": targets,
+                "format": FORMAT,
+                "weights": {"num_bits": bits, "group_size": size, **grouped},
+            }
+            for index, ((bits, size), targets) in enumerate(schemes.items())
+        },
+    }
+    with quiet_transformers():
+        model.network.save_pretrained(folder, state_dict=tensors)
+
+
+def _pack(codes: Array, bits: int) -> Array:
+    """Each row as one run of bits, lowest first, in 32-bit words."""
+    run = np.unpackbits(codes.astype(np.uint8)[..., None], axis=-1, count=bits, bitorder="little").reshape(
+        len(codes), -1
+    )
+    return np.packbits(np.pad(run, ((0, 0), (0, -run.shape[1] % 32))), axis=-1, bitorder="little").copy().view("<i4")
