@@ -94,13 +94,46 @@ class Layout:
         return outputs
 
 
-def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-    def gathered(rows: Tensor, index: Tensor) -> Tensor:
-        return rows.index_select(0, index).view(group.count, -1, *rows.shape[1:]).transpose(1, 2)
+class StepLayout:
+    """The same for one generated token of each sequence. It is a tile to itself, whatever its neighbours are."""
 
-    keys, values = gathered(keys, group.keys), gathered(values, group.keys)
+    def __init__(self, contexts: Array, position: Array, device: torch.device) -> None:
+        self._groups = []
+        self._prepared: dict[tuple[int, int | None], tuple[Tensor, Tensor]] = {}
+        for tile in np.unique(position // TILE).tolist():
+            (rows,) = (position // TILE == tile).nonzero()
+            indexes = (rows, contexts[rows, : (tile + 1) * TILE], position[rows] % TILE)
+            self._groups.append((tile, *(torch.from_numpy(it).to(device) for it in indexes)))
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        # Not through the fused kernel: with one query, its bits depend on which thread's buffer it is given.
+        _, heads, width = keys.shape
+        alone = len(self._groups) == 1
+        outputs = queries if alone else queries.new_empty(queries.shape)
+        for tile, rows, seen, places in self._groups:
+            if (tile, scoring.window) not in self._prepared:
+                mask = _mask(tile, scoring.window, queries.dtype, queries.device)[places, None]
+                index = seen[:, None, -mask.shape[-1] :] * heads + torch.arange(heads, device=keys.device)[:, None]
+                self._prepared[tile, scoring.window] = index.flatten(), mask.repeat_interleave(heads, 0)
+            index, mask = self._prepared[tile, scoring.window]
+            taken = (it.view(-1, width).index_select(0, index).view(len(mask), -1, width) for it in (keys, values))
+            asking = (queries if alone else queries[rows]).reshape(len(mask), -1, width)
+            output = _attend_plainly(asking, next(taken), next(taken), mask, scoring).view(len(rows), -1, width)
+            outputs = output if alone else outputs.index_copy_(0, rows, output)
+        return outputs
+
+
+def _gather(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    """[count, heads, positions, head width]"""
+    return rows.index_select(0, index).view(count, -1, *rows.shape[1:]).transpose(1, 2)
+
+
+def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    keys, values = _gather(keys, group.keys, group.count), _gather(values, group.keys, group.count)
     outputs = []
-    for tile, tile_queries in zip(group.tiles, gathered(queries, group.queries).split(TILE, 2), strict=True):
+    for tile, tile_queries in zip(
+        group.tiles, _gather(queries, group.queries, group.count).split(TILE, 2), strict=True
+    ):
         mask = _mask(tile, scoring.window, queries.dtype, queries.device)
         seen = slice((tile + 1) * TILE - mask.shape[1], (tile + 1) * TILE)
         outputs.append(_attend_tile(tile_queries, keys[:, :, seen], values[:, :, seen], mask, scoring).transpose(1, 2))
@@ -114,9 +147,19 @@ def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, sc
             queries, keys, values, mask, scale=scoring.scale, enable_gqa=True
         )
     # The fused kernel cannot cap its scores.
-    keys, values = (it.repeat_interleave(queries.shape[1] // it.shape[1], 1) for it in (keys, values))
-    scores = queries.contiguous() @ keys.mT * (scoring.scale or queries.shape[-1] ** -0.5)
-    return (torch.tanh(scores / scoring.cap) * scoring.cap + mask).softmax(-1) @ values
+    asking = queries.reshape(keys.shape[0] * keys.shape[1], -1, queries.shape[-1])
+    keys, values = (it.flatten(0, 1).contiguous() for it in (keys, values))
+    return _attend_plainly(asking, keys, values, mask.repeat(asking.shape[1] // TILE, 1), scoring).view(queries.shape)
+
+
+def _attend_plainly(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
+    """Each is [sequences x key heads, rows, head width], so the queries that share keys are rows of one product."""
+    scale = scoring.scale or queries.shape[-1] ** -0.5
+    if scoring.cap is None:
+        scores = torch.baddbmm(mask, queries, keys.mT, alpha=scale)
+    else:
+        scores = torch.tanh(torch.bmm(queries, keys.mT) * (scale / scoring.cap)) * scoring.cap + mask
+    return torch.bmm(scores.softmax(-1), values)
 
 
 @lru_cache(maxsize=64)

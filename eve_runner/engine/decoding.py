@@ -42,7 +42,8 @@ def run_tracks(model: Model, tracks: Iterable[Track], fixed: bool = False) -> It
                 _Batch(model, batch, StockPasses(model)).run()
             else:
                 stack.enter_context(delegated(model.network))
-                stack.enter_context(model.kernels.invariant(model.network, _tapped_outputs(model, batch)))
+                if model.tuned:
+                    stack.enter_context(model.kernels.invariant(model.network, _tapped_outputs(model, batch)))
                 _Batch(model, batch, PlannedPasses(model, batch, prune=together)).run()
         for track in batch:
             _require_fired(track)
@@ -55,7 +56,8 @@ def logits_of(model: Model, hidden: Tensor, ids: Sequence[int] | None = None) ->
     cap = getattr(model.network.config, "final_logit_softcapping", None)
     if ids is not None and model.mode == "planned-fused" and cap is None and module.bias is None:
         return (hidden[:, None].double() * module.get_parameter("weight")[list(ids)]).sum(-1).float()
-    head = model.keep("every logit", (), lambda: DenseHead(module, cap, tuned=model.tuned))
+    # A candidate may bring its own head. The kept one holds its weight, so that id cannot be another's.
+    head = model.keep("every logit", id(module.weight), lambda: DenseHead(module, cap, tuned=model.tuned))
     logits = head.logits(hidden) if is_invariant(model) else torch.cat([head.logits(row) for row in hidden.split(1)])
     return logits if ids is None else logits[:, list(ids)]
 

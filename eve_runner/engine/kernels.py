@@ -5,19 +5,18 @@ Only each module's `forward` is replaced, so its parameters, its name and the ho
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from eve_plugins.sites.architecture import Architecture
-from eve_runner.engine.product import PLAIN, Epilogue, Product
+from eve_runner.engine.product import PLAIN, Epilogue, Product, activate
 from eve_runner.graph.environment import has_onednn
 
 _TANH_GELU = (Epilogue("gelu", "tanh"), partial(functional.gelu, approximate="tanh"))
 _SILU = (Epilogue("swish"), functional.silu)
-LANES = 16
 
 # By the class of transformers' activation module: its epilogue, and the same function as one torch operation.
 ACTIVATIONS: dict[str, tuple[Epilogue, Callable[[Tensor], Tensor]]] = {
@@ -104,14 +103,6 @@ class Kernels:
     ) -> Tensor:
         if self._is_fused(source):
             return inputs
-        if not self._invariant or inputs.dtype != torch.float32 or not inputs.is_cpu:
+        if not self._invariant:
             return function(inputs)
-        # A product with the identity is exact, so this is the epilogue alone, with the fused route's bits. Torch's own
-        # functions differ from it, and round the end of each thread's share in another way than the rest.
-        flat = functional.pad(inputs.flatten(), (0, -inputs.numel() % LANES))
-        outputs = self._identity.forward(flat.view(-1, LANES), epilogue=epilogue)
-        return outputs.flatten()[: inputs.numel()].view(inputs.shape)
-
-    @cached_property
-    def _identity(self) -> Product:
-        return Product(torch.eye(LANES))
+        return activate(inputs, epilogue)

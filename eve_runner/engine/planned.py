@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.engine.attention import Attend, Layout, Scoring
+from eve_runner.engine.attention import Attend, Layout, Scoring, StepLayout
 from eve_runner.engine.model import BlockCall, Model
 from eve_runner.engine.rows import Rows
 from eve_runner.engine.tracks import INPUT, OUTPUT, Firing, Locate, Point, Track, Window
@@ -28,7 +28,7 @@ class PlannedPasses:
 
     def __init__(self, model: Model, tracks: Sequence[Track], prune: bool) -> None:
         self._model = model
-        self._device = model.network.device
+        self._device = model.device
         self._prune = prune
         self._rows = Rows(tracks)
         self._used = len(self._rows.token)
@@ -68,7 +68,7 @@ class PlannedPasses:
         slots = slice(self._used, self._used + len(windows))
         self._used = slots.stop
         self._rows.contexts[owner, position] = np.arange(slots.start, slots.stop)
-        layout = Layout(self._rows.contexts, owner, position, self._device)
+        layout = StepLayout(self._rows.contexts[owner], position, self._device)
         places = {window.number: [place] for place, window in enumerate(windows)}
 
         def locate(number: int, _: Sequence[int]) -> list[int]:
@@ -94,7 +94,7 @@ class PlannedPasses:
         self, layer: int, hidden: Tensor, call: BlockCall, attend: Attend, firing: Firing, locate: Locate
     ) -> Tensor:
         inner = [point for point in firing.due if point.layer == layer and point.location.path]
-        with firing.hooked(self._model.blocks, inner, locate):
+        with firing.hooked(self._model.blocks, inner, locate) if inner else nullcontext():
             output: Tensor = self._model.blocks[layer](hidden, *call.args, **call.kwargs, attend=attend)
         return output
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch.nn import functional
 from eve_runner.graph.environment import has_onednn
 
 PACKED_FOR_ROWS = 1024  # one layout for every batch size, so that a row's bits do not depend on its batch
+LANES = 8
 
 
 class Epilogue(NamedTuple):
@@ -30,22 +31,36 @@ class Product:
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight = weight
         self.bias = bias
+        self._doubled: dict[int, bool] = {}
 
     def forward(self, inputs: Tensor, dtype: torch.dtype = torch.float32, epilogue: Epilogue = PLAIN) -> Tensor:
         """FP32 in and out. `dtype` is the precision of the multiplication; an epilogue needs FP32 and oneDNN."""
         if dtype != torch.float32:
             outputs = functional.linear(inputs.to(dtype), self._bfloat16).float()
             return outputs if self.bias is None else outputs.add_(self.bias)
-        if not has_onednn():
+        if not (has_onednn() and inputs.is_cpu and inputs.dtype == torch.float32):
             return functional.linear(inputs, self.weight, self.bias)
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        count = len(rows)
-        if count == 1:  # a lone row would take a matrix-vector kernel, whose bits differ
-            rows = rows.repeat(2, 1)
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(
-            rows, self._packed, self.bias, epilogue.name, [], epilogue.algorithm
-        )
-        return product[:count].view(*inputs.shape[:-1], -1)
+        if epilogue != PLAIN and inputs.numel() > inputs.shape[-1] and not has_quick_epilogues():
+            return activate(self.forward(inputs), epilogue)
+        return self._multiply(inputs, epilogue)
+
+    def _multiply(self, inputs: Tensor, epilogue: Epilogue) -> Tensor:
+        if inputs.numel() == inputs.shape[-1] and self._lone_rows_differ(torch.get_num_threads()):
+            return self._kernel(inputs.reshape(1, -1).repeat(2, 1), epilogue)[0].view(*inputs.shape[:-1], -1)
+        return self._kernel(inputs, epilogue)
+
+    def _lone_rows_differ(self, threads: int) -> bool:
+        """On some processors a lone row takes a matrix-vector kernel, which sums in another order than a batch's."""
+        if threads not in self._doubled:
+            rows = torch.rand(2, self.weight.shape[1], generator=torch.Generator().manual_seed(0)) - 0.5
+            alone = torch.cat([self._kernel(row, PLAIN) for row in rows.split(1)])
+            self._doubled[threads] = not torch.equal(alone, self._kernel(rows, PLAIN))
+        return self._doubled[threads]
+
+    def _kernel(self, inputs: Tensor, epilogue: Epilogue) -> Tensor:
+        kernel = torch.ops.mkldnn._linear_pointwise.default
+        outputs: Tensor = kernel(inputs, self._packed, self.bias, epilogue.name, [], epilogue.algorithm)
+        return outputs
 
     def backward(self, outputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """y -> y W"""
@@ -69,6 +84,27 @@ class Product:
     @cached_property
     def _transpose(self) -> Product:
         return Product(self.weight.T)
+
+
+def activate(inputs: Tensor, epilogue: Epilogue) -> Tensor:
+    """An epilogue alone, with the bits that it has when fused, since a product with the identity is exact.
+
+    Torch's own functions differ from it, and round the end of each thread's share in another way than the rest.
+    """
+    if spare := -inputs.numel() % LANES:
+        return activate(functional.pad(inputs.flatten(), (0, spare)), epilogue)[:-spare].view(inputs.shape)
+    return _identity()._multiply(inputs.reshape(-1, LANES), epilogue).view(inputs.shape)
+
+
+@cache
+def has_quick_epilogues() -> bool:
+    """With AVX2's sixteen registers an epilogue slows its product by a third, far more than a second pass costs."""
+    return bool(torch.backends.cpu.get_cpu_capability() == "AVX512")
+
+
+@cache
+def _identity() -> Product:
+    return Product(torch.eye(LANES))
 
 
 class _FrozenProduct(torch.autograd.Function):

@@ -24,7 +24,7 @@ class StockPasses:
             return [position - window.start for position in positions]
 
         with firing.hooked(self._model.blocks, [point for point in firing.due if point.layer is not None], locate):
-            tokens = torch.tensor([window.tokens], device=network.device)
+            tokens = torch.tensor([window.tokens], device=self._model.device)
             output = network.base_model(tokens, cache=self._cache, use_cache=window.track.new_tokens > 0)
         self._cache = output.cache
         hidden: Tensor = output.last_hidden_state[0, locate(0, wanted[0])]

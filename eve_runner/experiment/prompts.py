@@ -89,14 +89,12 @@ class Subject:
         return ids
 
     def _chat(self, field: str, text: str, system: str | None) -> tuple[str, Span]:
-        from jinja2 import Undefined
-
         def render(message: str) -> bytes:
-            turns = [{"role": "system", "content": system}] * (system is not None) + [
-                {"role": "user", "content": message}
-            ]
-            # Without the clock, a template that would print today's date gives the same prompt every day.
-            options = {"tokenize": False, "add_generation_prompt": True, "strftime_now": Undefined(name="strftime_now")}
+            turns = [] if system is None else [{"role": "system", "content": system}]
+            turns.append({"role": "user", "content": message})
+            # Without its clock, a template that would print today's date gives the same prompt every day.
+            template = self._templated.get_chat_template().replace("strftime_now", "no_clock")
+            options = {"chat_template": template, "tokenize": False, "add_generation_prompt": True}
             return str(self._templated.apply_chat_template(turns, **options)).encode()
 
         with explained(f"{field}.chat", "the chat template"):

@@ -25,6 +25,7 @@ from eve_runner.spec.reading import Default, Document
 from eve_store import Link, Reader, StoreError, link_to
 
 MAX_SWEEP_POINTS = 10_000
+MAX_SWEEP_PASSES = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,8 +135,9 @@ def _sweep(table: Sweep, edits: Sequence[Intervention], subject: Subject, prompt
     layers = table.layers and indices("sweep.layers", table.layers, subject.dimensions.layers)
     heads = table.heads and indices("sweep.heads", table.heads, subject.dimensions.heads, "head")
     count = prod(len(axis) for axis in (layers, heads, table.positions, table.alphas) if isinstance(axis, list))
-    if count > MAX_SWEEP_POINTS:
-        raise SpecError("sweep", f"{count:,} points are past the limit of {MAX_SWEEP_POINTS:,}; [patching] takes more")
+    if count > MAX_SWEEP_POINTS or count * len(prompts) > MAX_SWEEP_PASSES:
+        limits = f"{MAX_SWEEP_POINTS:,} points, or {MAX_SWEEP_PASSES:,} points times inputs"
+        raise SpecError("sweep", f"{count:,} points on {len(prompts):,} input(s) are past the limit of {limits}")
     furthest = max(table.positions or [0])
     for prompt in (prompt for hook in edits if table.moves(hook) for prompt in _addressed(hook, prompts)):
         if furthest >= len(prompt.tokens.ids):

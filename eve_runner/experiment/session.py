@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from os import PathLike
@@ -54,8 +55,9 @@ class Session:
         self._memoize, self._progress = memoize, progress
         self._subject = Subject(table, Path.cwd())
         self._workspace: Workspace | None = Workspace(self.store, self._subject.pinned)
-        self._lease = ExitStack()
-        self._lease.enter_context(self.store.hold())  # so that gc leaves unsaved results alone
+        lease = ExitStack()
+        lease.enter_context(self.store.hold())  # so that gc leaves unsaved results alone
+        self._release = weakref.finalize(self, lease.close)
 
     def run(self, spec: Mapping[str, Any] | None = None, /, **tables: Any) -> SessionResult:
         """Run a spec, given as one mapping, as its tables by keyword, or both.
@@ -91,7 +93,7 @@ class Session:
     def close(self) -> None:
         """Let go of the model. From now on, gc may delete what was not saved."""
         self._workspace = None
-        self._lease.close()
+        self._release()
 
     def __enter__(self) -> Self:
         return self

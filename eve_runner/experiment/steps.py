@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from eve_runner.experiment.records import Pairs, Prompts, shard_step
 from eve_runner.experiment.resolution import Experiment
 from eve_runner.experiment.sites import listed
 from eve_runner.experiment.spec.analyses import Lens, Patching, intervention_sets
 from eve_runner.experiment.spec.experiment import Generation
-from eve_runner.experiment.spec.hooks import Capture, Intervention
+from eve_runner.experiment.spec.hooks import Capture, Contrastive, InlineVector, Intervention
 from eve_runner.graph.placement import place
 from eve_runner.graph.step import NoParameters, Step
 from eve_store import Link, link_to
@@ -60,19 +61,29 @@ def build(experiment: Experiment) -> Graph:
     rows |= {id: maker.direction(id, *contrast) for id, contrast in experiment.sources.contrasts.items()}
     groups = [
         Passes(
-            captures=protocol.captures,
+            captures=[replace(it, inputs="all") for it in protocol.captures],
             interventions=sets,
             generation=protocol.generation,
-            lens=protocol.lens,
+            lens=protocol.lens and replace(protocol.lens, inputs="all"),
             sampling_seed=protocol.seed if protocol.generation.temperature else 0,
         )
-        for sets in intervention_sets(protocol.interventions, protocol.sweep)
+        for sets in intervention_sets(list(map(_slim, protocol.interventions)), protocol.sweep)
     ]
     shards = []
     for number, (shard, link) in enumerate(zip(experiment.prompts, protocol.prompts, strict=True)):
         shards.append([maker.passes(shard_step(number, at), it, shard, link, rows) for at, it in enumerate(groups)])
     patching = maker.patching(protocol.patching) if protocol.patching else []
     return Graph(shards if protocol.runs_inputs else [], patching)
+
+
+def _slim(hook: Intervention) -> Intervention:
+    """Without the long lists, which the trace would repeat for every step. A step has them as prompts and rows."""
+    source = hook.source
+    if isinstance(source, InlineVector):
+        source = InlineVector(source.values[:1])
+    elif isinstance(source, Contrastive):
+        source = Contrastive(source.positive[:1], source.negative[:1])
+    return replace(hook, inputs="all", source=source)
 
 
 class _Maker:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
 Span: TypeAlias = tuple[int, int]
+
+RUN = 256  # the longest run of leading spaces that is counted
 
 
 class Tokenized(msgspec.Struct, frozen=True):
@@ -70,27 +73,24 @@ class Encoder:
         data = text.encode()
         starts = [*(at for at, byte in enumerate(data) if byte & 0xC0 != 0x80), len(data)]
         reported = [(starts[start], starts[end]) for start, end in encoding.offsets]
+        pieces = zip(encoding.ids, encoding.tokens, encoding.special_tokens_mask, reported, strict=True)
+        owns = [b"" if added and span[0] == span[1] else self._bytes_of(id, piece) for id, piece, added, span in pieces]
         offsets: list[Span] = []
-        changed = []
-        cursor = 0
-        for id, piece, added, (start, end) in zip(
-            encoding.ids, encoding.tokens, encoding.special_tokens_mask, reported, strict=True
-        ):
-            own = b"" if added and start == end else self._bytes_of(id, piece)
-            at = cursor if data.startswith(own, cursor) else max(cursor, start)
-            if not cursor and not data.startswith(own, at):
+        cursor, fresh = 0, True
+        for number, (id, own, (start, end)) in enumerate(zip(encoding.ids, owns, reported, strict=True)):
+            if fresh and _spaces(b"".join(owns[number : number + RUN])) > _spaces(data[cursor : cursor + RUN]) < RUN:
                 own = own.removeprefix(b" ")  # a space that the tokenizer put in front
-            if data.startswith(own, at) and (at + len(own) <= end or not own.strip() or own.endswith(b" ")):
+            at = cursor if data.startswith(own, cursor) else max(cursor, start)
+            if own.startswith(b" "):  # the library may have trimmed it from the span
+                at = max(cursor, data.find(own, cursor, max(cursor, end) + 1))
+            if data.startswith(own, at) and at + len(own.rstrip()) <= max(end, at):
                 offsets.append((at, at + len(own)))
             else:
-                changed.append(len(offsets))
                 offsets.append((max(start, offsets[-1][0] if offsets else 0), max(end, cursor)))
-            cursor = offsets[-1][1]
-        for index in changed:
-            start, end = offsets[index]
-            following = next((offsets[at][0] for at in range(index, len(offsets)) if offsets[at][0] >= end), len(data))
-            offsets[index] = start, end + len(data[end:following].split(b" ")[0])
-        return offsets
+            cursor, fresh = offsets[-1][1], id in self._added or not owns[number]
+        gaps = pairwise([*offsets, (len(data), len(data))])
+        reach = {end: end + len(data[end:start].split(b" ")[0]) for (_, end), (start, _) in gaps if 0 < end < start}
+        return [(reach.get(start, start) if start == end else start, reach.get(end, end)) for start, end in offsets]
 
     def _bytes_of(self, id: int, piece: str) -> bytes:
         if id in self._added:
@@ -100,6 +100,10 @@ class Encoder:
         if fallback := re.fullmatch("<0x([0-9A-F]{2})>", piece):
             return bytes.fromhex(fallback[1])
         return piece.replace("▁", " ").encode()
+
+
+def _spaces(data: bytes) -> int:
+    return len(data) - len(data.lstrip(b" "))
 
 
 @cache
