@@ -142,6 +142,11 @@ def use_plugin(file: str | os.PathLike[str]) -> None:
     os.environ[local.VARIABLE] = os.pathsep.join(map(str, files))
 
 
+def forget_installed() -> None:
+    """Makes `installed` look again, for a process that has added a plugin to its path or removed one."""
+    _registry.cache_clear()
+
+
 @cache
 def _registry(files: tuple[Path, ...]) -> Registry:
     return Registry(entry_points(group=hookspecs.GROUP), files)

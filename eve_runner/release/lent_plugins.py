@@ -15,9 +15,9 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import NamedTuple
 
-from eve_plugins import installed
+from eve_plugins import installed, local
 from eve_plugins.hookspecs import GROUP
-from eve_plugins.registry import KINDS
+from eve_plugins.registry import KINDS, forget_installed
 from eve_runner.graph.code import OWN_PACKAGES, closure_id, files_under, package_id, source_files
 
 
@@ -41,16 +41,16 @@ def lent_plugins(code: Mapping[str, str], given: Sequence[Path]) -> Iterator[Plu
             else:
                 outcome.missing.append(
                     f"plugin {package}: it is not installed, and no path holds its source ({id[:12]}); "
-                    "install it, or give its folder with --input"
+                    "install it, or give its folder or file with --input"
                 )
         yield outcome
 
 
 def _sources(package: str, given: Sequence[Path]) -> Iterator[Mapping[str, bytes]]:
-    """The package or module itself, or a folder that holds it."""
+    """The package, module or single file itself, or a folder that holds it."""
     for path in (it.resolve() for it in given):
-        for root in (path, *(path / within / name for within in ("", "src") for name in (package, f"{package}.py"))):
-            if root.exists() and root.name in (package, f"{package}.py"):
+        for root in (path, *path.glob("*"), *path.glob("src/*")):
+            if root.name in (package, f"{package}.py") or (root.suffix == ".py" and local.module_name(root) == package):
                 yield files_under(root)
 
 
@@ -61,33 +61,50 @@ def _id(files: Mapping[str, bytes]) -> str:
 @contextmanager
 def _lent(package: str, files: Mapping[str, bytes], registered: bool) -> Iterator[None]:
     """Installs the bytes that were hashed in a temporary folder, which the audit's fresh process sees too."""
-    with TemporaryDirectory() as folder:
-        hook = re.compile(rf"def (?:{'|'.join(KINDS)})\(".encode())
-        modules = [name.removesuffix(".py") for name, data in files.items() if name[-3:] == ".py" and hook.search(data)]
-        entries = "".join(f"{it} = {it.removesuffix('/__init__').replace('/', '.')}\n" for it in modules)
-        metadata = {
-            f"lent_{package}-0.dist-info/METADATA": f"Name: lent_{package}\nVersion: 0\n".encode(),
-            f"lent_{package}-0.dist-info/entry_points.txt": f"[{GROUP}]\n{entries}".encode(),
-        }
-        for name, data in {**files, **({} if registered else metadata)}.items():
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        paths = [Path(folder, name) for name in files]
+        if local.module_name(paths[0]) == package:
+            others = [it for it in local.listed() if local.module_name(it) != package]
+            stack.enter_context(_variable(local.VARIABLE, [*others, paths[0]]))
+        else:
+            files = {**files, **({} if registered else _metadata(package, files))}
+            stack.enter_context(_variable("PYTHONPATH", [folder, os.environ.get("PYTHONPATH")]))
+            sys.path.insert(0, folder)
+            stack.callback(sys.path.remove, folder)
+        for name, data in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(data)
-        earlier, shadowed = os.environ.get("PYTHONPATH"), _forget(package)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, earlier]))
-        sys.path.insert(0, folder)
-        try:
-            yield
-        finally:
-            sys.path.remove(folder)
-            del os.environ["PYTHONPATH"]
-            os.environ.update({} if earlier is None else {"PYTHONPATH": earlier})
-            _forget(package)
-            sys.modules.update(shadowed)
+        stack.callback(sys.modules.update, _forget(package))
+        stack.callback(_forget, package)
+        yield
+
+
+def _metadata(package: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """What installing it would have written: an entry point for each module that implements a hook."""
+    hook = re.compile(rf"def (?:{'|'.join(KINDS)})\(".encode())
+    modules = [name.removesuffix(".py") for name, data in files.items() if name.endswith(".py") and hook.search(data)]
+    entries = "".join(f"{it} = {it.removesuffix('/__init__').replace('/', '.')}\n" for it in modules)
+    return {
+        f"lent_{package}-0.dist-info/METADATA": f"Name: lent_{package}\nVersion: 0\n".encode(),
+        f"lent_{package}-0.dist-info/entry_points.txt": f"[{GROUP}]\n{entries}".encode(),
+    }
+
+
+@contextmanager
+def _variable(name: str, paths: Sequence[Path | str | None]) -> Iterator[None]:
+    earlier = os.environ.get(name)
+    os.environ[name] = os.pathsep.join(str(it) for it in paths if it)
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if earlier is None else {name: earlier})
 
 
 def _forget(package: str) -> dict[str, ModuleType]:
     """Gives the package's modules, which are no longer imported."""
-    for cached in (installed, source_files, package_id):
-        cached.cache_clear()
+    forget_installed()
+    source_files.cache_clear()
+    package_id.cache_clear()
     importlib.invalidate_caches()
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == package}

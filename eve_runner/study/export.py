@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from eve_runner.engine.projection import Replacement
 from eve_runner.errors import EveError
 from eve_runner.graph.placement import Placement
 from eve_runner.inputs.model import PinnedModel
@@ -13,8 +14,8 @@ from eve_runner.inputs.tokenizer import TOKENIZER_FILES
 from eve_runner.outcomes import Export
 from eve_runner.provenance import Provenance
 from eve_runner.recovery import recover_model
-from eve_runner.study.candidates import find_candidate, pieces
-from eve_runner.study.envelope import Piece, decode
+from eve_runner.study.candidates import find_candidate, pieces, replacements
+from eve_runner.study.envelope import Piece
 from eve_runner.study.records import Envelope, Result, StudyReceipt
 from eve_runner.study.summary import summarize
 from eve_store import Link, Store, staged_directory
@@ -45,7 +46,10 @@ def export_candidate(
             (staging / ENVELOPE_FILE).write_bytes(store.read_bytes(store.load(candidate.envelope, Envelope).data))
         else:
             pinned = recover_model(store, provenance, candidate.model, given)
-            (_save_dense if format == "dense" else _save_grids)(pinned, pieces(store, candidate.envelope), staging)
+            if format == "dense":
+                _save_dense(pinned, replacements(store, candidate.envelope), staging)
+            else:
+                _save_grids(pinned, pieces(store, candidate.envelope), staging)
             for file in pinned.pin.files.keys() & set(TOKENIZER_FILES):
                 shutil.copyfile(pinned.folder / file, staging / file)
     return _written(directory)
@@ -59,7 +63,7 @@ def _save_grids(pinned: PinnedModel, frames: list[Piece], folder: Path) -> None:
     save_compressed(Model(pinned, "reference", Placement()), grids, folder)
 
 
-def _save_dense(pinned: PinnedModel, frames: list[Piece], folder: Path) -> None:
+def _save_dense(pinned: PinnedModel, decoded: list[Replacement], folder: Path) -> None:
     from torch import nn
 
     from eve_runner.engine.kernels import weight_of
@@ -67,7 +71,7 @@ def _save_dense(pinned: PinnedModel, frames: list[Piece], folder: Path) -> None:
     from eve_runner.engine.model import Model
 
     model, architecture = Model(pinned, "reference", Placement()), pinned.architecture
-    decoded = [it if it.bias is None or it.bias.any() else it._replace(bias=None) for it in decode(frames)]
+    decoded = [it if it.bias is None or it.bias.any() else it._replace(bias=None) for it in decoded]
     for projection, _, bias in decoded:
         if bias is None or model.module(projection).bias is not None:
             continue
