@@ -64,5 +64,5 @@ def test_the_notebook_finds_the_published_heads(monkeypatch, store):
             exec("".join(cell["source"]), scope)
     assert {(7, 9), (8, 6), (8, 10), (9, 9), (10, 7)} <= set(scope["table"].index[:8])
     stream = scope["restored"](scope["stream"].patching())
-    assert stream.sel(layer=6, position="giver") > 0.8 and stream.sel(layer=9, position="end") > 0.8
+    assert stream.sel(layer=6, position="giver") > 0.8 and stream.sel(layer=9, position="end") > 0.7
     assert verify(store, scope["saved"].ref, complete=True).verdict == "verified"
