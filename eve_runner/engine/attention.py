@@ -56,7 +56,7 @@ def _delegate(
 class _Group(NamedTuple):
     """Sequences whose queries lie in the same tiles."""
 
-    count: int
+    size: int
     tiles: range
     queries: Tensor
     """The row for each place of each tile. An empty place takes any row, and its output is dropped."""
@@ -103,7 +103,8 @@ class StepLayout:
         for tile in np.unique(position // TILE).tolist():
             (rows,) = (position // TILE == tile).nonzero()
             indexes = (rows, contexts[rows, : (tile + 1) * TILE], position[rows] % TILE)
-            self._groups.append((tile, *(torch.from_numpy(it).to(device) for it in indexes)))
+            members, seen, places = (torch.from_numpy(it).to(device) for it in indexes)
+            self._groups.append((tile, members, seen, places))
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         # Not through the fused kernel: with one query, its bits depend on which thread's buffer it is given.
@@ -129,11 +130,9 @@ def _gather(rows: Tensor, index: Tensor, count: int) -> Tensor:
 
 
 def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-    keys, values = _gather(keys, group.keys, group.count), _gather(values, group.keys, group.count)
+    keys, values = _gather(keys, group.keys, group.size), _gather(values, group.keys, group.size)
     outputs = []
-    for tile, tile_queries in zip(
-        group.tiles, _gather(queries, group.queries, group.count).split(TILE, 2), strict=True
-    ):
+    for tile, tile_queries in zip(group.tiles, _gather(queries, group.queries, group.size).split(TILE, 2), strict=True):
         mask = _mask(tile, scoring.window, queries.dtype, queries.device)
         seen = slice((tile + 1) * TILE - mask.shape[1], (tile + 1) * TILE)
         outputs.append(_attend_tile(tile_queries, keys[:, :, seen], values[:, :, seen], mask, scoring).transpose(1, 2))

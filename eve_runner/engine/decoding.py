@@ -19,7 +19,7 @@ from eve_runner.engine.tracks import HEAD_INPUT, LOGITS, Firing, Locate, Point, 
 from eve_runner.errors import EveError
 from eve_runner.graph.environment import has_onednn
 
-BATCH_ROWS = 1536  # enough for products to run at their peak, and few enough for activations to stay near the cache
+BATCH_ROWS = 640  # enough for products to run at their peak, and few enough for the allocator to reuse its pages
 CACHE_ROWS = 8192  # prompt and generated tokens whose keys and values a batch may hold
 
 

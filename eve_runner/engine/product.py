@@ -69,7 +69,7 @@ class Product:
         return self._transpose.forward(outputs)
 
     def differentiable(self, inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        outputs: Tensor = _FrozenProduct.apply(inputs, self, dtype)
+        outputs: Tensor = _FrozenProduct.apply(inputs, self, dtype)  # type: ignore[no-untyped-call]
         return outputs
 
     @cached_property

@@ -122,7 +122,8 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
 def compare_experiments(store: Store, left: Link, right: Link) -> ExperimentComparison:
     first, second = runs = Recorded(store, left), Recorded(store, right)
     prompts = [list(run.prompts()) for run in runs]
-    outputs, captures = [], []
+    outputs: list[OutputComparison] = []
+    captures: list[CaptureComparison] = []
     events: tuple[list[Event], list[Event]] = ([], [])
     for point, numbers in _points(first, second):
         ours, theirs = ({it.prompt.id: it for it in run.answers(at)} for run, at in zip(runs, numbers, strict=True))

@@ -65,7 +65,7 @@ class SessionResult:
         labels = {"input": list(found), "layer": listed(table.layers)}
         if table.heads is not None:
             labels["head"] = listed(table.heads)
-            values, axes = values.reshape(*values.shape[:3], len(labels["head"]), -1), [*axes, "head"]
+            values, axes = values.reshape(*values.shape[:3], len(listed(table.heads)), -1), [*axes, "head"]
         positions = [it.positions for it in found.values()]
         tokens = [_tokens_at(answers[name], it.positions) for name, it in found.items()]
         rows = {"position": (("input", "row"), positions), "token": (("input", "row"), tokens)}

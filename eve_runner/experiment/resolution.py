@@ -13,7 +13,7 @@ from eve_runner.errors import EveError, SpecError
 from eve_runner.experiment.pairs import align
 from eve_runner.experiment.prompts import Subject, expand_inputs, select_in, shards
 from eve_runner.experiment.records import EFFECT, LENS, CandidatePin, Pairs, Prompt, Prompts, Protocol, Route, Unfused
-from eve_runner.experiment.sites import layers_of, listed, locate_site, placed
+from eve_runner.experiment.sites import layers_of, locate_site, placed
 from eve_runner.experiment.sources import Sources
 from eve_runner.experiment.spec.analyses import Lens, Sweep
 from eve_runner.experiment.spec.experiment import Candidate, ExperimentSpec
@@ -80,8 +80,10 @@ def resolve(
         for variant in variants:
             sources.check(field, variant, captures, _addressed(hook, prompts))
         hooks += variants
-    for site in patching.sites if patching else ():
-        hooks.append(Hook(id="patching", site=site, tokens=PromptFinal(), layers=listed(patching and patching.layers)))
+    if patching:
+        hooks += [
+            Hook(id="patching", site=site, tokens=PromptFinal(), layers=patching.layers) for site in patching.sites
+        ]
 
     candidate, envelope, packages = _candidate(spec.model.candidate, store, subject)
     sites = {name: installed().site(name) for name in {hook.site for hook in hooks}}

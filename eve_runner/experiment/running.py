@@ -74,8 +74,9 @@ def compute(experiment: Experiment, executor: Executor) -> Computed:
     executor.outputs(graph.leaves)
     with store.transaction() as tx:
         shards = [assembly.put_shard(tx, executor.outputs(steps), experiment.subject.encoder) for steps in graph.shards]
-        patching = protocol.patching and assembly.put_patching(tx, protocol.patching, executor.outputs(graph.patching))
-        sweep = protocol.sweep and assembly.put_sweep(tx, protocol.sweep, shards)
+        pieces = executor.outputs(graph.patching)
+        patching = assembly.put_patching(tx, protocol.patching, pieces) if protocol.patching else None
+        sweep = assembly.put_sweep(tx, protocol.sweep, shards) if protocol.sweep else None
         result = tx.put_record(Result(protocol_link, shards, patching, sweep))
     return Computed(experiment, result, executor.trace(), started)
 

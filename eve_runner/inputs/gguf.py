@@ -35,7 +35,7 @@ def pretrained(path: Path) -> Iterator[dict[str, Any]]:
 def read_config(field: str, path: Path) -> dict[str, Any]:
     """The config that transformers makes of the file's metadata."""
     from transformers import AutoConfig
-    from transformers.integrations.gguf import read_gguf_metadata
+    from transformers.integrations.gguf.reader import read_gguf_metadata
 
     with explained(field, str(path)), pretrained(path) as arguments:
         metadata, _ = read_gguf_metadata(str(path))

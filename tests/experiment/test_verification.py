@@ -95,9 +95,9 @@ def test_a_forgery_fails_its_check(store, ref, name, forge):
 
 def test_a_flipped_byte_in_a_capture_is_named(store, ref):
     rows = store.read_bytes(next(Recorded(store, store.resolve(ref)).answers()).output.captures[0].tensor)
-    (pack,) = [path for path in store.path.glob("packs/**/*") if path.is_file() and rows in path.read_bytes()]
-    pack.chmod(0o644)
-    pack.write_bytes(pack.read_bytes().replace(rows, bytes([rows[0] ^ 1]) + rows[1:]))
+    for pack in store.path.glob("packs/*"):
+        pack.chmod(0o644)
+        pack.write_bytes(pack.read_bytes().replace(rows, bytes([rows[0] ^ 1]) + rows[1:]))
     (failure,) = [it for it in verify(store, ref).failures if it.name == "objects"]
     assert "captures" in failure.path
 

@@ -32,7 +32,7 @@ def apply(operation: hooks.Operation, rows: Tensor, original: Tensor, source: Te
         case hooks.RestoreOriginal():
             return original
         case hooks.Steer(alpha, "match-residual-norm"):
-            return rows + alpha * rows.norm(dim=-1, keepdim=True) * source
+            return rows.add(alpha * rows.norm(dim=-1, keepdim=True) * source)
         case hooks.Steer(alpha):
             return rows + alpha * source
         case hooks.AblateProjection():

@@ -1,7 +1,7 @@
 """The tables that ask for more than one pass an input: patching, sweeps and the logit lens."""
 
 from itertools import product
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta
@@ -96,9 +96,8 @@ class Sweep(Table, frozen=True, kw_only=True):
 
     def points(self) -> list[SweepPoint]:
         """The grid, once `layers` and `heads` are lists."""
-        layers, heads = (it if isinstance(it, list) else [None] for it in (self.layers, self.heads))
-        positions, alphas = dict.fromkeys(self.positions or [None]), dict.fromkeys(self.alphas or [None])
-        return [SweepPoint(*values) for values in product(layers, positions, alphas, heads)]
+        axes: list[Any] = [self.layers, self.positions, self.alphas, self.heads]
+        return [SweepPoint(*values) for values in product(*(dict.fromkeys(axis or [None]) for axis in axes))]
 
     def moved(self, hook: Intervention, point: SweepPoint) -> Intervention:
         if not self.moves(hook):

@@ -1,5 +1,6 @@
 """An experiment's spec as a whole."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -68,5 +69,5 @@ class ExperimentSpec(Table, frozen=True, kw_only=True):
     @property
     def hooks(self) -> dict[str, Hook]:
         """The captures and interventions, by their place in the spec."""
-        lists = {"captures": self.captures, "interventions": self.interventions}
+        lists: dict[str, Sequence[Hook]] = {"captures": self.captures, "interventions": self.interventions}
         return {f"{name}[{index}]": hook for name, hooks in lists.items() for index, hook in enumerate(hooks)}
