@@ -99,7 +99,9 @@ def _nearest_levels(values: Array, steps: Array, bits: int) -> Array:
     """The half-integer multiple of its step that is nearest to each value."""
     levels: Array = np.floor(values / np.maximum(steps, SMALLEST_HALF))
     levels += 0.5
-    return np.clip(levels, -_centre(bits), _centre(bits), out=levels)
+    top = _centre(bits)
+    np.minimum(levels, top, out=levels)  # np.clip takes longer to call than these two take to run
+    return np.maximum(levels, -top, out=levels)
 
 
 def _fit_steps(group: Array, importance: Array, bits: int) -> Array:

@@ -36,7 +36,7 @@ class EntropyOptions(Options, frozen=True):
     max_bytes: Annotated[int, Meta(ge=1)] | None = None
     drift: bool = True
     """Fit each projection to the inputs that the quantized model gives it, and have it undo the errors before it."""
-    damping: Annotated[float, Meta(gt=0)] = 0.02
+    damping: Annotated[float, Meta(gt=0)] = 0.1
     """Added to the input moment's diagonal: this share of each entry, and of their median. Never raised silently."""
     sensitivity_damping: Annotated[float, Meta(gt=0)] = 0.5
     """The same for the sensitivity, which is the noisier estimate."""

@@ -30,7 +30,7 @@ SAMPLE = 128
 class Factor(NamedTuple):
     """matrix = 2^(2 size) * unit @ diag(pivots)^2 @ unit.T"""
 
-    unit: "Array | None"
+    unit: Array | None
     """None for a diagonal matrix."""
     pivots: Array
     size: float
@@ -133,7 +133,7 @@ def _rank_one(squares: Array) -> tuple[Array, Array]:
     return squares @ (1 / columns) / len(columns), columns
 
 
-def _classes(target: Array, left: "Array | None", right: Array) -> tuple[Array, Array, Array]:
+def _classes(target: Array, left: Array | None, right: Array) -> tuple[Array, Array, Array]:
     """Classes of the rows and the columns, and for each sum of the two, the variance that its cells will have."""
     squares = np.square(target) + np.float32(1e-3)
     own = np.outer(*_rank_one(squares))

@@ -39,7 +39,7 @@ def scan_order(rows: int, columns: int) -> Array:
 
 
 def search(
-    target: Array, left: "Array | None", right: Array, row_classes: Array, column_classes: Array, penalties: Array
+    target: Array, left: Array | None, right: Array, row_classes: Array, column_classes: Array, penalties: Array
 ) -> Array:
     """Levels L on a path, with a small |left^T (target - L) right|^2 plus penalties[class, |L|].
 

@@ -1,0 +1,94 @@
+"""Quantize every block of SmolLM2-135M with Eve, and score the envelopes as peers.py scores the other tools.
+
+    python whole_model.py scalar entropy-2.3 entropy-3.3 --data path/to/wikitext-2-raw --out results
+
+Each contender leaves its own files under --out, so they can be run at different times; they share one store there.
+Only the first to run pays for the statistics, so `scalar`, whose time is compared, must come first in an empty store.
+"""
+
+import argparse
+import json
+import time
+from contextlib import closing
+from pathlib import Path
+
+import peers
+
+import eve_runner
+from eve_runner.graph.executor import Executor
+from eve_runner.graph.progress import Progress
+from eve_runner.graph.workspace import Workspace
+from eve_runner.spec.reading import Document
+from eve_runner.study import records, resolution, stages, steps
+from eve_store import Store
+
+PEER_RATE = peers.BITS + (16 + peers.BITS) / peers.GROUP
+BASES = {
+    "scalar": {"family": "scalar", "bits": peers.BITS, "group_size": peers.GROUP},
+    "entropy-2.3": {"family": "entropy", "bits_per_weight": 2.3},
+    "entropy-3.3": {"family": "entropy", "bits_per_weight": PEER_RATE},
+}
+
+
+def spec(name, data):
+    window = {"context": peers.CONTEXT}
+    calibration = {"tokens": peers.CALIBRATION_TOKENS, "development_contexts": 1, "base_fit": "all"}
+    return {
+        "schema": "eve.study.v1",
+        "study": {"name": name},
+        "model": {"id": peers.MODEL},
+        "data": {
+            "calibration": {"path": str(data / "train-head.parquet"), **window, **calibration},
+            "fresh": {"path": str(data / "test.parquet"), "tokens": peers.TEST_TOKENS, **window},
+        },
+        "target": {"blocks": "all"},
+        "bases": [{"id": name, **BASES[name]}],
+    }
+
+
+def fit(table, store):
+    """The study's steps up to its envelope, timed from a loaded model as the peers are."""
+    study = resolution.resolve(Document(table, None, Path.cwd()), with_fresh=False)
+    windows = stages.store_windows(store, study)
+    graph = steps.StudyGraph(study.protocol, study.pinned, study.spec.execution, windows, replication="")
+    (step,) = graph.envelopes.values()
+    workspace = Workspace(store, study.pinned)
+    workspace.model(step.mode, step.placement)
+    with closing(Progress(True)) as progress:
+        wall, cpu = time.perf_counter(), time.process_time()
+        executor = Executor(workspace, study.protocol.seed, progress)
+        envelope = executor.load(step, records.Envelope)
+        return store.read_bytes(envelope.data), {
+            "wall_seconds": time.perf_counter() - wall,
+            "cpu_seconds": time.process_time() - cpu,
+            "steps_reused": sum(it.reused for it in executor.trace().steps),
+            "bits_per_weight": 8 * envelope.size / study.protocol.target_weights,
+            "bytes": envelope.size,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("contenders", nargs="+", choices=BASES)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--no-score", action="store_true", help="Only fit.")
+    arguments = parser.parse_args()
+
+    store = Store(arguments.out / "store")
+    for name in arguments.contenders:
+        envelope, result = arguments.out / f"{name}.eeb1", arguments.out / f"{name}.json"
+        if not result.exists():
+            table = spec(name, arguments.data.absolute())
+            data, figures = fit(table, store)
+            envelope.write_bytes(data)
+            result.write_text(json.dumps({"name": f"Eve {name}", **figures}, indent=2))
+        figures = json.loads(result.read_text())
+        if "kl" not in figures and not arguments.no_score:
+            figures |= peers.score(eve_runner.load_model(envelope, peers.MODEL), arguments.data, arguments.out)
+            result.write_text(json.dumps(figures, indent=2))
+        print(figures)
+
+
+if __name__ == "__main__":
+    main()
