@@ -22,7 +22,9 @@ HOLDS = {
     "eve.teacher-targets": "the teacher's activations",
     "eve.fresh-teacher": "the teacher's activations",
     "eve.block-statistics": "statistics of activations",
+    "eve.surveys": "statistics of weights",
     "eve.checkpoint": "fitted arrays",
+    "eve.fitted": PAYLOAD,
     "eve.frame": PAYLOAD,
     "eve.envelope": PAYLOAD,
 }

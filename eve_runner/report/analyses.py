@@ -13,7 +13,7 @@ from eve_runner.experiment.recorded import Answer, Recorded
 from eve_runner.experiment.records import PointSummary
 from eve_runner.experiment.selection import token_texts
 from eve_runner.report.axes import Chart, Series, line_charts
-from eve_runner.report.document import Block, Cell, Figure, Heading, Table, counted
+from eve_runner.report.document import Block, Cell, Figure, Heading, Table, counted, out_of, written
 from eve_runner.report.heat_maps import Grid, heat_maps
 
 MOST_ROWS, MOST_HEAD_GRIDS, MOST_LENSES, LENS_COLUMNS, MOST_LINES = 40, 2, 3, 8, 8
@@ -26,14 +26,14 @@ def patching_section(run: Recorded) -> Iterator[Block]:
         return
     view = view_patching(run, run.protocol.patching, run.patching)
     start = STARTS[view.method]
-    baselines = " and ".join(f"{value:.3f} in the {name} run" for name, value in view.baselines.items())
+    baselines = " and ".join(f"{written(value)} in the {name} run" for name, value in view.baselines.items())
     changes = {site: np.array(grid, float) - view.baselines[start] for site, grid in view.logit_difference.items()}
     places = [
         f"{_token(it)} {at}" if isinstance(at, int) else at for at, it in zip(view.positions, view.tokens, strict=True)
     ]
     layers = [str(layer) for layer in view.layers]
     what = (
-        f"The change in target minus foil from the {start} run ({view.method}, mean of {counted(view.pairs, 'pair')}). "
+        f"The mean change in target minus foil from the {start} run ({view.method}, {counted(view.pairs, 'pair')}). "
         f"Unpatched, it is {baselines}."
     )
     yield Heading("Patching")
@@ -87,9 +87,9 @@ def sweep_section(run: Recorded) -> Iterator[Block]:
         lines: dict[str, list[tuple[float, PointSummary]]] = defaultdict(list)
         for point, setting in zip(points, settings, strict=True):
             rest = ", ".join(f"{name} {it}" for name, it in setting.items() if name != across and it is not None)
-            lines[rest or "every input"].append((setting[across], point))
+            lines[rest].append((setting[across], point))
         drawn = {label: sorted(line, key=lambda pair: pair[0]) for label, line in list(lines.items())[:MOST_LINES]}
-        caption = f"Each point against the baseline: {len(drawn)} of {counted(len(lines), 'line')}."
+        caption = f"Each point of the sweep against its baseline.{out_of(len(drawn), len(lines), 'line')}"
         caption += " Bars are bootstrap intervals over the inputs." if points[0].effect else ""
         yield Figure("sweep", caption, line_charts(list(_sweep_charts(across, drawn))))
     rows = []
@@ -122,7 +122,7 @@ def lens_section(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
         return
     yield Heading("Logit lens")
     for answer, readings in read[:MOST_LENSES]:
-        caption = f"What each layer would predict for “{answer.prompt.id}”, shaded by probability."
+        caption = f"What each layer would predict for “{answer.prompt.id}”, shaded by probability. A dot is a space."
         yield Figure(f"lens-{answer.prompt.id}", caption, heat_maps([_lens_grid(answer, readings)], 0, 1))
     divergences, targets = [], []
     for answer, readings in read[:MOST_LINES]:
@@ -133,7 +133,7 @@ def lens_section(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
             targets.append(Series(f"{answer.prompt.id}: {_token(target.token)}", points))
     charts = [Chart("Divergence by layer", "layer", "KL from the last layer (nats)", divergences)]
     charts += [Chart("Targets", "layer", "log probability", targets[:MOST_LINES])] if targets else []
-    caption = f"At the last position read, for {len(divergences)} of {counted(len(read), 'input')}."
+    caption = f"The lens at the last position that it read.{out_of(len(divergences), len(read), 'input')}"
     yield Figure("lens-divergence", caption, line_charts(charts))
     rows = [
         (

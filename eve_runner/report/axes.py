@@ -117,7 +117,8 @@ def line_charts(charts: Sequence[Chart]) -> str:
             for (place, _), interval in zip(series.points, series.intervals, strict=False):
                 drawing.line([axes.at(place, bound) for bound in interval], ink)
             for place, value in series.points:
-                tip = f"{series.label}, {chart.across} {place:g}: {value:.4g}"
+                tip = f"{series.label}, {chart.across} {place:g}: {value:.4g}".lstrip(", ")
                 drawing.marker(axes.at(place, value), "circle", ink, tip=tip)
-    drawing.legend([Key(label, colour(number)) for number, label in enumerate(labels)])
+    if labels != [""]:
+        drawing.legend([Key(label, colour(number)) for number, label in enumerate(labels)])
     return drawing.svg()

@@ -10,7 +10,7 @@ Cell: TypeAlias = str | int | float | bool | None
 Mark: TypeAlias = Literal["plain", "read", "edited", "generated"]
 
 # Controls, bidirectional overrides and non-characters. The two joiners are spelling in Persian and in emoji, and stay.
-_HIDDEN = "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufdd0-\ufdef\ufeff\ufff9-\uffff]"
+_HIDDEN = "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufdd0-\ufdef\ufeff\ufffe\uffff]"
 
 
 class Block(Struct, frozen=True, tag=str.lower):
@@ -77,7 +77,7 @@ class TypesetTable(Block, frozen=True, tag="table"):
 
 
 def typeset(document: Document) -> Document:
-    """With its tables cut to size and their numbers written out, and nothing invisible left in any text."""
+    """With tables cut to size, empty columns dropped, numbers written out, and nothing invisible in any text."""
     blocks = [_typeset(block) for block in document.blocks if not isinstance(block, Table) or block.shown]
     return Document(visible(document.title), visible(document.subtitle), document.date, document.receipts, blocks)
 
@@ -101,6 +101,11 @@ def written(value: Cell) -> str:
         case float():
             return (f"{value:.4f}" if value == 0 or abs(value) >= 1e-3 else f"{value:.2e}").replace("-", "−")
     return visible(value)
+
+
+def out_of(shown: int, count: int, noun: str) -> str:
+    """A sentence for a caption, where not everything is drawn."""
+    return f" Only {shown:,} of {counted(count, noun)} are drawn." if shown < count else ""
 
 
 def counted(count: int, noun: str) -> str:
@@ -127,9 +132,10 @@ def _typeset_table(table: Table) -> TypesetTable:
     rows, caption = table.rows[: table.shown], visible(table.caption)
     if len(rows) < len(table.rows):
         caption += f" The first {len(rows):,} of {len(table.rows):,} rows; {table.name}.csv has them all."
+    filled = [at for at in range(len(table.header)) if any(row[at] not in (None, "") for row in rows)]
     styles: list[Literal["text", "number", "literal"]] = []
-    for at, name in enumerate(table.header):
+    for at in filled:
         numeric = any(type(row[at]) in (int, float) for row in rows)
-        styles.append("literal" if name in table.literal else "number" if numeric else "text")
-    cells = [[written(value) for value in row] for row in rows]
-    return TypesetTable(table.name, caption, [visible(name) for name in table.header], styles, cells)
+        styles.append("literal" if table.header[at] in table.literal else "number" if numeric else "text")
+    cells = [[written(row[at]) for at in filled] for row in rows]
+    return TypesetTable(table.name, caption, [visible(table.header[at]) for at in filled], styles, cells)

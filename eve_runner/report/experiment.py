@@ -8,14 +8,13 @@ from eve_runner.errors import EveError
 from eve_runner.experiment.comparison import ExperimentComparison, compare_experiments
 from eve_runner.experiment.inspection import spans
 from eve_runner.experiment.recorded import Answer, Recorded
-from eve_runner.experiment.selection import token_texts
 from eve_runner.graph.trace import Trace
 from eve_runner.provenance import Provenance
 from eve_runner.report import analyses
 from eve_runner.report.axes import Chart, Series, line_charts
 from eve_runner.report.document import Block, Cell, Document, Figure, Heading, Paragraph, Table, counted
 from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
-from eve_runner.report.prompts import passage
+from eve_runner.report.prompts import passage, selected_text
 from eve_runner.report.steps import graph_section
 from eve_store import Link, Store
 
@@ -61,14 +60,12 @@ def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
     yield Table("prompts", "Every input.", ("input", "text", "tokens"), texts, shown=0)
     hooks = {it.id: it for it in run.protocol.captures} | edits
     selected: list[tuple[Cell, ...]] = []
-    for prompt in (it for it in prompts if it.selections.keys() & hooks.keys()):
-        pieces = token_texts(prompt.tokens)
+    for prompt in prompts:
         for id, selection in prompt.selections.items():
             if hook := hooks.get(id):
                 action = type(edits[id].operation).__struct_config__.tag if id in edits else "capture"
                 layers = spans(hook.layers) if isinstance(hook.layers, list) else str(hook.layers)
-                chosen = [pieces[at] if at < len(pieces) else "(generated)" for at in selection.positions]
-                tokens = "".join(chosen) if len(chosen) <= SHOWN else f"({len(chosen):,} tokens)"
+                tokens = selected_text(prompt, selection.positions)
                 selected.append((prompt.id, id, str(action), hook.site, layers, spans(selection.positions), tokens))
     if selected:
         header = ("input", "hook", "action", "site", "layers", "positions", "tokens")

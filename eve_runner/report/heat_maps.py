@@ -25,7 +25,9 @@ class Grid(NamedTuple):
 def heat_maps(grids: Sequence[Grid], low: float, high: float) -> str:
     """Side by side where they fit, on one scale on which zero is white. `low` is `-high`, or zero."""
     drawing = Drawing()
-    gutter = 26 + CHARACTER * 0.88 * max(len(clipped(row, LABEL)) for grid in grids for row in grid.rows)
+    gutter = (36 if grids[0].up else 12) + CHARACTER * 0.88 * max(
+        len(clipped(row, LABEL)) for grid in grids for row in grid.rows
+    )
     narrow = not grids[0].texts and max(len(grid.columns) for grid in grids) <= 16
     columns = min(len(grids), 2 if narrow else 1)
     width = (WIDTH - BAR) / columns
@@ -47,7 +49,7 @@ def shade(share: float) -> str:
 
 
 def _draw(drawing: Drawing, grid: Grid, left: float, top: float, room: float, high: float) -> None:
-    width, height = min(room / len(grid.columns), 130 if grid.texts else 44), 17 if len(grid.rows) <= 24 else 12
+    width, height = room / len(grid.columns), 17 if grid.texts else 15 if len(grid.rows) <= 24 else 12
     drawing.text((left, top + 10), clipped(grid.title, int(room / 6)), bold=True)
     top += 24
     fits = int(width / (CHARACTER * 0.88))

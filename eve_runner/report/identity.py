@@ -19,7 +19,7 @@ def pins_section(
     """`tokens` are the hashes of a study's windows."""
     yield Heading("Pins")
     yield Table(
-        "ids", "What `eve-store verify --expect` can be held to.", ("id", "SHA-256"), [*ids.items()], ["SHA-256"]
+        "ids", "The run's ids. The receipt's pins everything else.", ("id", "SHA-256"), [*ids.items()], ["SHA-256"]
     )
     pins: list[tuple[Cell, ...]] = [
         (field, name, pin.size, pin.sha256)
@@ -35,7 +35,8 @@ def pins_section(
     environments = list(trace.environments.values())
     libraries = {f"{name} {version}" for it in environments for name, version in it.libraries.items()}
     routes = {
-        f"{it.mode} in {it.placement.dtype} on {it.placement.device}, {it.kernels} kernels, {counted(it.threads, 'thread')}"
+        f"{it.mode} in {it.placement.dtype} on {it.placement.device}, {it.kernels} kernels, "
+        + counted(it.threads, "thread")
         for it in environments
     }
     yield Points(

@@ -34,13 +34,14 @@
 
 #let tabulated(it) = {
   show figure: set block(breakable: it.rows.len() > 16)
-  figure(kind: table, caption: it.caption, {
+  figure(kind: table, caption: breakable(it.caption, most: 65), {
     set text(8.5pt)
     table(
       columns: it.header.len(),
       align: it.styles.map(style => if style == "number" { right } else { left }),
       stroke: none,
-      inset: (x: 4.5pt, y: 2.9pt),
+      column-gutter: 1fr,
+      inset: (x: 4pt, y: 2.9pt),
       table.header(table.hline(stroke: 0.8pt), ..it.header.map(strong), table.hline(stroke: 0.4pt)),
       ..it.rows.map(row => row.zip(it.styles).map(pair => cell(..pair))).flatten(),
       table.hline(stroke: 0.8pt),
@@ -62,7 +63,7 @@
 })
 
 #block(below: 9pt, text(19pt, strong(breakable(report.title))))
-#text(11pt, muted)[#report.subtitle · #report.date.slice(0, 10)]
+#text(11pt, muted)[#breakable(report.subtitle, most: 65) · #report.date.slice(0, 10)]
 #line(length: 100%, stroke: 0.4pt + muted)
 
 #for it in report.blocks {
@@ -73,7 +74,7 @@
   } else if it.type == "points" {
     list(..it.items.map(((lead, rest)) => [*#lead* #breakable(rest, most: 65)]))
   } else if it.type == "figure" {
-    figure(image(bytes(it.svg), format: "svg", width: 100%), caption: it.caption)
+    figure(image(bytes(it.svg), format: "svg", width: 100%), caption: breakable(it.caption, most: 65))
   } else if it.type == "table" {
     tabulated(it)
   } else if it.type == "passage" {

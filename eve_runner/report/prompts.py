@@ -8,7 +8,7 @@ from typing import Literal
 import regex
 
 from eve_runner.experiment.records import Prompt
-from eve_runner.report.document import Mark, Passage
+from eve_runner.report.document import Mark, Passage, visible
 
 MOST = 1500  # characters; beyond it, long unmarked stretches lose their middles
 ORDER: tuple[Mark, ...] = ("plain", "read", "edited")
@@ -32,9 +32,19 @@ def passage(prompt: Prompt, interventions: Collection[str], generated: str = "")
     if len(tokens.text) > MOST:
         stretches = [(_shortened(text), mark) for text, mark in stretches]
     if generated:
-        stretches.append((_shortened(generated), "generated"))
+        stretches.append((_shortened(visible(generated)), "generated"))
     first, last = prompt.message or (0, len(grades))
     return Passage(prompt.id, direction(tokens.text.encode()[first:last].decode()), stretches)
+
+
+def selected_text(prompt: Prompt, positions: list[int]) -> str:
+    """A selection is one run of tokens, so their bytes are decoded together and a split character comes out whole."""
+    tokens = prompt.tokens
+    if positions[-1] >= len(tokens.ids):
+        return "(generated)"
+    data = tokens.text.encode()[tokens.offsets[positions[0]][0] : max(tokens.offsets[at][1] for at in positions)]
+    text = data.decode(errors="backslashreplace") or tokens.pieces[positions[0]]
+    return text if len(text) <= 40 else f"({len(positions):,} tokens)"
 
 
 def direction(text: str) -> Literal["ltr", "rtl"]:

@@ -1,10 +1,8 @@
 """The graph of steps, with those marked at which two runs differ."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 
-from eve_runner.graph.comparison import first_parting
 from eve_runner.graph.trace import TakenStep, Trace
 from eve_runner.report.document import Block, Figure, Heading, Table, counted
 from eve_runner.report.drawing import ALERT, COLOURS, INK, MUTED, RULE, WIDTH, Drawing, Key, clipped
@@ -17,7 +15,10 @@ FILLS = {
     "only in A": COLOURS[4],
     "only in B": COLOURS[6],
 }
-SPINE, SQUARES, PITCH, MOST_LINES = 130, 290, 10, 4
+DIFFERING = ("output differs", "only in A", "only in B")
+PINS, RESULT = "(pinned inputs)", "(result)"
+ONE_A_ROW = 12  # with more steps than this, a row holds all whose names start alike
+SPINE, SQUARES, PITCH, MOST_LINES = 130, 320, 10, 4
 A_LINE = (WIDTH - SQUARES) // PITCH
 
 
@@ -25,18 +26,16 @@ def graph_section(trace: Trace, other: Trace | None) -> Iterator[Block]:
     states = _states(trace, other)
     ours = {step.name for step in trace.steps}
     steps = trace.steps + [step for step in (other.steps if other else []) if step.name not in ours]
-    parting = first_parting(trace, other) if other else None
-    caption = (
-        f"The {counted(len(steps), 'step')}, one square each, in rows by the first part of their names. "
-        "An arc leads from a row to one that takes its output."
-    )
-    if parting:
-        differing = sum(state != "same output" for state in states.values())
-        caption += f" The runs differ at {differing:,}. They first part at {parting.step}, which is outlined."
+    first = next((step.name for step in steps if states[step.name] == "output differs"), None)
+    taken = counted(len(trace.steps), "step")
+    caption = f"The run took {taken}. A square is a step, and an arc leads from an output to its use."
+    if first:
+        differing = counted(sum(state in DIFFERING for state in states.values()), "step")
+        caption += f" The runs differ in {differing}, and first part at {first}, which is outlined."
     elif other:
-        caption += " Every step gave the same output in both runs."
+        caption += " Every step that both runs took gave the same output."
     yield Heading("Graph")
-    yield Figure("graph", caption, _draw(steps, states, parting.step if parting else None))
+    yield Figure("graph", caption, _draw(steps, states, first))
     rows = [(it.name, states[it.name], it.recipe.operation, it.seconds, it.key, it.output) for it in steps]
     yield Table("steps", "Every step.", ("step", "state", "operation", "seconds", "key", "output"), rows, shown=0)
 
@@ -52,24 +51,24 @@ def _states(trace: Trace, other: Trace | None) -> dict[str, str]:
     return states
 
 
-def _group(name: str) -> str:
-    return name.partition("/")[0]
-
-
 def _draw(steps: list[TakenStep], states: dict[str, str], first: str | None) -> str:
-    groups: dict[str, list[TakenStep]] = defaultdict(list)
+    row_of = {step.name: step.name if len(steps) <= ONE_A_ROW else step.name.partition("/")[0] for step in steps}
+    rows: dict[str, list[TakenStep]] = {PINS: []}
     for step in steps:
-        groups[_group(step.name)].append(step)
+        rows.setdefault(row_of[step.name], []).append(step)
     drawing, levels = Drawing(), {}
-    for name, members in groups.items():
-        level = levels[name] = drawing.bottom + 12
-        differs = any(states[it.name] in ("output differs", "only in A", "only in B") for it in members)
-        drawing.add("circle", cx=SPINE, cy=level, r=3.5, fill=ALERT if differs else INK)
-        drawing.text((SPINE + 10, level), clipped(name, 12), colour=ALERT if differs else None, bold=True)
-        drawing.text((SQUARES - 10, level), f"{len(members):,}", "end", colour=MUTED)
-        drawing.bottom = level + _squares(drawing, members, states, first, level)
-    arcs = {(_group(earlier), _group(step.name)) for step in steps for earlier in step.after.values()}
-    for source, target in sorted(arc for arc in arcs if arc[0] != arc[1]):
+    for name, members in (rows | {RESULT: []}).items():
+        level = levels[name] = drawing.bottom + 11
+        ink = ALERT if any(states[it.name] in DIFFERING for it in members) else INK if members else MUTED
+        drawing.add("circle", cx=SPINE, cy=level, r=3.5, fill=ink)
+        drawing.text((SPINE + 10, level), clipped(name, 20), colour=ink, bold=bool(members))
+        drawing.bottom = level + (_squares(drawing, members, states, first, level) if members else PITCH)
+    arcs = {(row_of[earlier], row_of[step.name]) for step in steps for earlier in step.after.values()}
+    arcs = {(source, target) for source, target in arcs if source != target}
+    sources, targets = {source for source, _ in arcs}, {target for _, target in arcs}
+    arcs |= {(PINS, row) for row in row_of.values() if row not in targets}
+    arcs |= {(row, RESULT) for row in row_of.values() if row not in sources}
+    for source, target in sorted(arcs):
         start, end = levels[source], levels[target]
         edge, reach = SPINE - 4, SPINE - 22 - 130 * abs(end - start) / drawing.bottom
         path = f"M{edge} {start}C{reach:.1f} {start} {reach:.1f} {end} {edge - 5} {end}"
@@ -81,6 +80,7 @@ def _draw(steps: list[TakenStep], states: dict[str, str], first: str | None) -> 
 
 def _squares(drawing: Drawing, steps: list[TakenStep], states: dict[str, str], first: str | None, y: float) -> float:
     """Gives the height taken. In a long row a square stands for several steps, and shows the gravest of them."""
+    drawing.text((SQUARES - 10, y), f"{len(steps):,}", "end", colour=MUTED)
     each = math.ceil(len(steps) / (A_LINE * MOST_LINES))
     bins = [steps[at : at + each] for at in range(0, len(steps), each)]
     for number, members in enumerate(bins):

@@ -1,5 +1,6 @@
 """What a study's report says."""
 
+import json
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -74,7 +75,7 @@ def _limits(summary: Summary, protocol: Protocol) -> Iterator[Block]:
     layers, share = protocol.model.dimensions.layers, summary.target_weights / summary.parameters
     row = next(row for row in summary.candidates if row.name == summary.against)
     rates = f"{row.name} takes {row.bits_per_weight:.2f} bits a target weight, and {row.model_bits_per_weight:.2f}"
-    if summary.target_weights < 0.99 * summary.parameters:
+    if len(protocol.blocks) < layers or share < 0.95:
         scope = (
             "A block rate, not the model's." if len(protocol.blocks) < layers else "Not the whole model's rate.",
             f"The targets lie in {len(protocol.blocks)} of {counted(layers, 'block')} and hold "
@@ -96,7 +97,7 @@ def _limits(summary: Summary, protocol: Protocol) -> Iterator[Block]:
         items.append(("Development KL is in-sample.", "The bases were fitted on the development contexts too."))
     earlier = f" Earlier attempts: {', '.join(summary.attempts)}." if summary.attempts else ""
     items.append((f"{summary.label.capitalize()}.", LABELS[summary.label] + earlier))
-    items.append(("Size and loss only.", "Scores come from decoded weights in FP32, and say nothing of speed."))
+    items.append(("Size and loss only.", "Scores come from the decoded weights, and say nothing of speed."))
     yield Heading("Limits of the claim")
     yield Points(items)
 
@@ -149,10 +150,18 @@ def _catalog(summary: Summary, protocol: Protocol) -> Iterator[Block]:
     methods = [(it.id, "base", it.method) for it in protocol.bases]
     methods += [(it.id, f"repair, {counted(it.epochs, 'epoch')}", it.method) for it in protocol.repairs]
     rows = [
-        (id, use, method.family, method.wire_version, ", ".join(f"{key} = {it}" for key, it in method.options.items()))
+        (
+            id,
+            use,
+            method.family,
+            method.wire_version,
+            ", ".join(f"{key} = {json.dumps(it, ensure_ascii=False)}" for key, it in method.options.items()),
+        )
         for id, use, method in methods
     ]
-    yield Table("methods", "The methods, with their defaults.", ("id", "use", "family", "wire", "options"), rows)
+    yield Table(
+        "methods", "The methods, with every option as it was used.", ("id", "use", "family", "wire", "options"), rows
+    )
 
 
 def _journal(store: Store, receipt: StudyReceipt) -> Iterator[Block]:

@@ -34,7 +34,7 @@ def rate_against_loss(summary: Summary) -> str:
     # A cap far above every candidate would squeeze them all into a corner.
     caps = {rate: roles for rate, roles in caps.items() if rate <= 2 * max(rates)}
     x, y = linear([*rates, *caps]), loss(value for values in losses.values() for value in values)
-    for (title, values), box in zip(losses.items(), panels(drawing, len(losses), 2, 320), strict=True):
+    for (title, values), box in zip(losses.items(), panels(drawing, len(losses), 2, 300), strict=True):
         axes = Axes(drawing, box, x, y, (title, "bits per target weight", "KL from the teacher (nats)"))
         for rate, roles in caps.items():
             place = axes.at(rate, y.low)[0]
@@ -63,7 +63,7 @@ def rate_against_loss(summary: Summary) -> str:
 def training_curves(summary: Summary) -> str:
     drawing, fitted = Drawing(), [row for row in summary.candidates if row.repair]
     bases, repairs = _bases(fitted), _repairs(fitted)
-    for base, box in zip(bases, panels(drawing, len(bases), 3 if len(bases) % 3 == 0 else 2, 220), strict=True):
+    for base, box in zip(bases, panels(drawing, len(bases), 3 if len(bases) % 3 == 0 else 2, 205), strict=True):
         rows = [row for row in fitted if row.base == base]
         x = linear((row.epoch or 0 for row in rows), whole=True)
         y = loss(value for row in rows for value in (row.train_kl, row.development_kl))

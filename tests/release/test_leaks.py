@@ -1,0 +1,178 @@
+import base64
+import io
+import json
+import platform
+import random
+
+import numpy as np
+import pytest
+from pypdf import PdfWriter
+from safetensors.numpy import load_file
+
+import eve_runner
+from eve_runner.graph import code
+from eve_runner.release.fingerprints import WINDOW, Fingerprints
+from eve_runner.release.places import Places
+from eve_runner.study import records
+from eve_store import LeakFound, add, pack, verify_file
+from eve_store.walking import walk
+
+
+@pytest.fixture(scope="module")
+def secrets(released):
+    """Private bytes as someone might save them, each with the words that must name it."""
+    store = released.store
+
+    def last(kind):
+        tag = kind.__struct_config__.tag
+        return store.load([it.link for it in walk(store, [released.link]) if it.kind == tag][-1], kind)
+
+    tokens, envelope = store.read_array(last(records.Window).tokens), store.read_bytes(last(records.Envelope).data)
+    weights = max(load_file(released.model / "model.safetensors").values(), key=np.size)
+    checkpoints = [it.link for it in walk(store, [released.link]) if it.kind == "eve.checkpoint.v1"]
+    fitted = [
+        store.read_array(it) for link in checkpoints for it in store.load(link, records.Checkpoint).arrays.values()
+    ]
+    saved = io.BytesIO()
+    np.savez(saved, renamed=weights[3:9])
+    return {
+        "model file": ((released.model / "model.safetensors").read_bytes(), "model weights"),
+        "rows in an npz": (saved.getvalue(), "model weights"),
+        "rows in base64": (b'{"x": "' + base64.b64encode(b"a" + weights[:5].tobytes()) + b'"}', "model weights"),
+        "rows in hex": (weights[:5].tobytes().hex().encode(), "model weights"),
+        "tokens": (b"odd" + tokens[1:].tobytes(), "corpus tokens"),
+        "tokens as a list": (json.dumps(tokens.ravel().tolist()).encode(), "corpus tokens"),
+        "corpus": (b"Quote: " + (released.folder / "train.txt").read_bytes()[100:500], "corpus text"),
+        "activations": (store.read_array(last(records.Targets).categories)[2].tobytes(), "activations"),
+        "fitted": (b"\0" + max(fitted, key=lambda it: len(np.unique(it))).tobytes(), "fitted arrays"),
+        "envelope": (envelope, "a wire payload"),
+        "half an envelope": (envelope[len(envelope) // 2 :], "a wire payload"),
+        "own path": (b"\0\1" + bytes(released.model), "the absolute path"),
+        "any path": (b"see /srv/lab/notes.txt", "the absolute path /srv/lab/notes.txt"),
+        "host": (b"ran on node-17.", "the host name node-17"),
+    }
+
+
+def test_planted_bytes_stop_a_public_pack_whatever_their_name(released, copy, secrets, tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "node", lambda: "node-17.lab.example")
+    for number, (name, (data, words)) in enumerate(secrets.items()):
+        with copy.transaction() as tx:
+            tx.create_ref(f"notes-{number}", tx.put_bytes(data))
+        with pytest.raises(LeakFound, match=f"notes-{number}.* holds .*{words}"):
+            pack(copy, [released.ref, f"notes-{number}"], tmp_path / "public.pack", public=True)
+            pytest.fail(f"{name} went through")
+    assert pack(copy, [released.ref], tmp_path / "public.pack", public=True).withheld
+
+
+def test_bytes_planted_in_the_pdf_stop_a_release(released, copy, secrets, tmp_path):
+    writer = PdfWriter(clone_from=released.release.pdf)
+    writer.add_attachment("figure.png", secrets["half an envelope"][0])
+    writer.add_metadata({"/Source": "/home/someone/paper.tex"})
+    writer.write(tmp_path / "paper.pdf")
+    eve_runner.attest_review(released.ref, tmp_path / "paper.pdf", "test suite", store=copy)
+    with pytest.raises(eve_runner.ReleaseRefused) as refusal:
+        eve_runner.write_release(released.ref, tmp_path / "out", store=copy)
+    assert "leak scan: report.pdf holds a wire payload" in str(refusal.value)
+    assert "leak scan: report.pdf holds the absolute path /home/someone/paper.tex" in str(refusal.value)
+    assert not (tmp_path / "out").exists()
+
+
+def experiment(model, text="One two", **tables):
+    header = {"schema": "eve.experiment.v1", "experiment": {"name": "trial"}, "model": {"path": str(model)}}
+    return header | {"inputs": [{"id": "a", "text": text}], **tables}
+
+
+def test_weights_left_in_the_source_stop_a_release(released, store, secrets, publish, tmp_path, monkeypatch):
+    files_under = code.files_under
+    planted = {"eve_plugins/table.dat": secrets["rows in an npz"][0]}
+    monkeypatch.setattr(
+        code, "files_under", lambda root: files_under(root) | (planted if "plugins" in root.name else {})
+    )
+    with pytest.raises(eve_runner.ReleaseRefused, match=r"leak scan: .*table\.dat.* holds model weights"):
+        try:
+            code.source_files.cache_clear(), code.package_id.cache_clear()
+            publish(store, eve_runner.run(experiment(released.model), store=store).ref, tmp_path)
+        finally:
+            code.source_files.cache_clear(), code.package_id.cache_clear()
+
+
+def test_an_experiment_is_released_with_its_public_captures_and_reproduced(tiny_model, store, publish, tmp_path):
+    rows = {"id": "embedded", "site": "residual-pre-attention", "layers": [0], "tokens": {"kind": "all-tokens"}}
+    hidden = {"id": "hidden", "site": "mlp-output", "tokens": {"kind": "all-tokens"}, "private": True}
+    model = tiny_model("llama")  # its first block's input is rows of its weights, and these letters' rows are adjacent
+    release = publish(
+        store, eve_runner.run(experiment(model, "abcd", captures=[rows, hidden]), store=store).ref, tmp_path
+    )
+    assert verify_file(release.zip).verdict == "verified"
+    assert eve_runner.reproduce(release.zip, store=tmp_path / "other", inputs=[model]).verdict == "exact-semantic"
+
+
+def test_a_private_capture_that_a_public_one_repeats_is_refused(released, store, tmp_path):
+    tokens = {"kind": "all-tokens"}
+    hidden = {"id": "hidden", "site": "residual-post-mlp", "layers": [0], "tokens": tokens, "private": True}
+    shown = {"id": "shown", "site": "residual-pre-attention", "tokens": tokens}
+    ref = eve_runner.run(experiment(released.model, captures=[hidden, shown]), store=store).ref
+    with pytest.raises(LeakFound, match="activations of a private capture"):
+        pack(store, [ref], tmp_path / "public.pack", public=True)
+
+
+def test_a_path_in_a_prompt_is_refused_unless_allowed(released, store, publish, tmp_path):
+    ref = eve_runner.run(experiment(released.model, "Posted in /r/science today"), store=store).ref
+    with pytest.raises(eve_runner.ReleaseRefused, match="the absolute path /r/science"):
+        publish(store, ref, tmp_path)
+    assert eve_runner.write_release(ref, tmp_path / "out", store=store, allow=["/r/science"]).verdict == "released"
+
+
+def test_a_wholly_private_experiment_has_no_release(released, store, publish, tmp_path):
+    ref = eve_runner.run(experiment(released.model, output={"private": True}), store=store).ref
+    with pytest.raises(eve_runner.EveError, match="private as a whole"):
+        publish(store, ref, tmp_path)
+    assert pack(store, [ref], tmp_path / "public.pack", public=True).withheld
+
+
+def test_a_public_copy_of_a_file_added_as_private_is_refused(store, tmp_path):
+    for name in ("secret", "open"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.bin").write_bytes(name.encode() + random.Random(0).randbytes(1000))
+        add(store, tmp_path / name, name, public=name == "open")
+    with pytest.raises(LeakFound, match=r"open\.bin.* holds private data"):
+        pack(store, ["secret", "open"], tmp_path / "public.pack", public=True)
+
+
+@pytest.mark.parametrize("stride", [WINDOW, 5 * WINDOW])
+def test_a_stretch_of_the_stated_length_is_found_at_any_offset(stride):
+    rng, index = random.Random(0), Fingerprints()
+    private = rng.randbytes(1 << 16)
+    index.add("secret", memoryview(private), stride)
+    index.add("zeros", memoryview(bytes(4096)), stride)
+    for start in range(0, 3 * stride, 37):
+        padding = rng.randbytes(rng.randrange(300)) + bytes(500)
+        assert index.labels_in(padding + private[start:][: stride + WINDOW] + padding) == {"secret"}
+    assert not index.labels_in(rng.randbytes(1 << 20))
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("/home/a/b", True),
+        ('{"x":"line\\n/tmp/run/x"}', True),
+        ("<td>/scratch/x</td>", True),
+        ("file:///Users/a/x.pdf", True),
+        (r"in C:\Users\me\model", True),
+        (r'"C:\\Users\\me"', True),
+        ("user@gpu-3:", True),
+        ("gpu-3.lab.example", True),
+        ("https://example.org/a/b", False),
+        ("and/or 1/2/3 runs/demo/original </td></tr> a / b", False),
+        ("#!/usr/bin/env python", False),
+        (r'"Q:\n\nA:\nyes\nno"', False),
+        ("gpu-31 my-gpu-3 localhost", False),
+    ],
+)
+def test_what_counts_as_a_path_or_a_host(text, found):
+    assert bool(list(Places([], ["gpu-3.lab.example", "localhost"]).in_text(text))) == found
+
+
+def test_a_host_with_an_ordinary_word_for_a_name_stops_nothing(released, tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "node", lambda: "runner")
+    assert pack(released.store, [released.ref], tmp_path / "public.pack", public=True).objects
