@@ -59,7 +59,8 @@ def resolve_name(catalog: Catalog, name: str) -> str:
 
 
 def decoding_packages(header: EnvelopeHeader) -> tuple[str, ...]:
-    return tuple(sorted({installed().find(it.kind, it.family, it.wire_version).package for it in header.frames}))
+    frames = [it for it in header.frames if it.kind != "tables"]  # those are their quantizer's
+    return tuple(sorted({installed().find(it.kind, it.family, it.wire_version).package for it in frames}))
 
 
 def pieces(store: Reader, envelope: Link) -> list[Piece]:
