@@ -28,7 +28,7 @@ def invoke(line):
 
 
 def run_page(page, folder, swaps=None):
-    """A whole spec is saved as `NAME.toml` and run. `swaps` replaces text in blocks and in the specs that they write."""
+    """A whole spec is saved as `NAME.toml` and run. `swaps` replaces text in blocks and in written specs."""
 
     def swapped(text):
         for old, new in (swaps or {}).items():
