@@ -15,16 +15,21 @@ class Parting(msgspec.Struct, frozen=True):
 
 
 def first_parting(left: Trace, right: Trace) -> Parting | None:
-    """Align the steps by name. A step whose output is the same in both has not parted, whatever else changed."""
-    theirs = {step.name: step for step in right.steps}
-    for step in left.steps:
-        other = theirs.pop(step.name, None)
-        if other is None:
-            return Parting(step.name, ["step: only the first run has it"])
-        if step.output != other.output:
-            reasons = list(_reasons(step, other, left, right))
-            return Parting(step.name, reasons or ["nondeterminism: the same key gave two outputs"])
-    return Parting(next(iter(theirs)), ["step: only the second run has it"]) if theirs else None
+    """Align the steps by name. A step whose output is the same in both has not parted, whatever else changed.
+
+    A step that only one run has counts last, since the other may have been handed its output.
+    """
+    ours, theirs = ({step.name: step for step in trace.steps} for trace in (left, right))
+    for name, step in ours.items():
+        if name in theirs and step.output != theirs[name].output:
+            reasons = list(_reasons(step, theirs[name], left, right))
+            return Parting(name, reasons or ["nondeterminism: the same key gave two outputs"])
+    for run, own, other in (("first", ours, theirs), ("second", theirs, ours)):
+        given = {id for step in other.values() for id in step.recipe.inputs.values()}
+        for name, step in own.items():
+            if name not in other and step.output not in given:
+                return Parting(name, [f"step: only the {run} run has it"])
+    return None
 
 
 def differing_paths(left: Any, right: Any, path: str = "") -> Iterator[str]:

@@ -50,13 +50,14 @@ def test_other_kernels_give_an_equivalent_result(small, store):
 
 
 def test_another_quantizer_under_the_same_name_differs(small, store, monkeypatch):
-    run = eve_runner.run(small(), store=store)
+    run = eve_runner.run(small({"data.fresh": SAMPLED}), store=store)
     binary = installed().quantizer("binary").value
     encode = binary.encode
     monkeypatch.setattr(binary, "encode", lambda weight, *rest: encode(weight / 4, *rest))
     reproduction = eve_runner.reproduce(run.ref, store=store)
     assert (reproduction.verdict, reproduction.reproduced) == ("differs", False)
     assert reproduction.reasons[0].startswith("binary: train KL")
+    assert "at step base/binary/0.q: nondeterminism" in reproduction.reasons[-1]
 
 
 @pytest.mark.parametrize(("winner", "same"), [("binary+sparse@0", True), ("scalar2", False), (None, False)])
