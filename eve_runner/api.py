@@ -206,10 +206,11 @@ def reproduce(
     if kind == "study":
         from eve_runner.study.workflow import reproduce as repeat
     else:
-        from eve_runner.experiment.workflow import reproduce as repeat  # type: ignore[assignment]
+        from eve_runner.experiment.workflow import reproduce as repeat
 
     def compute() -> Reproduction:
         with _computing(progress, workers, cluster) as (shown, pool):
+            shown.say(f"reproducing {ref}")
             return repeat(source, link, given, shown, pool)
 
     return with_plugins(source, link, given, compute)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import eve_runner
-from eve_runner.cli.options import PATH, inputs_option, show
+from eve_runner.cli.options import PATH, inputs_option, plugin_option, show
 from eve_store.command import json_option, store_option
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def report(ref: str, directory: Path, store: Store, as_json: bool, **options: An
 @click.option("--pdf", type=PATH, help="A PDF of which the reviewer has looked at every page.")
 @click.option("--reviewer", metavar="NAME", help="Who did. The name is published with the release.")
 @click.option("--tests", metavar="COMMAND", help="Run this command, without a shell, and record how it ends.")
+@plugin_option
 @store_option
 @json_option
 def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, store: Store, as_json: bool) -> None:
@@ -61,6 +62,7 @@ def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, 
 @click.option("--check", is_flag=True, help="Make every check and write nothing. With -o, check that release too.")
 @click.option("--pdf", type=PATH, help="The PDF to release. Default: the file that was last reviewed.")
 @click.option("--allow", metavar="TEXT", multiple=True, help="Text that only looks like a path or a host. Repeatable.")
+@plugin_option
 @store_option
 @json_option
 def release(ref: str, directory: Path | None, check: bool, store: Store, as_json: bool, **options: Any) -> None:
@@ -81,6 +83,7 @@ def release(ref: str, directory: Path | None, check: bool, store: Store, as_json
 @click.argument("ref")
 @click.option("-o", "--output", "path", type=PATH, default="archive.pack", show_default=True, help="A new file.")
 @inputs_option
+@plugin_option
 @store_option
 @json_option
 def archive(ref: str, path: Path, inputs: tuple[Path, ...], store: Store, as_json: bool) -> None:

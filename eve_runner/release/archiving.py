@@ -102,14 +102,14 @@ def _gather_inputs(
     if recovered.missing:
         raise InputsMissing(recovered.missing)
     for field, source in sources.items():
-        (into / field).mkdir(parents=True)
         found = recovered.paths.get(field)
         if field.endswith(".dataset") and not (found and found.is_file()):
-            (into / field / next(iter(source.files))).write_bytes(_dataset_text(spec, field, source, found).encode())
+            content = _dataset_text(spec, field, source, found).encode()
+            _place(into, field, *source.files).write_bytes(content)
             continue
         found = found or snapshot(field, source.name, source.commit, list(source.files))
         for name in source.files:
-            (into / field / name).symlink_to(found / name if found.is_dir() else found)
+            _place(into, field, name).symlink_to(found / name if found.is_dir() else found)
 
 
 def _dataset_text(spec: dict[str, Any], field: str, source: Source, folder: Path | None) -> str:
@@ -123,14 +123,19 @@ def _dataset_text(spec: dict[str, Any], field: str, source: Source, folder: Path
 def _gather_source(store: Store, provenance: Provenance, into: Path) -> None:
     for package in provenance.packages.values():
         for name, link in store.load(package, Package).files.items():
-            file = into / "source" / name
-            if not file.resolve().is_relative_to(into.resolve()):  # the run may be a stranger's
-                raise EveError(f"the recorded source has a file outside its package: {name}")
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(store.read_bytes(link))
+            _place(into / "source", name).write_bytes(store.read_bytes(link))
     versions = sorted({f"{it.name}=={it.version}\n" for it in distributions()}, key=str.lower)
     heading = f"# Installed when this archive was made. The run itself used Python {provenance.python}.\n"
     (into / "requirements.txt").write_text(heading + "".join(versions))
+
+
+def _place(root: Path, *names: str) -> Path:
+    """The names come from a run, which may be a stranger's."""
+    file = root.joinpath(*names)
+    if not file.resolve().is_relative_to(root.resolve()):
+        raise EveError(f"the run names a file outside its own folders: {'/'.join(names)}")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
 
 
 def _candidates(store: Store, link: Link, receipt: Receipt, spec: dict[str, Any]) -> Iterator[tuple[str, Link]]:

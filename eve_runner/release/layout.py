@@ -15,7 +15,7 @@ from eve_runner.study.records import Result, StoredSpec, StudyReceipt
 from eve_store import Link, Reader, Record
 
 ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"
-PAGE, PDF, ATTESTATIONS = "report.html", "report.pdf", "attestations/"
+PAGE, PDF, ATTESTATIONS, LIBRARIES = "report.html", "report.pdf", "attestations/", "source/requirements.txt"
 EXCLUSIONS = {
     INDEX: "An index cannot hold its own hash. SHA256SUMS holds it, and it is the release's id.",
     SUMS: "It holds the hash of this index. It lists every member but itself.",
@@ -44,26 +44,28 @@ def load_receipt(store: Reader, link: Link) -> Receipt:
     return receipt
 
 
-def receipts(store: Reader, link: Link) -> dict[str, bytes]:
-    """Copies of records, as stored, so that `sha256sum` gives their ids."""
+def receipts(store: Reader, link: Link) -> dict[str, Link]:
+    """The records that are copied as they are stored, so that `sha256sum` gives their ids."""
     receipt = load_receipt(store, link)
     links = {"receipt": link, "protocol": receipt.protocol, "result": receipt.result}
     links |= {"trace": receipt.trace, "provenance": receipt.provenance}
     if isinstance(receipt, StudyReceipt):
         result = store.load(receipt.result, Result)
         links |= {"freeze": receipt.freeze, "catalog": result.catalog, "audit": result.audit}
-    return {f"receipts/{name}.json": store.read(it) for name, it in links.items()}
+    return {f"receipts/{name}.json": it for name, it in links.items()}
 
 
-def sources(store: Reader, link: Link) -> dict[str, bytes]:
-    """The public code that ran, and the versions of the libraries under it."""
-    receipt = load_receipt(store, link)
-    packages = store.load(receipt.provenance, Provenance).packages.values()
-    files = {name: it for each in packages if not each.private for name, it in store.load(each, Package).files.items()}
-    environments = store.load(receipt.trace, Trace).environments.values()
-    libraries = sorted({f"{name}=={version}\n" for it in environments for name, version in it.libraries.items()})
-    code = {f"source/{name}": store.read_bytes(it) for name, it in files.items()}
-    return code | {"source/requirements.txt": "".join(libraries).encode()}
+def sources(store: Reader, link: Link) -> dict[str, Link]:
+    """The public code that ran."""
+    packages = store.load(load_receipt(store, link).provenance, Provenance).packages.values()
+    public = [store.load(package, Package) for package in packages if not package.private]
+    return {f"source/{name}": it for package in public for name, it in package.files.items()}
+
+
+def libraries(store: Reader, link: Link) -> bytes:
+    environments = store.load(load_receipt(store, link).trace, Trace).environments.values()
+    lines = {f"{name}=={version}\n" for it in environments for name, version in it.libraries.items()}
+    return "".join(sorted(lines)).encode()
 
 
 def spec_table(store: Reader, link: Link) -> dict[str, Any]:

@@ -19,9 +19,21 @@ from eve_runner.errors import EveError
 from eve_runner.inputs.pins import FilePin
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, TestRun
-from eve_runner.release.layout import ATTESTATIONS, INDEX, PACK, PDF, SPEC, SUMS, Index
+from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, PDF, SPEC, SUMS, Index
 from eve_runner.release.requirements import requirements
-from eve_store import Check, CheckFailed, Options, Reader, Report, Store, open_pack, run_check, unpack, verify_pack
+from eve_store import (
+    Check,
+    CheckFailed,
+    Content,
+    Options,
+    Reader,
+    Report,
+    Store,
+    open_pack,
+    run_check,
+    unpack,
+    verify_pack,
+)
 from eve_store.names import is_reserved
 from eve_store.verification import require_verified
 
@@ -117,7 +129,7 @@ class _Release:
         for name in counts:
             try:
                 with self.archive.open(name) as member:
-                    digest = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[arg-type]
+                    digest = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
                     pins[name] = FilePin(member.tell(), digest)
             except _UNREADABLE as error:
                 faults[name] = f"cannot be read: {error}"
@@ -137,10 +149,13 @@ class _Release:
         if link is None or link.id != self.index.receipt or len(runs) > 1:
             yield Check("release run", "failed", "the pack does not hold exactly the run that the index names", PACK)
             return
-        copies = {"receipts": layout.receipts(pack, link), "source": layout.sources(pack, link)}
-        for folder, expected in copies.items():
+        copies = {
+            "receipts": {name: FilePin(it.size, it.id) for name, it in layout.receipts(pack, link).items()},
+            "source": {name: _pin(pack.load(it, Content)) for name, it in layout.sources(pack, link).items()}
+            | {LIBRARIES: layout.pin(layout.libraries(pack, link))},
+        }
+        for folder, pins in copies.items():
             found = {name: it for name, it in self.index.files.items() if name.startswith(f"{folder}/")}
-            pins = {name: layout.pin(data) for name, data in expected.items()}
             faults = {name: "is not what the pack holds" for name in found | pins if found.get(name) != pins.get(name)}
             yield from _checks(f"release {folder}", faults, f"{len(pins):,} files are what the pack holds")
 
@@ -153,7 +168,7 @@ class _Release:
         attested, faults = self._attestations()
         yield from _checks("release attestations", faults, f"{len(attested)} are intact, and concern this run")
         pdf = self.index.files.get(PDF)
-        yield from requirements(pack, layout.load_receipt(pack, link), attested, pdf.sha256 if pdf else None, None)
+        yield from requirements(pack, layout.load_receipt(pack, link), attested, pdf.sha256 if pdf else None, {})
 
     def _attestations(self) -> tuple[Sequence[Review | TestRun], dict[str, str]]:
         attested, faults = [], {}
@@ -171,6 +186,10 @@ class _Release:
             else:
                 attested.append(record)
         return sorted(attested, key=lambda it: it.time), faults
+
+
+def _pin(content: Content) -> FilePin:
+    return FilePin(content.size, content.sha256)
 
 
 def _escapes(name: str) -> bool:

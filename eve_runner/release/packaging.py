@@ -19,7 +19,7 @@ from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import pin_file
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, attestations, code_that_ran, installed_code
-from eve_runner.release.layout import ATTESTATIONS, INDEX, PACK, PAGE, PDF, SPEC, SUMS, ZIP, Index
+from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, PAGE, PDF, SPEC, SUMS, ZIP, Index
 from eve_runner.release.leaks import Scanner
 from eve_runner.release.manuscript import Manuscript
 from eve_runner.release.opening import verify_release
@@ -114,16 +114,17 @@ def _build(store: Store, ref: Ref, folder: Path, pdf: Path | None, allowed: Sequ
     if manuscript is None or any(check.status == "failed" for check in checks):
         return _outcome(checks)
 
-    # These are copies of objects that the scan has seen.
-    members |= layout.receipts(store, ref.target) | layout.sources(store, ref.target) | {PDF: manuscript.data}
+    # The scan has seen what these are copies of.
+    members |= {name: store.read(link) for name, link in layout.receipts(store, ref.target).items()}
+    members |= {name: store.read_bytes(link) for name, link in layout.sources(store, ref.target).items()}
+    members |= {LIBRARIES: layout.libraries(store, ref.target), PDF: manuscript.data}
     id = _write_zip(store, ref, folder, members)
     (folder / PDF).write_bytes(manuscript.data)
     reopened = verify_release(folder / ZIP, expect=[id, ref.target.id])
     assert reopened is not None
     named = {check.name for check in checks}
-    checks += [
-        it for it in reopened.checks if it.status == "failed" or (it.name[:8] == "release " and it.name not in named)
-    ]
+    further = [it for it in reopened.checks if it.name.startswith("release ") and it.name not in named]
+    checks += reopened.failures or further
 
     def unchanged() -> str:
         require(pin_file(manuscript.path).sha256 == manuscript.sha256, f"{manuscript.path} changed meanwhile")

@@ -15,9 +15,9 @@ def requirements(
     receipt: Receipt,
     attested: Sequence[Review | TestRun],
     pdf_sha256: str | None,
-    installed: Mapping[str, str] | None,
+    installed: Mapping[str, str],
 ) -> Iterator[Check]:
-    """`attested` has the earliest first. `installed` is the code here and now, which only a release's maker knows."""
+    """`attested` has the earliest first. `installed` is the code of a release's maker, and empty for others."""
     tests = [it for it in attested if isinstance(it, TestRun)]
     reviews = [it for it in attested if isinstance(it, Review)]
 
@@ -31,7 +31,7 @@ def requirements(
         require(tests, "there is none; `eve attest REF --tests COMMAND` runs a command and records its outcome")
         last = tests[-1]
         require(last.exit_status == 0, f"the last test run failed: {statement(last)}")
-        changed = _differing(last.code, last.code if installed is None else installed)
+        changed = _differing(last.code, {name: installed.get(name, id) for name, id in last.code.items()})
         require(not changed, f"it is stale: {changed} changed after the tests ran; attest them again")
         failures = sum(it.exit_status != 0 for it in tests)
         return statement(last) + (f"; earlier runs that failed: {failures}" if failures else "")

@@ -113,7 +113,7 @@ def _comparison(store: Store, first: Recorded, second: Recorded) -> Iterator[Blo
     if rows:
         header = ("input", "generated in A", "generated in B", "parts at step", "same top token")
         yield Table("compared-outputs", "The outputs, those that differ first.", header, rows, header[1:3], SHOWN)
-    if sites := [(site, it and it.exact, it and it.max_abs) for site, it in comparison.patching.items()]:
+    if sites := [(site, it.exact, it.max_abs) for site, it in comparison.patching.items() if it]:
         columns = ("site", "bit-exact", "largest difference")
         yield Table("compared-patching", "Patching, where both runs have the same grid.", columns, sites)
 

@@ -8,7 +8,7 @@ from typing import Literal
 import regex
 
 from eve_runner.experiment.records import Prompt
-from eve_runner.report.document import Mark, Passage, visible
+from eve_runner.report.document import Mark, Passage
 
 MOST = 1500  # characters; beyond it, long unmarked stretches lose their middles
 ORDER: tuple[Mark, ...] = ("plain", "read", "edited")
@@ -32,7 +32,7 @@ def passage(prompt: Prompt, interventions: Collection[str], generated: str = "")
     if len(tokens.text) > MOST:
         stretches = [(_shortened(text), mark) for text, mark in stretches]
     if generated:
-        stretches.append((_shortened(visible(generated)), "generated"))
+        stretches.append((_shortened(generated.replace("\n", "↵")), "generated"))
     first, last = prompt.message or (0, len(grades))
     return Passage(prompt.id, direction(tokens.text.encode()[first:last].decode()), stretches)
 

@@ -56,8 +56,9 @@ def _draw(steps: list[TakenStep], states: dict[str, str], first: str | None) -> 
     rows: dict[str, list[TakenStep]] = {PINS: []}
     for step in steps:
         rows.setdefault(row_of[step.name], []).append(step)
+    rows[RESULT] = []
     drawing, levels = Drawing(), {}
-    for name, members in (rows | {RESULT: []}).items():
+    for name, members in rows.items():
         level = levels[name] = drawing.bottom + 11
         ink = ALERT if any(states[it.name] in DIFFERING for it in members) else INK if members else MUTED
         drawing.add("circle", cx=SPINE, cy=level, r=3.5, fill=ink)

@@ -64,7 +64,7 @@ def test_the_demo_goes_from_a_run_to_a_strangers_reproduction(tmp_path):
     shutil.rmtree(author)
     status, report = offline(stranger, f"eve-store verify release.zip --expect {published['receipt']}")
     assert (status, report["verdict"]) == (0, "verified") and report["withheld"] > 0
-    assert os.listdir(stranger) == ["release.zip"]
+    assert list(stranger.iterdir()) == [stranger / "release.zip"]
     with contextlib.chdir(stranger):
         again, reference = succeed("eve reproduce release.zip"), f"reference/{published['receipt'][:12]}"
         assert (again["verdict"], again["ref"]) == ("exact", "runs/demo/reproduction-1")
@@ -96,9 +96,9 @@ def foreign(tiny_model, tmp_path_factory, publish):
             ref = eve_runner.run(spec, store=store).ref
             eve_runner.export(ref, kept / "expected", store=store, candidate="primary")
             publish(store, ref, kept)
-            packs = sorted(os.listdir(store.path / "packs"))
+            packs = sorted(store.path.glob("packs/*"))
             archived = eve_runner.write_archive(ref, kept / "archive.pack", store=store)
-            assert sorted(os.listdir(store.path / "packs")) == packs
+            assert sorted(store.path.glob("packs/*")) == packs
         finally:
             forget_installed()
             for name in [name for name in sys.modules if name.startswith(PLUGIN.name)]:

@@ -1,8 +1,8 @@
 """The page as a browser shows it, with no network."""
 
 import shutil
-from statistics import correlation
 from math import log
+from statistics import correlation
 
 import pytest
 
@@ -76,7 +76,8 @@ def test_arabic_runs_right_to_left_with_its_word_marked_and_still_joined(visit, 
     assert edges[:4] == sorted(edges[:4], reverse=True)
     widths = """p => {
         p.querySelector(".generated")?.remove();
-        const width = () => { const range = new Range(); range.selectNodeContents(p); return range.getBoundingClientRect().width; };
+        const range = new Range();
+        const width = () => (range.selectNodeContents(p), range.getBoundingClientRect().width);
         const marked = width();
         p.textContent = p.textContent;
         return [marked, width()];
