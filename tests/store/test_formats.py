@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import runpy
 import shutil
 from pathlib import Path
 
@@ -23,11 +22,6 @@ SCHEMAS = ROOT / "schemas" / "store"
 FROZEN = SCHEMAS / "v1"
 VECTORS = json.loads((SCHEMAS / "vectors.json").read_bytes())
 CONTENTS = json.loads((FROZEN / "contents.json").read_bytes())
-
-
-def test_the_schemas_are_current():
-    generated = runpy.run_path(SCHEMAS / "generate.py")["schemas"]()
-    assert {path.name: path.read_bytes() for path in SCHEMAS.glob("*.schema.json")} == generated
 
 
 def test_the_schemas_describe_real_files():

@@ -1,0 +1,60 @@
+"""Rewrites the JSON Schemas in store/ and runner/ from the types that they describe: make schemas"""
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+import msgspec
+
+import eve_runner
+import eve_store
+from eve_runner.experiment.spec.experiment import ExperimentSpec
+from eve_runner.study.spec import FAMILY_TABLES, StudySpec
+from eve_store import Record, Report
+from eve_store.kinds import kind_of
+
+DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+
+
+def records(package) -> Iterator[type[Record]]:
+    root = Path(package.__file__).parent
+    for path in sorted(root.rglob("*.py")):
+        if 'tag="eve.' in path.read_text():
+            module = import_module(".".join(path.relative_to(root.parent).with_suffix("").parts))
+            for value in vars(module).values():
+                if isinstance(value, type) and issubclass(value, Record) and value.__module__ == module.__name__:
+                    yield value
+
+
+def study_spec() -> dict:
+    """A family's options are written beside its table's own keys, and each family has its own."""
+    schema = msgspec.json.schema(StudySpec)
+    for _, kind in FAMILY_TABLES.values():
+        table = schema["$defs"][kind.__name__]
+        del table["properties"]["options"], table["additionalProperties"]
+    return schema
+
+
+def schemas() -> dict[str, bytes]:
+    """By path, from this folder."""
+    found = {
+        "store/verify-report": msgspec.json.schema(Report),
+        "runner/study-spec": study_spec(),
+        "runner/experiment-spec": msgspec.json.schema(ExperimentSpec),
+    }
+    for folder, package in (("store", eve_store), ("runner", eve_runner)):
+        kinds = (kind for kind in records(package) if kind_of(kind).startswith("eve."))
+        found |= {f"{folder}/{kind_of(kind)}": msgspec.json.schema(kind) for kind in kinds}
+    return {
+        f"{name}.schema.json": msgspec.json.format(msgspec.json.encode(DIALECT | schema)) + b"\n"
+        for name, schema in found.items()
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent
+    for stale in folder.glob("*/*.schema.json"):
+        stale.unlink()
+    for name, text in schemas().items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(text)
