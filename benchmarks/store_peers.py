@@ -120,6 +120,8 @@ def s3(folder: Path, rounds: int) -> None:
     shell(f"{EVE} add data --ref data", folder)
     keys = f"AWS_ENDPOINT_URL={endpoint} AWS_ACCESS_KEY_ID=eve-test-key AWS_SECRET_ACCESS_KEY=eve-test-secret"
     ours, restic = "s3://eve-test/$(cat round)/eve", f"{keys} restic -q -r s3:{endpoint}/eve-test/$(cat round)/restic"
+    # A server that has just started stalls its first large upload until it may add volumes.
+    shell(f"{keys} {EVE} push s3://eve-test/warm-up --everything", folder)
     senders = [
         Contender("eve", f"{keys} {EVE} push {ours} --everything", "date +%s%N > round", "eve"),
         Contender("restic", f"{restic} backup data", f"{restic} init", "data"),

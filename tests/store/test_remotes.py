@@ -12,6 +12,7 @@ import eve_store as eve
 from eve_store import Damage, InvalidInput, RefExists, Store, StoreError, VerificationFailed
 from eve_store.remotes import pushing
 from eve_store.remotes.folder import FolderTransport
+from eve_store.walking import walk
 
 
 @pytest.fixture(params=["folder", "store", "s3"])
@@ -199,3 +200,23 @@ def test_a_mistaken_location_is_named_and_left_alone(store, other, folder, tmp_p
     eve.push(store, folder, public=False)
     with pytest.raises(InvalidInput, match="is a remote"):
         Store(folder)
+
+
+def test_a_second_push_of_a_changed_study_sends_only_the_new_objects(store, other, remote, tiny_model, tmp_path):
+    import studies
+
+    import eve_runner
+
+    def objects(ref):
+        return {visit.link.id for visit in walk(store, [store.resolve(ref)])}
+
+    runs = [
+        eve_runner.run(studies.spec(tiny_model("llama"), tmp_path, changes), store=store, replication=replication).ref
+        for replication, changes in (("first", {}), ("second", {"roles": [{"id": "primary", "cap": "binary"}]}))
+    ]
+    first, second = (eve.push(store, remote, [ref], public=False) for ref in runs)
+    assert second.objects == len(objects(runs[1]) - objects(runs[0]))
+    assert second.bytes < first.bytes / 4
+    eve.pull(other, remote, expect=store.resolve(runs[1]).id)
+    assert not failed(eve.verify_all(other))
+    assert other.refs.entries() == store.refs.entries()

@@ -32,7 +32,7 @@ def creates_a_ref(request):
     return request.command == "PUT" and "/pushes/" in request.path
 
 
-def test_a_second_push_sends_only_the_new_objects(store, bucket, run):
+def test_few_bytes_beyond_the_new_objects_cross_the_wire(store, bucket, run):
     eve.push(store, bucket.remote, public=False)
     assert uploaded(bucket) > 300_000
     bucket.requests.clear()
