@@ -33,7 +33,8 @@ def patching_section(run: Recorded) -> Iterator[Block]:
     ]
     layers = [str(layer) for layer in view.layers]
     what = (
-        f"The mean change in target minus foil from the {start} run ({view.method}, {counted(view.pairs, 'pair')}). "
+        f"The logit of the target less that of the foil, as its mean change from the {start} run "
+        f"({view.method}, {counted(view.pairs, 'pair')}). "
         f"Unpatched, it is {baselines}."
     )
     yield Heading("Patching")

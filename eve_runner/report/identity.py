@@ -19,7 +19,11 @@ def pins_section(
     """`tokens` are the hashes of a study's windows."""
     yield Heading("Pins")
     yield Table(
-        "ids", "The run's ids. The receipt's pins everything else.", ("id", "SHA-256"), [*ids.items()], ["SHA-256"]
+        "ids",
+        "The run's ids. That of the receipt covers all the others.",
+        ("id", "SHA-256"),
+        [*ids.items()],
+        ["SHA-256"],
     )
     pins: list[tuple[Cell, ...]] = [
         (field, name, pin.size, pin.sha256)

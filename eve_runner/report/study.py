@@ -136,7 +136,8 @@ def _intervals(summary: Summary) -> Iterator[Block]:
 
 def _catalog(summary: Summary, protocol: Protocol) -> Iterator[Block]:
     def figures(it: Row) -> tuple[Cell, ...]:
-        return it.bytes, it.bits_per_weight, it.train_kl, it.development_kl, it.fresh_kl, it.fresh_nll
+        rates = it.bits_per_weight, it.model_bits_per_weight
+        return it.bytes, *rates, it.train_kl, it.development_kl, it.fresh_kl, it.fresh_nll
 
     candidates = summary.candidates
     aliases, excluded = sum(bool(it.alias_of) for it in candidates), sum(not it.admitted for it in candidates)
@@ -144,20 +145,22 @@ def _catalog(summary: Summary, protocol: Protocol) -> Iterator[Block]:
         f"Every candidate, named base+repair@epoch. Aliases, which install the same weights as another and share its "
         f"scores: {aliases}. Not admitted: {excluded}."
     )
-    header = ("candidate", "bytes", "target bits", "train KL", "dev KL", "fresh KL", "fresh NLL", "note")
+    header = ("candidate", "bytes", "target bits", "model bits", "train KL", "dev KL", "fresh KL", "fresh NLL", "note")
     yield Heading("Catalog")
     yield Table("catalog", caption, header, [(it.name, *figures(it), note(it, summary.roles)) for it in candidates])
-    methods = [(it.id, "base", it.method) for it in protocol.bases]
-    methods += [(it.id, f"repair, {counted(it.epochs, 'epoch')}", it.method) for it in protocol.repairs]
+    methods = [(it.id, "base", it.method, it.method.options) for it in protocol.bases]
+    for repair in protocol.repairs:
+        training = {key: getattr(repair, key) for key in ("projection", "epochs", "learning_rate", "batch_contexts")}
+        methods.append((repair.id, "repair", repair.method, repair.method.options | training))
     rows = [
         (
             id,
             use,
-            method.family,
-            method.wire_version,
-            ", ".join(f"{key} = {json.dumps(it, ensure_ascii=False)}" for key, it in method.options.items()),
+            it.family,
+            it.wire_version,
+            ", ".join(f"{key}={json.dumps(value)}" for key, value in options.items()),
         )
-        for id, use, method in methods
+        for id, use, it, options in methods
     ]
     yield Table(
         "methods", "The methods, with every option as it was used.", ("id", "use", "family", "wire", "options"), rows

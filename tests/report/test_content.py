@@ -8,6 +8,7 @@ import sys
 
 import manual
 import pytest
+import studies
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,6 +36,18 @@ def test_the_limits_of_the_claim_follow_the_run(report, sheet):
     assert "Seen before" in retry and "small/original" in retry and "in-sample" in retry and "Retry." in retry
     journal = [(it["replication"], it["stage"]) for it in sheet(report("retry"), "journal")]
     assert journal[:2] == [("original", "evaluate"), ("retry", "inputs")] and len(journal) == 9
+
+
+def test_a_whole_model_study_with_no_roles_or_repairs_and_two_windows(tiny_model, store, tmp_path, sheet):
+    target = {"blocks": "all", "embeddings": True, "head": True}
+    changes = {"target": target, "bases": [{"id": "binary", "family": "binary"}], "repairs": [], "roles": []}
+    spec = studies.spec(tiny_model("llama"), tmp_path, changes)
+    near = spec["data"]["fresh"]
+    spec["data"]["fresh"] = [near | {"id": "near"}, near | {"id": "far", "start": 999, "tokens": 32}]
+    written = eve_runner.write_report(eve_runner.run(spec, store=store).ref, tmp_path / "it", store=store, csv=True)
+    page = written.html.read_text()
+    assert "The whole model." in page and "A block rate" not in page and "Training" not in page
+    assert [(it["window"], it["low"]) for it in sheet(written, "intervals")][::2] == [("near", "0.0"), ("far", "")]
 
 
 def test_the_pins_are_the_files_hashes(report, sheet, tiny_model):
