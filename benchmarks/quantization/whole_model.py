@@ -27,6 +27,8 @@ BASES = {
     "scalar": {"family": "scalar", "bits": peers.BITS, "group_size": peers.GROUP},
     "entropy-2.3": {"family": "entropy", "bits_per_weight": 2.3},
     "entropy-3.3": {"family": "entropy", "bits_per_weight": PEER_RATE},
+    "entropy-2.3-no-drift": {"family": "entropy", "bits_per_weight": 2.3, "drift": False},
+    "entropy-3.3-no-drift": {"family": "entropy", "bits_per_weight": PEER_RATE, "drift": False},
 }
 
 

@@ -45,7 +45,10 @@ class Rtn(Quantizer[RtnOptions], Rescalable, Gridded):
         starts = np.arange(0, columns, size)
         low = np.minimum(np.minimum.reduceat(weight, starts, axis=1), 0)
         high = np.maximum(np.maximum.reduceat(weight, starts, axis=1), 0)
-        scales = np.maximum(to_half((high - low) / top), SMALLEST_HALF)
+        # Rounded up, since a smaller scale would clip the extremes: by a third, among FP16's smallest values.
+        nearest = to_half((high - low) / top)
+        scales = np.where(nearest < (high - low) / top, np.nextafter(nearest, np.float16("inf")), nearest)
+        scales = np.maximum(scales, SMALLEST_HALF)
         zeros = np.clip(np.rint(-low / scales), 0, top)
         codes = np.clip(np.rint(weight / spread(scales, size, columns)) + spread(zeros, size, columns), 0, top)
 
