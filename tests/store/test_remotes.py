@@ -202,6 +202,7 @@ def test_a_mistaken_location_is_named_and_left_alone(store, other, folder, tmp_p
         Store(folder)
 
 
+@pytest.mark.parametrize("remote", ["folder", "s3"], indirect=True)
 def test_a_second_push_of_a_changed_study_sends_only_the_new_objects(store, other, remote, tiny_model, tmp_path):
     import studies
 
