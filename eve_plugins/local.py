@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -27,9 +28,9 @@ def import_file(path: Path) -> ModuleType:
         if sys.modules[name].__file__ != str(path):
             raise PluginError(f"{sys.modules[name].__file__} has the same name; rename one of them")
         return sys.modules[name]
-    spec = spec_from_file_location(name, path)
+    spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
     if spec is None or not path.is_file():
-        raise PluginError("it is not a Python file")
+        raise PluginError("it is not a file")
     module = sys.modules[name] = module_from_spec(spec)
     try:
         # Not through the bytecode cache, which misses an edit that keeps the size and is made within a second.

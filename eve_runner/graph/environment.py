@@ -15,7 +15,7 @@ from eve_runner.graph.placement import Placement
 from eve_runner.spec.tables import Mode
 from eve_store import Record
 
-LIBRARIES = ("numpy", "scipy", "tokenizers", "torch", "transformers")
+LIBRARIES = ("numba", "numpy", "scipy", "tokenizers", "torch", "transformers")
 ISA_FLAGS = ("avx", "amx", "fma", "f16c", "sse", "ssse", "asimd", "sve", "bf16", "i8mm")
 # Each of these makes a library choose other kernels than the processor alone would.
 ISA_CAPS = ("ATEN_CPU_CAPABILITY", "DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA")

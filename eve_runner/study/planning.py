@@ -3,12 +3,13 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_runner.graph.executor import Executor
 from eve_runner.outcomes import Plan, PlannedStep
 from eve_runner.study import stages
 from eve_runner.study.journaling import Replication
 from eve_runner.study.resolution import Study
-from eve_runner.study.steps import StudyGraph
+from eve_runner.study.steps import SENSITIVITY_TOKENS, StudyGraph, wanted_by
 from eve_store import Store, link_to
 
 LIBRARY_BYTES = 450e6  # torch and transformers, once imported
@@ -54,4 +55,10 @@ def _memory(study: Study) -> float:
     batch = max((repair.batch_contexts for repair in protocol.repairs), default=0) * protocol.calibration.context
     saved = batch * sizes.layers * (10 * sizes.width + 2 * sizes.mlp_width)
     logits = 2 * max(1024, protocol.calibration.context) * sizes.vocabulary
-    return LIBRARY_BYTES + 4 * (weights + max(saved, logits, 4 * sizes.mlp_width**2))
+    wanted = {name for base in protocol.bases for name in wanted_by("quantizer", base.method)}
+    tokens = protocol.calibration.tokens
+    streams = ("sensitivity" in wanted) * min(tokens, SENSITIVITY_TOKENS) * sizes.layers * sizes.width
+    drift = bool(wanted & STUDENT_STATISTICS) * tokens * (14 * sizes.width + 4 * sizes.mlp_width)
+    return LIBRARY_BYTES + 4 * (
+        weights + max(saved, logits, 4 * sizes.mlp_width**2, streams and blocks + streams, drift)
+    )

@@ -138,7 +138,7 @@ class StudyGraph:
 
     def _add_base(self, base: BaseTerms) -> None:
         provided = installed().quantizer(base.method.family)
-        family, wanted = provided.value, _wanted("quantizer", base.method)
+        family, wanted = provided.value, wanted_by("quantizer", base.method)
         packages = self._packages[base.id] = (provided.package,)
         contexts = self.protocol.calibration.base_contexts
         statistics = {part: self._statistics(wanted, part, contexts) for part in self._parts}
@@ -177,7 +177,7 @@ class StudyGraph:
             gathering = parameters.Initializing(projections=protocol.projections, method=method)
             inputs["surveys"] = step(f"tables/{base.id}", "bases:gather", gathering, surveys)
         contexts = protocol.calibration.base_contexts
-        drifts = bool(STUDENT_STATISTICS.intersection(_wanted("quantizer", method)))
+        drifts = bool(STUDENT_STATISTICS.intersection(wanted_by("quantizer", method)))
         following = 7 * drifts * contexts * protocol.calibration.context * self._block_weights
         for part, names in self._parts.items():
             fitting = parameters.Fitting(
@@ -207,7 +207,7 @@ class StudyGraph:
         )
         inputs: dict[str, Step | Link] = {"envelope": bare}
         for block in self.protocol.blocks:
-            inputs |= self._statistics(_wanted("repair", repair.method), str(block), calibration.train_contexts)
+            inputs |= self._statistics(wanted_by("repair", repair.method), str(block), calibration.train_contexts)
         for epoch in range(repair.epochs + 1):
             name = Entry(base, repair.id, epoch).name
             checkpoint = self.checkpoints[name] = self._step(
@@ -268,6 +268,6 @@ class StudyGraph:
         return 2.0 * ((sizes.layers - first_block) * self._block_weights + sizes.vocabulary * sizes.width)
 
 
-def _wanted(kind: str, method: Method) -> tuple[Statistic, ...]:
+def wanted_by(kind: str, method: Method) -> tuple[Statistic, ...]:
     family = installed().find(kind, method.family, method.wire_version).value
     return tuple(family.wants(msgspec.convert(method.options, family.options)))
