@@ -132,13 +132,13 @@ def capture_eve(task):
     return work
 
 
-def capturing(task, layers_of, by_length=True):
+def capturing(task, layers_of):
     """`layers_of(ids, keep)` gives `keep(output)` for every block. Each batch is written to a file of its own."""
     tokenizer = tokenizer_of(task)
 
     def work(texts=task["texts"]):
         ids = tokenizer(texts).input_ids
-        order = sorted(range(len(ids)), key=lambda at: len(ids[at]) * by_length)
+        order = sorted(range(len(ids)), key=lambda at: len(ids[at]))
         found = {}
         for start in range(0, len(order), BATCH):
             numbers = order[start : start + BATCH]
@@ -152,7 +152,7 @@ def capturing(task, layers_of, by_length=True):
     return work
 
 
-def capture_hooks(task, by_length=True):
+def capture_hooks(task):
     model = load(task).transformer
 
     def layers_of(ids, keep):
@@ -163,11 +163,7 @@ def capture_hooks(task, by_length=True):
             handle.remove()
         return rows
 
-    return capturing(task, layers_of, by_length)
-
-
-def capture_unsorted(task):
-    return capture_hooks(task, by_length=False)
+    return capturing(task, layers_of)
 
 
 def capture_lens(task):

@@ -78,11 +78,6 @@ def capture(peers):
     race("capture", task, {"hooks": sys.executable, **peers}, 2)
 
 
-def unsorted(_):
-    print("the same, against batches in the order of the prompts")
-    race("capture", {"texts": prompts(1000), "storage": "selected-rows"}, {"unsorted": sys.executable}, 2)
-
-
 def memory(_):
     for count in (250, 1000):
         found = measure("capture_eve", {"texts": prompts(count), "storage": "full-tensor", "rounds": 1})
@@ -144,7 +139,7 @@ def commands(_):
 
 
 if __name__ == "__main__":
-    tasks = {it.__name__: it for it in (patching, capture, unsorted, memory, generation, overhead, commands)}
+    tasks = {it.__name__: it for it in (patching, capture, memory, generation, overhead, commands)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="+", choices=tasks)
     parser.add_argument("--lens", help="a Python that has TransformerLens")

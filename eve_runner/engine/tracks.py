@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -114,17 +115,20 @@ class Firing:
         if point not in self.due:
             return tensor
         original = current = tensor.reshape(-1, tensor.shape[-1])
-        located = [(due, torch.as_tensor(locate(due.number, due.positions))) for due in self.due[point]]
-        for (_, tap, which), index in located:
+        due = self.due[point]
+        places = [locate(it.number, it.positions) for it in due]
+        index, counts = torch.from_numpy(np.concatenate(places)).to(tensor.device), list(map(len, places))
+        # One gather serves every tap, which matters when hundreds of prompts each want one row.
+        gathered = original.index_select(0, index).split(counts)
+        for (_, tap, which), before in zip(due, gathered, strict=True):
             tap.fired = which.stop
             if isinstance(tap, Read):
-                tap.parts.append(original[index])
-        for (_, tap, which), index in located:
+                tap.parts.append(before)
+        for (_, tap, which), before, own in zip(due, gathered, places, strict=True):
             if isinstance(tap, Edit):
-                current = original.clone() if current is original else current
-                before = original[index]
+                current, rows = original.clone() if current is original else current, torch.as_tensor(own)
                 tap.snapshot = before[0] if tap.snapshot is None else tap.snapshot
-                current[index] = tap.change(current[index], before, which).to(current.dtype)
+                current[rows] = tap.change(current[rows], before, which).to(current.dtype)
         return current.view(tensor.shape)
 
     @contextmanager

@@ -135,7 +135,8 @@ class _Checks:
 
     def token_selections(self) -> str:
         protocol, count = self._run.protocol, 0
-        asking = {it.id: it for it in (*protocol.captures, *protocol.interventions)}
+        hooks = (*protocol.captures, *protocol.interventions)
+        asking = [(it, None if it.inputs == "all" else set(it.inputs)) for it in hooks]
         for prompt in self._run.prompts():
             tokens, size = prompt.tokens, len(prompt.tokens.text.encode())
             require(
@@ -145,7 +146,7 @@ class _Checks:
             ordered = all(list(bounds) == sorted(bounds) for bounds in zip(*tokens.offsets, strict=True))
             inside = all(0 <= start <= end <= size for start, end in tokens.offsets)
             require(ordered and inside, f"the offsets of {prompt.id} go backwards or leave its text")
-            asked = {id: it.tokens for id, it in asking.items() if it.inputs == "all" or prompt.id in it.inputs}
+            asked = {it.id: it.tokens for it, ids in asking if ids is None or prompt.id in ids}
             recorded = {id: it.selector for id, it in prompt.selections.items() if id not in (LENS, EFFECT)}
             require(recorded == asked, f"the selectors of {prompt.id} are not the protocol's")
             for id, selection in prompt.selections.items():

@@ -49,6 +49,7 @@ CASES = [
     (captures(layers={"start": 0, "end": 10**18}), "captures[0].layers", "out of range"),
     (captures(site="logits", layers=[0]), "captures[0].layers", "has no layers"),
     (captures(site="residual-post"), "captures[0].site", "did you mean 'residual-post-mlp'"),
+    (captures(storage="summary-only", private=True), "captures[0].private", "a summary has none"),
     (captures(heads=[0]), "captures[0].heads", "has no heads"),
     (captures(site="attention-heads", heads=[4]), "captures[0].heads", "heads 0 to 3"),
     (captures(inputs=["z"]), "captures[0].inputs[0]", "no input"),

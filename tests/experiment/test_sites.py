@@ -10,10 +10,12 @@ import pytest
 import torch
 from experiment import plain
 from experiment.plain import assert_close
-from experiment.specs import EVERY, MODES, TEXT, at, capture, edit, span, step, vector
+from experiment.specs import EVERY, MODES, TEXT, at, capture, edit, span, step
 
 import eve_runner
-from eve_plugins.sites.site import Location
+from eve_plugins import installed
+from eve_plugins.registry import Provided
+from eve_plugins.sites.site import Descriptor, HookSite, Location
 from eve_plugins.sites.standard import SITES
 from eve_runner.engine.decoding import run_tracks
 from eve_runner.engine.model import Model
@@ -24,8 +26,8 @@ from eve_runner.spec.tables import ModelTable
 
 TINY = ["tiny-gpt2", "opt", "opt-projected", "gpt_neox", "neox-sequential", "llama", "mistral", "qwen2", "qwen3"]
 TINY += ["olmo2", "gemma2", "gemma3_text", "phi3"]
-MODELS = [(name, mode) for name in TINY for mode in MODES]
-MODELS += [(name, "planned-fused") for name in ("gpt2", "smollm2")] + [("pythia", "reference")]
+MODELS = [(name, "planned-fused") for name in (*TINY, "gpt2", "smollm2")]
+MODELS += [(name, "reference") for name in ("tiny-gpt2", "opt", "gpt_neox", "gemma2")]
 HEAD_SITES = ("final-norm-output", "logits")
 
 
@@ -57,6 +59,15 @@ def test_captures_of_the_prompt_and_of_generated_tokens(session, source, name, m
         assert_close(result.capture(f"{site}.late", "a").sel(layer=layer), seen[site, layer][-1:])
 
 
+def test_the_reference_route_gives_transformers_bits_on_pythia(session, source):
+    sites, loaded = sites_of("pythia"), session("pythia", "reference")
+    result = loaded.run(inputs={"a": TEXT}, captures=[capture(site, site, EVERY) for site in sites])
+    keys = [(site, layer) for site in sites[:-1] for layer in ([0] if site in HEAD_SITES else range(6))]
+    logits, seen = plain.forward(plain.load(source("pythia")), ids_of(loaded), keys)
+    assert all(np.array_equal(result.capture(site, "a")[layer], seen[site, layer]) for site, layer in keys)
+    assert_close(result.capture("logits", "a")[0], logits, 1e-5)
+
+
 def test_the_planned_route_is_as_close_to_exact_on_pythia_as_transformers_is(session, source):
     """Its late layers have such large attention scores that FP32 itself is off by more than 1e-4 there."""
     sites, ids = sites_of("pythia")[:-2], ids_of(session("pythia"))
@@ -82,35 +93,37 @@ OPERATIONS = {
 }
 
 
-@pytest.mark.parametrize(("name", "mode"), [it for it in MODELS if it[1] != "planned"])
-def test_every_operation_at_every_site(session, source, name, mode):
+@pytest.mark.parametrize(("name", "mode"), [*MODELS, ("pythia", "reference")])
+def test_every_operation_at_every_site(session, source, tmp_path, name, mode):
     """One input for each, so they also show that an intervention reaches only its own."""
     text = "John gave it to" if name in ("gpt2", "pythia", "smollm2") else "John gave it"
     model, ids, sites = plain.load(source(name)), ids_of(session(name, mode), text), sites_of(name)
-    keys = [(site, 0 if site in HEAD_SITES else 1) for site in sites]
+    keys, final = [(site, 0 if site in HEAD_SITES else 1) for site in sites], ("final-norm-output", 0)
     baseline, seen = plain.forward(model, ids, keys)
     interventions, expected = [], {}
     for key in keys:
         position = len(ids) - 1 - (key[0] not in HEAD_SITES)
         given = seen[key][position].roll(1) + 0.5 * seen[key][position]
+        np.save(path := tmp_path / f"{key[0]}.npy", given.numpy())
         for label, (options, function) in OPERATIONS.items():
             id, kind = f"{key[0]}.{label}", label.partition(".")[0]
-            sourced = {} if kind in ("zero", "scale") else {"source": vector(given)}
+            sourced = {} if kind in ("zero", "scale") else {"source": {"kind": "vector-file", "path": str(path)}}
             interventions.append(edit(kind, id, key[0], at(position), options=options, inputs=[id], **sourced))
 
             def change(rows, function=function, position=position, given=given):
                 rows[position] = function(rows[position], given)
 
-            expected[id] = plain.forward(model, ids, edits={key: change})[0][-2:]
+            logits, after = plain.forward(model, ids, [final], {key: change})
+            expected[id] = logits[-1].max(), after[final]
     result = session(name, mode).run(
-        inputs=dict.fromkeys(expected, text), interventions=interventions, captures=[capture("out", "logits", EVERY)]
+        inputs=dict.fromkeys(expected, text), interventions=interventions, captures=[capture("out", final[0], EVERY)]
     )
     for answer in result.findings.answers():
-        logits, top = expected[answer.prompt.id], answer.output.final_top1
-        assert (logits - baseline[-2:]).abs().max() > 3e-4 * baseline.abs().max()  # or a no-op would pass
-        assert abs(top.logit - logits[-1].max()) <= 1e-4 * logits.abs().max()
-        if not answer.prompt.id.startswith("logits"):  # a capture precedes the edits at its own site
-            assert_close(result.capture("out", answer.prompt.id)[0, -2:], logits)
+        top, hidden = expected[id := answer.prompt.id]
+        assert abs(answer.output.final_top1.logit - top) <= 1e-4 * max(abs(top), baseline.abs().max())
+        assert_close(result.capture("out", id)[0], hidden)
+        if not id.startswith(HEAD_SITES):  # whose edits come after this capture, and show in the top logit
+            assert (hidden - seen[final]).abs().max() > 3e-4 * hidden.abs().max()  # or a no-op would pass
 
 
 @pytest.mark.parametrize("name", [name for name in TINY if name != "opt-projected"])
@@ -163,6 +176,39 @@ def test_a_hook_on_a_module_that_never_runs_is_an_error(source, mode):
     model.blocks[0].add_module("unused", torch.nn.Identity())
     with pytest.raises(eve_runner.EveError, match="unused in layer 0 never fired"):
         list(run_tracks(model, [Track("a", [1, 2], [Read(Point(0, Location("output", "unused")), [1])])]))
+
+
+class Keys(HookSite):
+    descriptor = Descriptor(name="keys", order=5, tensor="The keys, ahead of their rotation.")
+
+    def locate(self, architecture):
+        return Location("output", architecture.linear("k").path)
+
+    def width(self, dimensions):
+        return dimensions.shape("k")[0]
+
+
+def test_a_plugins_site_ahead_of_attention_works_in_the_last_layer(session, monkeypatch):
+    added = [*installed().provided, Provided("site", "keys", 1, "eve_plugins", Keys())]
+    monkeypatch.setattr(installed(), "provided", added)
+
+    def logits(mode, *interventions):
+        tables = {"inputs": {"a": TEXT}, "captures": [capture("out", "logits")], "interventions": interventions}
+        return session("llama", mode).run(**tables).capture("out").values
+
+    scale = edit("scale", site="keys", layers=[2], tokens=at(3), options={"factor": -9})
+    assert_close(logits("planned-fused", scale), logits("reference", scale))
+    assert np.abs(logits("reference", scale) - logits("reference")).max() > 1e-3
+
+
+@pytest.mark.parametrize(("execution", "tolerance"), [({"blocks": "streamed"}, 1e-4), ({"dtype": "bfloat16"}, 0.1)])
+def test_other_placements(session, source, store, execution, tolerance):
+    tables = {"inputs": {"a": TEXT, "b": TEXT.upper()}, "generation": {"max_new_tokens": 2}, "lens": {}}
+    tables |= {"captures": [capture()], "patching": {"clean": "a", "corrupted": "b", "target": 1, "foil": 2}}
+    found = eve_runner.Session(source("llama"), store=store, execution=execution).run(**tables)
+    expected = session().run(**tables)
+    assert_close(found.capture("rows"), expected.capture("rows"), tolerance)
+    assert_close(found.patching()["mean"], expected.patching()["mean"], tolerance)
 
 
 def test_the_descriptors_are_frozen():

@@ -124,3 +124,8 @@ def test_a_contrastive_source_is_the_difference_of_two_means(run, rows, source, 
     logits, _ = forward(TEXT, edits={key: lambda it: it[-1].add_(2 * (positive - negative))})
     steer = edit("steer", options={"alpha": 2}, source={"kind": "contrastive", **sides})
     assert_close(rows(run(captures=[OUT], interventions=[steer]))[0], logits[-1:])
+
+
+def test_rows_taken_from_a_private_capture_stay_private(run, store):
+    ref = run(interventions=[edit("replace", source=bundle(run(captures=[capture(private=True)])))])
+    assert Recorded(store, store.resolve(ref)).protocol.bundle_rows["edit"].private

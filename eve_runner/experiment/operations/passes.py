@@ -66,6 +66,7 @@ class _Tapped:
         given: dict[str, tuple[list[int] | None, Tensor]],
     ) -> None:
         self.prompt, self._model, self._passes, self._given = prompt, model, passes, given
+        self._positions: dict[str, Sequence[int]] = {}
         self._captures = {it.id: it for it in passes.captures if it.id in prompt.selections}
         self._reads = {
             id: {at: Read(*self._place(it, at)) for at in layers_of(it)} for id, it in self._captures.items()
@@ -112,8 +113,9 @@ class _Tapped:
         )
 
     def _place(self, hook: Hook, layer: int) -> tuple[Point, Sequence[int]]:
-        positions = positions_of(hook, self.prompt, self._passes.generation.max_new_tokens)
-        return point_of(hook.site, layer, self._model.architecture), positions
+        if hook.id not in self._positions:
+            self._positions[hook.id] = positions_of(hook, self.prompt, self._passes.generation.max_new_tokens)
+        return point_of(hook.site, layer, self._model.architecture.name), self._positions[hook.id]
 
     def _columns(self, hook: Hook) -> list[int] | None:
         return None if hook.heads is None else head_columns(hook.site, listed(hook.heads), self._model.dimensions)

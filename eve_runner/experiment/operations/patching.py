@@ -74,7 +74,7 @@ def _unpatched(model: Model, table: Patching, runs: Sequence[tuple[AlignedPair, 
     layers = listed(table.layers)
 
     def track(pair: AlignedPair, tokens: list[int]) -> Track:
-        points = (point_of(site, layer, model.architecture) for site, layer in product(table.sites, layers))
+        points = (point_of(site, layer, model.architecture.name) for site, layer in product(table.sites, layers))
         return _track(pair, tokens, [Read(point, range(len(tokens))) for point in points])
 
     for (pair, tokens), done in zip(runs, run_tracks(model, (track(*run) for run in runs), fixed=True), strict=True):
@@ -103,7 +103,7 @@ def _sweep(
                 for depth, column in (present != given).any(-1).any(1)[:, heads].nonzero().tolist():
                     cells.append((grid, depth, place, column))
                     write = partial(_write, parts, heads[column], given[depth, :, heads[column]])
-                    edit = Edit(point_of(site, layers[depth], model.architecture), positions, write)
+                    edit = Edit(point_of(site, layers[depth], model.architecture.name), positions, write)
                     yield _track(pair, base.tokens, [edit])
 
     finals = [

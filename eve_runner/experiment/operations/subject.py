@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import cache
 
 from eve_plugins import installed
-from eve_plugins.sites.architecture import Architecture
 from eve_runner.engine.model import Model
 from eve_runner.engine.tracks import Point
 from eve_runner.graph.step import Job
@@ -25,6 +24,6 @@ def under_study(job: Job) -> Iterator[Model]:
 
 
 @cache
-def point_of(site: str, layer: int, architecture: Architecture) -> Point:
-    found = installed().site(site).value
+def point_of(site: str, layer: int, model_type: str) -> Point:
+    found, architecture = installed().site(site).value, installed().architecture(model_type).value
     return Point(layer if found.descriptor.per_layer else None, found.locate(architecture))

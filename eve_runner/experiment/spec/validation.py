@@ -102,6 +102,8 @@ def _check_hook(field: str, hook: hooks.Hook, spec: ExperimentSpec) -> None:
         raise SpecError(f"{field}.layers", f"the site {site.name} has no layers; leave `layers` out")
     if hook.heads is not None and not site.per_head:
         raise SpecError(f"{field}.heads", f"the site {site.name} has no heads; use attention-heads")
+    if isinstance(hook, hooks.Capture) and hook.private and hook.storage == "summary-only":
+        raise SpecError(f"{field}.private", "hides tensors, and a summary has none; `output.private` hides everything")
     is_edit = isinstance(hook, hooks.Intervention)
     _check_selector(f"{field}.tokens", hook.tokens, spec.generation.max_new_tokens, open_ended=is_edit)
     if isinstance(hook, hooks.Intervention):
