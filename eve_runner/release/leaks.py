@@ -39,6 +39,8 @@ class Scanner:
     def objects(self) -> Iterator[Leak]:
         """What is wrong with each public object."""
         visits = self._secrets.public
+        if set(self._secrets.digests.values()) <= {WEIGHTS}:  # then captures, which are the bulk, can hold no secret
+            visits = [it for it in visits if it.link.type == "record" or CAPTURES.isdisjoint(ancestors(it))]
         for visit, data in zip(visits, self._store.read_each([it.link for it in visits]), strict=True):
             kinds = set(ancestors(visit))
             findings = list(self.findings(data, visit.link.id, is_source="eve.package" in kinds))

@@ -19,7 +19,7 @@ import eve_runner
 from eve_plugins import installed
 from eve_plugins.registry import forget_installed
 from eve_runner.release.archives import Archive
-from eve_store import Store, checkout, unpack, verify, verify_file
+from eve_store import InvalidInput, Store, checkout, unpack, verify, verify_file
 
 PLUGIN = manual.ROOT / "examples/plugin/eve_example"
 COMMIT = "1" * 40
@@ -179,8 +179,18 @@ def test_a_single_file_plugin_and_a_dataset_travel_too(tiny_model, store, tmp_pa
     assert eve_runner.reproduce(archived.ref, store=restored, inputs=[file]).verdict == "exact"
 
 
+def test_an_experiments_archive_brings_the_study_of_its_candidate(released, copy, store, tmp_path):
+    model = shutil.copytree(released.model, tmp_path / "model")
+    spec = {"schema": "eve.experiment.v1", "experiment": {"name": "bitten"}, "inputs": [{"id": "a", "text": "One"}]}
+    spec["model"] = {"path": str(model), "candidate": {"ref": released.ref, "name": "primary"}}
+    archived = eve_runner.write_archive(eve_runner.run(spec, store=copy).ref, tmp_path / "it.pack", store=copy)
+    shutil.rmtree(model)
+    assert released.ref in unpack(store, archived.path).refs and archived.candidates == ["scalar2"]
+    assert eve_runner.reproduce(archived.ref, store=store).verdict == "exact-semantic"
+
+
 def test_an_archive_needs_every_input_and_overwrites_nothing(released, store, tmp_path):
-    with pytest.raises(Exception, match="nothing is overwritten"):
+    with pytest.raises(InvalidInput, match="nothing is overwritten"):
         eve_runner.write_archive(released.ref, released.release.zip, store=released.store)
     assert eve_runner.reproduce(released.release.zip, store=store).verdict == "inputs-differ"
     with pytest.raises(eve_runner.EveError, match="private objects"):
