@@ -71,14 +71,18 @@ def _jsonl_rows(field: str, path: Path, columns: Sequence[str], _: Sequence[str]
 def _csv_rows(field: str, path: Path, columns: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
     with path.open(encoding="utf-8-sig") as lines:
         reader = csv.DictReader(lines, strict=True)
-        names = list(reader.fieldnames or [])
+        # A space in front of a name is not forgiven: it would also be in front of every text.
+        spelled = {name.casefold(): name for name in (*columns, *optional)}
+        reader.fieldnames = names = [spelled.get(name.rstrip().casefold(), name) for name in reader.fieldnames or []]
+        if len(names) == 1 and names[0] not in columns and {";", "\t"} & set(names[0]):
+            raise SpecError(field, f"{path} is separated by semicolons or tabs; save it with commas")
         require_columns(field, columns, names)
         if repeated := [name for name in (*columns, *optional) if names.count(name) > 1]:
             raise SpecError(field, f"{path} has more than one column named {repeated[0]!r}")
         for row in reader:
             if None in row:
                 raise SpecError(field, f"line {reader.line_num} of {path} has more cells than the header; quote them")
-            if any(row.values()):
+            if any(row.values()) and (None not in row.values() or any(it and it.strip() for it in row.values())):
                 yield row
 
 

@@ -20,7 +20,7 @@ FILES = {
     "plain.jsonl": "".join(json.dumps(row) + "\n" for row in INLINE),
     "numbers.jsonl": "\ufeff" + "\r\n\r\n".join(json.dumps({**row, "id": int(row["id"]), "x": 1}) for row in INLINE),
     "plain.csv": 'id,text\n1,"He said, ""hi""\nthen"\n2, كِتَاب \n',
-    "EXCEL.CSV": '\ufefftext,note,id\r\n"He said, ""hi""\r\nthen",,1\r\n,,\r\n كِتَاب ,x,2\r\n',
+    "EXCEL.CSV": '\ufeffText ,note,ID\r\n"He said, ""hi""\r\nthen",,1\r\n,,\r\n  \r\n كِتَاب ,x,2\r\n',
 }
 
 
@@ -42,7 +42,8 @@ def test_rows_without_ids_are_numbered(run, store, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "problem"),
     [
-        ("a.csv", b"id;text\n1;x\n", "has no column 'text'"),
+        ("a.csv", b"id;text\n1;x\n", "save it with commas"),
+        ("a.csv", b"id, text\n1, x\n", "has no column 'text'"),
         ("a.csv", b"text\nx,y\n", "line 2 .* more cells"),
         ("a.csv", b"text,text\nx,y\n", "more than one column"),
         ("a.csv", b"id,text\na,x\na,y\n", "'a' is already used"),
