@@ -72,6 +72,8 @@ def _walk(value: Any, kind: inspect.Type, path: str) -> Iterator[Default]:
     match kind, value:
         case inspect.Metadata(), _:
             yield from _walk(value, kind.type, path)
+        case inspect.UnionType(), str() if value.isdigit() and _takes_integers_but_no_free_text(kind):
+            raise SpecError(path, f"{value!r} is text; write the number without quotes")
         case inspect.UnionType(), _:
             for member in _members(value, kind, path):
                 yield from _walk(value, member, path)
@@ -123,6 +125,11 @@ def _members(value: Any, union: inspect.UnionType, path: str) -> list[inspect.Ty
         problem = f"unknown value {tag!r}" if tag else "is required"
         raise SpecError(_child(path, tag_field), f"{problem}; {suggest(tag, tagged)}")
     return [tagged[tag]]
+
+
+def _takes_integers_but_no_free_text(union: inspect.UnionType) -> bool:
+    members = {type(it.type if isinstance(it, inspect.Metadata) else it) for it in union.types}
+    return inspect.IntType in members and inspect.StrType not in members
 
 
 def _child(path: str, key: str) -> str:

@@ -13,6 +13,8 @@ from eve_runner import SpecError
         ({"study.name": "a b"}, "study.name", "is not an id"),
         ({"model.id": "gpt2"}, "model", "exactly one of"),
         ({"bases[0].family": "scaler"}, "bases[0].family", "did you mean 'scalar'"),
+        ({"bases[0].family": "SCALAR"}, "bases[0].family", "did you mean 'scalar'"),
+        ({"data.fresh.tokens": "256"}, "data.fresh.tokens", "without quotes"),
         ({"bases[0].bit": 2}, "bases[0].bit", "did you mean 'bits'"),
         ({"bases[0].bits": 0}, "bases[0].bits", ">= 1"),
         ({"bases[0].bits": "2"}, "bases[0].bits", "got `str`"),
