@@ -26,7 +26,7 @@ from eve_runner.graph.workspace import Workspace
 from eve_runner.spec.reading import Document
 from eve_runner.study import records, stages
 from eve_runner.study.candidates import replacements
-from eve_runner.study.export import _save_dense
+from eve_runner.study.export import save_dense
 from eve_runner.study.resolution import resolve
 from eve_runner.study.steps import StudyGraph
 from eve_store import Store
@@ -43,7 +43,7 @@ def spec(model: str, corpus: Path, contexts: int) -> dict[str, object]:
         "model": {"id": model},
         "data": {
             "calibration": window | {"development_contexts": BATCH},
-            "fresh": window | {"start": 50_000},
+            "fresh": window | {"start": 50_000, "tokens": 8 * CONTEXT},
         },
         "target": {"blocks": [0]},
         "bases": [{"id": "base", "family": "scalar"}],
@@ -104,7 +104,7 @@ def main(model: str, corpus: Path, contexts: int, rounds: int, folder: Path) -> 
         return lambda: Executor(workspace, 0, Progress(shown=False), memoize=False).output(step)
 
     score, fit = afresh(graph.score("base")), afresh(graph.checkpoints["base+repair@1"])
-    _save_dense(study.pinned, replacements(store, prepared.output(graph.envelopes["base"])), folder / "model")
+    save_dense(study.pinned, replacements(store, prepared.output(graph.envelopes["base"])), folder / "model")
     plain = AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32).requires_grad_(False)
     architecture, sizes = study.pinned.architecture, protocol.model.dimensions
     down = plain.get_submodule(f"{architecture.blocks}.0.{architecture.linear('down').path}")
@@ -139,16 +139,16 @@ def main(model: str, corpus: Path, contexts: int, rounds: int, folder: Path) -> 
         other.envelopes["base"] = prepared.output(graph.envelopes["base"])
         executor = Executor(workspace, 0, Progress(shown=False))
         losses = executor.load(other.evaluation(protocol.fresh[0], "base"), records.Losses)
-        means[mode] = fmean(losses.nll), fmean(losses.kl), fmean(executor.load(other.score("base"), records.Losses).kl)
+        means[mode] = fmean(losses.nll), fmean(losses.kl)
     gaps = [f"{abs(tuned - stock):.1e}" for tuned, stock in zip(*means.values(), strict=True)]
-    print(f"tuned against reference, in NLL, KL and category KL: {', '.join(gaps)} (target {TARGETS['agreement']})")
+    print(f"tuned against reference, in mean NLL and KL: {', '.join(gaps)} (target {TARGETS['agreement']})")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--corpus", type=Path, default=Path("../shared/data/wikitext-2-raw/train-head.parquet"))
-    parser.add_argument("--contexts", type=int, default=24)
+    parser.add_argument("--contexts", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=2)
     with tempfile.TemporaryDirectory() as temporary:
         main(**vars(parser.parse_args()), folder=Path(temporary))

@@ -4,6 +4,7 @@ Shapes use n for positions, d for the width and k for the chosen ids. Logits mat
 position, and the two heads do not choose the same one.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
@@ -64,7 +65,10 @@ class DenseHead:
         self._product = Product(module.get_parameter("weight"), getattr(module, "bias", None)) if tuned else None
 
     def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self._module(hidden) if self._product is None else self._product.differentiable(hidden)
+        multiply: Callable[[Tensor], Tensor] = self._module
+        if self._product is not None:
+            multiply = self._product.differentiable if hidden.requires_grad else self._product.forward
+        logits = multiply(hidden)
         return logits if self._cap is None else torch.tanh(logits / self._cap) * self._cap
 
     def categories(self, hidden: Tensor, ids: Tensor) -> Tensor:
@@ -86,9 +90,10 @@ class DenseHead:
     def losses(self, hidden: Tensor, teacher: Teacher, labels: Tensor) -> tuple[Tensor, Tensor]:
         nll, kl = [], []
         for rows in _spans(len(hidden), DENSE_ROWS):
-            logits = self.logits(hidden[rows])
+            # In FP32, log_softmax loses a vocabulary's smallest terms, and an NLL comes out 1e-5 too low.
+            logits = self.logits(hidden[rows]).double()
             nll.append(functional.cross_entropy(logits, labels[rows], reduction="none"))
-            kl.append(divergence(self.logits(teacher.hidden[rows]), logits))
+            kl.append(divergence(self.logits(teacher.hidden[rows]).double(), logits))
         return torch.cat(nll), torch.cat(kl)
 
     def _categories(self, hidden: Tensor, ids: Tensor) -> Tensor:
@@ -155,7 +160,7 @@ class PiecewiseHead:
         total = torch.zeros_like(peak)
         expected = torch.zeros_like(hidden if expect else peak)
         for piece, entries in zip(self._pieces, wanted, strict=True):
-            logits = piece.forward(hidden, dtype)
+            logits = piece.bulk(hidden, dtype)
             places = (entries // max(1, ids.shape[1]), flat[entries] % PIECE)
             picked[entries] = logits[places]
             if exclude:

@@ -96,7 +96,8 @@ class Kernels:
             self._products[module] = Product(weight_of(module, self._architecture), getattr(module, "bias", None))
         if self._gradients is not None:
             return self._products[module].differentiable(inputs, self._gradients)
-        return self._products[module].forward(inputs, epilogue=epilogue if self._is_fused(module) else PLAIN)
+        multiply = self._products[module].forward if self._invariant else self._products[module].bulk
+        return multiply(inputs, epilogue=epilogue if self._is_fused(module) else PLAIN)
 
     def _activate(
         self, source: nn.Module | None, epilogue: Epilogue, function: Callable[[Tensor], Tensor], inputs: Tensor

@@ -13,6 +13,7 @@ from eve_runner.graph.environment import has_onednn
 
 PACKED_FOR_ROWS = 1024  # one layout for every batch size, so that a row's bits do not depend on its batch
 LANES = 8
+BULK_ROWS = 384  # from here up, without AVX-512, the stock product is quicker than the prepacked one
 
 
 class Epilogue(NamedTuple):
@@ -44,6 +45,13 @@ class Product:
             return activate(self.forward(inputs), epilogue)
         return self._multiply(inputs, epilogue)
 
+    def bulk(self, inputs: Tensor, dtype: torch.dtype = torch.float32, epilogue: Epilogue = PLAIN) -> Tensor:
+        """As `forward`, for a caller whose batches are fixed, so that a row's bits may depend on its batch."""
+        if dtype != torch.float32 or has_quick_epilogues() or inputs.numel() < BULK_ROWS * inputs.shape[-1]:
+            return self.forward(inputs, dtype, epilogue)
+        outputs = functional.linear(inputs, self.weight, self.bias)
+        return outputs if epilogue == PLAIN else activate(outputs, epilogue)
+
     def _multiply(self, inputs: Tensor, epilogue: Epilogue) -> Tensor:
         if inputs.numel() == inputs.shape[-1] and self._lone_rows_differ(torch.get_num_threads()):
             return self._kernel(inputs.reshape(1, -1).repeat(2, 1), epilogue)[0].view(*inputs.shape[:-1], -1)
@@ -66,7 +74,7 @@ class Product:
         """y -> y W"""
         if dtype != torch.float32:
             return (outputs.to(dtype) @ self._bfloat16).float()
-        return self._transpose.forward(outputs)
+        return self._transpose.bulk(outputs)
 
     def differentiable(self, inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         outputs: Tensor = _FrozenProduct.apply(inputs, self, dtype)  # type: ignore[no-untyped-call]
@@ -113,7 +121,7 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, product: Product, dtype: torch.dtype) -> Tensor:
         context.product, context.dtype = product, dtype
-        return product.forward(inputs, dtype).detach()  # not a view, so the model may change it in place
+        return product.bulk(inputs, dtype).detach()  # not a view, so the model may change it in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:

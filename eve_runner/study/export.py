@@ -47,7 +47,7 @@ def export_candidate(
         else:
             pinned = recover_model(store, provenance, candidate.model, given)
             if format == "dense":
-                _save_dense(pinned, replacements(store, candidate.envelope), staging)
+                save_dense(pinned, replacements(store, candidate.envelope), staging)
             else:
                 _save_grids(pinned, pieces(store, candidate.envelope), staging)
             for file in pinned.pin.files.keys() & set(TOKENIZER_FILES):
@@ -63,7 +63,7 @@ def _save_grids(pinned: PinnedModel, frames: list[Piece], folder: Path) -> None:
     save_compressed(Model(pinned, "reference", Placement()), grids, folder)
 
 
-def _save_dense(pinned: PinnedModel, decoded: list[Replacement], folder: Path) -> None:
+def save_dense(pinned: PinnedModel, decoded: list[Replacement], folder: Path) -> None:
     from torch import nn
 
     from eve_runner.engine.kernels import weight_of

@@ -131,6 +131,19 @@ def test_intervals_agree_with_scipys():
     assert np.allclose(bootstrap(samples), theirs, atol=0.005)
 
 
+def test_the_tuned_and_reference_modes_agree_on_a_real_model(small, tmp_path, data):
+    corpus = data / "wikitext-2-raw"
+    calibration = {"path": str(corpus / "train-head.parquet"), "tokens": 16, "context": 8, "development_contexts": 1}
+    spec = small({"model": {"id": "distilbert/distilgpt2"}, "repairs": [], "roles": []})
+    spec |= {"bases": spec["bases"][1:], "data": {"calibration": calibration}}
+    spec["data"]["fresh"] = {"path": str(corpus / "test.parquet"), "tokens": 384}
+    figures = []
+    for mode in ("planned-fused", "reference"):
+        summary = eve_runner.run(spec | {"execution": {"mode": mode}}, store=tmp_path / mode).summary
+        figures.append((summary.teacher.fresh_nll, summary.candidates[0].fresh_nll, summary.candidates[0].fresh_kl))
+    assert figures[0] == pytest.approx(figures[1], abs=1e-5)
+
+
 @pytest.mark.parametrize("model", ["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
 def test_a_small_study_on_a_real_model(small, store, data, model):
     corpus = data / "wikitext-2-raw"
