@@ -129,9 +129,8 @@ def main(model: str, corpus: Path, contexts: int, rounds: int, folder: Path) -> 
         ours, theirs, limit = rates[f"Eve {work}"], rates[f"plain {work}"], peak / cost / passes
         print(f"{work}: plain {theirs:.0f}, Eve {ours:.0f} tokens/s: {ours / theirs:.2f}x (target {TARGETS[work]}x)")
         print(f"  the FP32 limit is {limit:.0f} tokens/s, {limit / theirs:.2f}x; Eve is at {ours / limit:.0%} of it")
-    print(
-        f"  scoring's target is {TARGETS['share']:.0%}; gradients in {graph.checkpoints['base+repair@1'].parameters.gradients}"
-    )
+    gradients = graph.checkpoints["base+repair@1"].parameters.gradients
+    print(f"  scoring's target is {TARGETS['share']:.0%}; gradients in {gradients}")
 
     means = {}
     for mode in ("planned-fused", "reference"):

@@ -105,7 +105,7 @@ class FrameReader:
         count = math.prod(shape)
         plane_bytes = (count + 7) // 8
         planes = np.frombuffer(self._take(bits * plane_bytes), np.uint8).reshape(bits, plane_bytes)
-        values = np.zeros(count, np.uint8 if bits <= 8 else np.uint32)
+        values: Array = np.zeros(count, np.uint8 if bits <= 8 else np.uint32)
         for plane, packed in enumerate(planes):
             unpacked = np.unpackbits(packed, bitorder="little")
             if unpacked[count:].any():

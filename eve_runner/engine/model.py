@@ -41,7 +41,7 @@ class Model:
         if placement.blocks == "streamed":
             stream_blocks(self.network, self.blocks, self.device, self.dtype)
         else:
-            self.network.to(self.device)  # type: ignore[arg-type]
+            self.network.to(self.device)
         if self.dtype != torch.float32:
             _widen(self.network.get_submodule(self.architecture.head))
         routed = self.blocks if self.tuned else nn.ModuleList()
@@ -178,7 +178,8 @@ class _Recorded(Exception):
 
 def _widen(head: nn.Module) -> None:
     """Take the logits in FP32 whatever the blocks use: at a hundred, BF16 has a step of a half."""
-    weight, bias = (None if it is None else it.float() for it in (head.get_parameter("weight"), head.bias))
+    weight = head.get_parameter("weight").float()
+    bias = None if head.bias is None else head.get_parameter("bias").float()
     head.forward = lambda hidden: nn.functional.linear(hidden.float(), weight, bias)
 
 

@@ -76,7 +76,7 @@ def has_bfloat16() -> bool:
 
 @contextmanager
 def numeric_settings(threads: int, placement: Placement) -> Iterator[None]:
-    """Hold the loaded libraries to `threads` and to plain, repeatable arithmetic, then restore the caller's settings."""
+    """Hold the loaded libraries to `threads` and to plain, repeatable arithmetic, then restore the caller's own."""
     with ExitStack() as stack:
 
         def hold(owner: object, name: str, value: object) -> None:

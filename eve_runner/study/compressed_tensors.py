@@ -21,7 +21,7 @@ REMEDY = "export it as `dense` or `eeb1`"
 
 def read_grids(pieces: Sequence[Piece]) -> dict[Projection, Grid]:
     """Refuses what the format cannot hold exactly."""
-    grids = {}
+    grids: dict[Projection, Grid] = {}
     for header, frame in pieces:
         family = None if header.kind == "repair" else installed().quantizer(header.family, header.wire_version).value
         if not isinstance(family, Gridded) or header.kind != "quantizer":

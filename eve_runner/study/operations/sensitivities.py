@@ -17,6 +17,7 @@ from eve_runner.study.operations.batches import spans, window_tokens
 from eve_runner.study.operations.statistics import Moment, put_statistic, watching
 from eve_runner.study.parameters import Collecting
 from eve_runner.study.records import BlockStatistics
+from eve_store import Link
 
 UNIFORM_SHARE = 0.25  # of a token's weight, since other text will use tokens that the calibration never expects
 
@@ -42,7 +43,7 @@ def collect(job: Job, parameters: Collecting) -> BlockStatistics:
         gradients.append(predictions.gradient(streams.pop()))
         passes.append((streams, calls))
 
-    arrays = {}
+    arrays: dict[str, dict[str, Link]] = {}
     for block in reversed(range(first, layers)):
         job.report(1 - 0.7 * (block + 1 - first) / (layers - first))
         found = _step_back(model, block, [it for it in targets if it.block == block], passes, gradients)
