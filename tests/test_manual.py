@@ -22,6 +22,12 @@ def test_the_page_on_studies(tmp_path, swaps):
     assert "binary+rank3@1" in eve_runner.inspect("my-text", store=tmp_path / ".eve").text()
 
 
+def test_the_readme(tmp_path, swaps):
+    manual.run_page("README.md", tmp_path, swaps)
+    assert (tmp_path / "report/report.pdf").exists()
+    assert eve_runner.inspect("first-sweep", store=tmp_path / ".eve").patching.logit_difference["mlp-output"]
+
+
 def test_the_page_on_scaling(tmp_path, swaps):
     ((old, new),) = swaps.items()
     spec = eve_runner.write_example("demo", tmp_path / "demo.toml")
