@@ -3,10 +3,12 @@
 import http.server
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 import studies
@@ -121,13 +123,19 @@ def test_a_closed_pipe_is_silent(inside):
     os.close(writer)
 
 
-def test_an_interrupt_is_one_line(project, tmp_path):
+def test_an_interrupt_is_one_line(tiny_model, store, tmp_path):
+    spec = studies.save(studies.spec(tiny_model(), tmp_path, {"repairs[0].epochs": 200}), tmp_path / "spec.toml")
     child = subprocess.Popen(
-        [*EVE, "run", project / "small.toml", "--store", tmp_path], stderr=subprocess.PIPE, text=True
+        [*EVE, "run", spec, "--store", store.path],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it as ignored
     )
-    child.stderr.readline()  # the first line of progress
+    while child.poll() is None and not store.refs.names("journals/small/original/repairs/"):
+        time.sleep(0.01)
     child.send_signal(signal.SIGINT)
-    assert (child.stderr.read().strip(), child.wait()) == ("error: interrupted", 130)
+    said = [line for line in child.stderr.read().splitlines() if not re.match(r" *\d+% ", line)]
+    assert (said, child.wait()) == (["error: interrupted"], 130)
 
 
 @pytest.mark.parametrize(

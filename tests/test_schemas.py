@@ -34,7 +34,8 @@ def test_a_shipped_spec_fits_its_schema(example):
 def test_the_frozen_records_fit_their_schemas():
     with open_pack(FROZEN / "runs.evepack") as pack:
         visits = walk(pack, [ref.target for ref in pack.refs.entries()])
-        by_kind = {visit.kind: json.loads(pack.read(visit.link)) for visit in visits if visit.link.type == "record"}
+        public = (visit for visit in visits if visit.link.type == "record" and not visit.link.private)
+        by_kind = {visit.kind: json.loads(pack.read(visit.link)) for visit in public}
     assert {"eve.study-receipt.v1", "eve.experiment-receipt.v1"} <= by_kind.keys()
     for kind, record in by_kind.items():
         jsonschema.validate(record, schema(kind))
