@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from eve_runner.engine.product import Product
+from eve_runner.engine.spans import spans
 
 PIECE = 2048  # columns of the head at a time: with a batch's rows, a block that stays in the last-level cache
 DENSE_ROWS = 128  # positions whose logits exist at once
@@ -72,13 +73,13 @@ class DenseHead:
         return logits if self._cap is None else torch.tanh(logits / self._cap) * self._cap
 
     def categories(self, hidden: Tensor, ids: Tensor) -> Tensor:
-        return torch.cat([self._categories(hidden[rows], ids[rows]) for rows in _spans(len(hidden), DENSE_ROWS)])
+        return torch.cat([self._categories(hidden[rows], ids[rows]) for rows in spans(len(hidden), DENSE_ROWS)])
 
     def gradient(self, hidden: Tensor, ids: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
         # Uncentred logits are too large for BF16's eight bits, so this head stays in FP32 whatever `dtype` is.
         parts: list[Tensor] = []
         with torch.enable_grad():
-            for rows in _spans(len(hidden), DENSE_ROWS):
+            for rows in spans(len(hidden), DENSE_ROWS):
                 leaf = hidden[rows].detach().requires_grad_()
                 loss = functional.cross_entropy(self._categories(leaf, ids[rows]), targets[rows], reduction="sum")
                 parts += torch.autograd.grad(loss, leaf)
@@ -89,7 +90,7 @@ class DenseHead:
 
     def losses(self, hidden: Tensor, teacher: Teacher, labels: Tensor) -> tuple[Tensor, Tensor]:
         nll, kl = [], []
-        for rows in _spans(len(hidden), DENSE_ROWS):
+        for rows in spans(len(hidden), DENSE_ROWS):
             # In FP32, log_softmax loses a vocabulary's smallest terms, and an NLL comes out 1e-5 too low.
             logits = self.logits(hidden[rows]).double()
             nll.append(functional.cross_entropy(logits, labels[rows], reduction="none"))
@@ -172,7 +173,3 @@ class PiecewiseHead:
             if expect:
                 expected = piece.backward(weights, dtype).addcmul_(expected, shrink)
         return _Sweep(picked.view(ids.shape), (peak + total.log())[:, 0], expected / total)
-
-
-def _spans(count: int, size: int) -> list[slice]:
-    return [slice(first, first + size) for first in range(0, count, size)]
