@@ -9,6 +9,8 @@ from eve_runner import text
 from eve_runner.graph.comparison import Parting
 from eve_runner.spec.reading import Default
 
+LIBRARY_BYTES = 450_000_000  # the memory of torch and transformers once imported, with which every plan starts
+
 
 class Printable(Protocol):
     def text(self) -> str: ...

@@ -18,11 +18,9 @@ from eve_runner.graph.progress import Progress
 from eve_runner.graph.trace import Trace
 from eve_runner.graph.workspace import Workspace
 from eve_runner.inputs.pins import Source
-from eve_runner.outcomes import Plan, PlannedStep, Run
+from eve_runner.outcomes import LIBRARY_BYTES, Plan, PlannedStep, Run
 from eve_runner.provenance import now, put_provenance
 from eve_store import Link, Store, canonical, escape_name, link_to
-
-LIBRARY_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ from tempfile import TemporaryDirectory
 
 from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_runner.graph.executor import Executor
-from eve_runner.outcomes import Plan, PlannedStep
+from eve_runner.outcomes import LIBRARY_BYTES, Plan, PlannedStep
 from eve_runner.study import stages
 from eve_runner.study.journaling import Replication
 from eve_runner.study.resolution import Study
 from eve_runner.study.steps import SENSITIVITY_TOKENS, StudyGraph, wanted_by
 from eve_store import Store, link_to
 
-LIBRARY_BYTES = 450e6  # torch and transformers, once imported
 ASSUMED_BITS = 3  # no plugin is asked its size
 RESERVE_SHARE = 0.1  # of its projection, likewise assumed
 
