@@ -1,0 +1,30 @@
+from .api import (
+    audit as audit,
+    compare as compare,
+    export as export,
+    inspect as inspect,
+    plan as plan,
+    reproduce as reproduce,
+    run as run,
+    try_study as try_study,
+    validate as validate,
+)
+from .errors import (
+    AuditFailed as AuditFailed,
+    EveError as EveError,
+    Refused as Refused,
+    ReleaseRefused as ReleaseRefused,
+    SpecError as SpecError,
+)
+from .experiment.session import Session as Session
+from .publishing import (
+    attest_review as attest_review,
+    attest_tests as attest_tests,
+    check_release as check_release,
+    write_archive as write_archive,
+    write_release as write_release,
+    write_report as write_report,
+)
+from .shipped import examples as examples, write_example as write_example
+from .study.loading import load_model as load_model
+from .tokenization import tokenize_data as tokenize_data, tokenize_text as tokenize_text
