@@ -85,6 +85,10 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
         (linear,) = (linear for linear in self.linears if projection in linear.holds)
         return linear
 
+    def block_weights(self, dimensions: Dimensions) -> int:
+        """How many weights the projections of one block have."""
+        return sum(rows * columns for rows, columns in map(dimensions.shape, self.projections))
+
     def rows(self, projection: str, dimensions: Dimensions) -> list[int]:
         """The rows of its module's [out, in] weight that a projection occupies."""
         linear = self.linear(projection)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from eve_runner import text
 from eve_runner.comparison import compare_runs
 from eve_runner.experiment.differences import EXACT, Distance, distance, first_divergence
-from eve_runner.experiment.inspection import SHOWN, spans
+from eve_runner.experiment.inspection import SHOWN, ranges
 from eve_runner.experiment.recorded import Answer, Recorded
 from eve_runner.experiment.records import Captured, Event
 from eve_runner.outcomes import Comparison
@@ -108,7 +108,7 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
                 "only in the second run": [it.layer for it in group if it.present == "second"],
                 "in another shape, or withheld": [it.layer for it in group if it.present == "both" and not it.distance],
             }
-            lines += [f"layers {spans(sorted(layers))}: {kind}" for kind, layers in kinds.items() if layers]
+            lines += [f"layers {ranges(sorted(layers))}: {kind}" for kind, layers in kinds.items() if layers]
             rows = [
                 (it.layer, gap.max_abs, gap.relative_l2, gap.cosine)
                 for it in group

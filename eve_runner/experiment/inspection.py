@@ -112,7 +112,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
             result=self.result,
             receipt=self.receipt,
         )
-        unfused = [f"No {it.fusion} in layers {spans(it.layers)}: {it.reason}." for it in self.route.unfused]
+        unfused = [f"No {it.fusion} in layers {ranges(it.layers)}: {it.reason}." for it in self.route.unfused]
         sections = ["\n".join([header, *self.route.notes, *unfused]), *map(_input_text, self.inputs[:SHOWN])]
         if len(self.inputs) > SHOWN:
             sections.append(f"and {len(self.inputs) - SHOWN:,} more inputs, which --json lists")
@@ -198,7 +198,7 @@ def view_patching(run: Findings, table: Patching, result: records.PatchingResult
     )
 
 
-def spans(numbers: list[int]) -> str:
+def ranges(numbers: list[int]) -> str:
     """Ascending numbers, with each run of them as `3-7`."""
     members = set(numbers)
     starts, ends = ([it for it in numbers if it + step not in members] for step in (-1, 1))
@@ -213,11 +213,11 @@ def _input_text(view: InputView) -> str:
     for it in view.captures:
         kept = f"width {it.width}" if it.tensor else "summaries only"
         lines.append(
-            f"  capture {it.id}: {it.site}, layers {spans(it.layers)}, positions {spans(it.positions)}, {kept}"
+            f"  capture {it.id}: {it.site}, layers {ranges(it.layers)}, positions {ranges(it.positions)}, {kept}"
         )
     for id, event in {event.intervention: event for event in view.events}.items():
-        layers = spans([it.layer for it in view.events if it.intervention == id])
-        lines.append(f"  {event.operation} {id}: {event.site}, layers {layers}, positions {spans(event.positions)}")
+        layers = ranges([it.layer for it in view.events if it.intervention == id])
+        lines.append(f"  {event.operation} {id}: {event.site}, layers {layers}, positions {ranges(event.positions)}")
     if view.lens:
         targets = [f'rank of "{printable(guess.token)}"' for guess in view.lens[0].targets]
         rows = [

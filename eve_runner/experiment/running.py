@@ -48,8 +48,8 @@ def plan(experiment: Experiment, store: Store) -> Plan:
             if it.id in prompt.selections and it.storage != "summary-only"
         )
         disk += sum(each * len(sets) for step, sets in zip(steps, groups, strict=True) if executor.cached(step) is None)
-    shapes = map(sizes.shape, experiment.subject.pinned.architecture.projections)
-    weights = 4 * (sizes.layers * sum(rows * columns for rows, columns in shapes) + sizes.vocabulary * sizes.width)
+    block = experiment.subject.pinned.architecture.block_weights(sizes)
+    weights = 4 * (sizes.layers * block + sizes.vocabulary * sizes.width)
     return Plan(
         protocol=link_to(experiment.protocol).id,
         steps=[PlannedStep(step.name, executor.cached(step) is not None) for step in graph.steps],

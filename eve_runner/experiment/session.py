@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from eve_runner.api import Where, open_store
 from eve_runner.errors import EveError, SpecError
 from eve_runner.experiment.prompts import Subject
 from eve_runner.experiment.resolution import resolve
@@ -21,7 +22,6 @@ from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
 from eve_runner.spec.reading import Document, convert
-from eve_store import Store
 
 if TYPE_CHECKING:
     from eve_runner.experiment.labelled import SessionResult
@@ -40,7 +40,7 @@ class Session:
         self,
         model: str | PathLike[str] | Mapping[str, Any],
         *,
-        store: Store | str | PathLike[str] | None = None,
+        store: Where = None,
         execution: Mapping[str, Any] | None = None,
         memoize: bool = True,
         progress: bool = False,
@@ -50,7 +50,7 @@ class Session:
             model = {"id": model} if isinstance(model, str) and not Path(model).exists() else {"path": str(model)}
         table, _ = convert(_plain(model), ExperimentModel, "model")
         table.check()
-        self.store = store if isinstance(store, Store) else Store.find(None if store is None else Path(store))
+        self.store = open_store(store)
         self._tables = {"model": _plain(model), "execution": _plain(execution or {})}
         self._memoize, self._progress = memoize, progress
         self._subject = Subject(table, Path.cwd())
@@ -74,9 +74,8 @@ class Session:
             given["inputs"] = [{"id": id, "text": text} for id, text in inputs.items()]
         for name, own in {**self._tables, "experiment": {"name": "session"}}.items():
             given[name] = own | given.get(name, {}) if isinstance(given.get(name, {}), dict) else given[name]
-        if isinstance(model := given["model"], dict) and model | {"candidate": None} != self._tables["model"] | {
-            "candidate": None
-        }:
+        model, kept = given["model"], self._tables["model"]
+        if isinstance(model, dict) and any(model[key] != kept.get(key) for key in model.keys() - {"candidate"}):
             raise SpecError("model", "a session keeps its model, so only `candidate` can be given for one run")
         experiment = resolve(
             Document({"schema": "eve.experiment.v1", **given}, None, Path.cwd()), self.store, self._subject

@@ -91,8 +91,7 @@ class _Maker:
         self._experiment = experiment
         self._placement = place(experiment.spec.execution, experiment.subject.pinned)
         sizes = experiment.subject.dimensions
-        shapes = map(sizes.shape, experiment.subject.pinned.architecture.projections)
-        self._row_cost = 2.0 * sizes.layers * sum(rows * columns for rows, columns in shapes)
+        self._row_cost = 2.0 * sizes.layers * experiment.subject.pinned.architecture.block_weights(sizes)
 
     def passes(self, name: str, passes: Passes, shard: Prompts, link: Link, rows: Mapping[str, Step | Link]) -> Step:
         inputs = {f"source/{hook.id}": rows[hook.id] for hook in passes.interventions[0] if hook.id in rows}

@@ -34,7 +34,7 @@ def place(table: Hardware, pinned: PinnedModel) -> Placement:
     resident = Placement(table.device, table.dtype, table.tf32)
     if table.blocks == "auto":
         sizes = pinned.pin.dimensions
-        block = sum(rows * columns for rows, columns in map(sizes.shape, pinned.architecture.projections))
+        block = pinned.architecture.block_weights(sizes)
         copies = 3 if resident.is_tunable else 1  # each weight packed, and its transpose too
         needed = sizes.layers * block * copies * (4 if table.dtype == "float32" else 2)
         fits = needed + 16 * sizes.vocabulary * sizes.width <= USABLE * memory

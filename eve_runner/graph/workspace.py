@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from typing import TYPE_CHECKING
 
 from eve_runner.graph.placement import Placement
@@ -25,9 +24,7 @@ class Workspace:
     def model(self, mode: Mode, placement: Placement) -> Model:
         from eve_runner.engine.model import Model
 
-        if self._model is not None and (self._model.mode, self._model.placement) != (mode, placement):
-            self._model = None
-            gc.collect()  # a model refers to itself through its kernels, and two might not fit in memory
-        if self._model is None:
+        if self._model is None or (self._model.mode, self._model.placement) != (mode, placement):
+            self._model = None  # two might not fit in memory
             self._model = Model(self.pinned, mode, placement)
         return self._model

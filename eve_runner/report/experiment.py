@@ -6,7 +6,7 @@ from itertools import islice
 
 from eve_runner.errors import EveError
 from eve_runner.experiment.comparison import ExperimentComparison, compare_experiments
-from eve_runner.experiment.inspection import spans
+from eve_runner.experiment.inspection import ranges
 from eve_runner.experiment.recorded import Answer, Recorded
 from eve_runner.graph.trace import Trace
 from eve_runner.provenance import Provenance
@@ -64,9 +64,9 @@ def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
         for id, selection in prompt.selections.items():
             if hook := hooks.get(id):
                 action = type(edits[id].operation).__struct_config__.tag if id in edits else "capture"
-                layers = spans(hook.layers) if isinstance(hook.layers, list) else str(hook.layers)
+                layers = ranges(hook.layers) if isinstance(hook.layers, list) else str(hook.layers)
                 tokens = selected_text(prompt, selection.positions)
-                selected.append((prompt.id, id, str(action), hook.site, layers, spans(selection.positions), tokens))
+                selected.append((prompt.id, id, str(action), hook.site, layers, ranges(selection.positions), tokens))
     if selected:
         header = ("input", "hook", "action", "site", "layers", "positions", "tokens")
         yield Table("selections", "What each capture and intervention chose.", header, selected, ["tokens"], 24)
