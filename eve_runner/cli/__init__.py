@@ -1,5 +1,7 @@
 """The `eve` command. It only parses and prints; `eve_runner` has a call for each subcommand."""
 
+import gc
+
 import click
 
 from eve_plugins.errors import PluginError
@@ -25,3 +27,17 @@ def main() -> None:
 
     Exit status: 0 done, 1 error or refusal, 2 usage, 3 failed verification, audit or reproduction.
     """
+
+
+def run() -> None:
+    """`main`, as a process of its own.
+
+    Importing torch and transformers makes most of a million objects that never die, and each full collection walks
+    them all. Young objects are collected as usual, so a short-lived cycle still gives its tensors back at once.
+    """
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 20 * old)
+    try:
+        main(prog_name="eve")
+    finally:
+        gc.freeze()  # spares the collections at exit, and nothing else: handlers still run, and files are flushed

@@ -1,3 +1,3 @@
-from eve_runner.cli import main
+from eve_runner.cli import run
 
-main(prog_name="eve")
+run()
