@@ -5,6 +5,7 @@ import threading
 import zstandard
 from blake3 import blake3
 
+from eve_store.durable import Bytes
 from eve_store.errors import Damage
 from eve_store.packfile import RAW
 
@@ -27,14 +28,7 @@ class _Contexts(threading.local):
         self.decompressor = zstandard.ZstdDecompressor()
 
 
-_contexts = threading.local()
-
-
-def _zstd() -> _Contexts:
-    if not hasattr(_contexts, "zstd"):
-        _contexts.zstd = _Contexts()
-    contexts: _Contexts = _contexts.zstd
-    return contexts
+_zstd = _Contexts()
 
 
 def compress(data: bytes) -> tuple[int, bytes]:
@@ -51,7 +45,7 @@ def compress(data: bytes) -> tuple[int, bytes]:
     return codec, blake3(body).digest(_CHECKSUM_BYTES) + body
 
 
-def decompress(codec: int, stored: bytes, size: int) -> bytes:
+def decompress(codec: int, stored: Bytes, size: int) -> bytes:
     body = memoryview(stored)[_CHECKSUM_BYTES:]
     if blake3(body).digest(_CHECKSUM_BYTES) != stored[:_CHECKSUM_BYTES]:
         raise Damage("its stored bytes fail their checksum")
@@ -75,12 +69,12 @@ def decompress(codec: int, stored: bytes, size: int) -> bytes:
 
 def _encode(codec: int, data: bytes) -> bytes:
     if codec == ZSTD:
-        return _zstd().general.compress(data)
+        return _zstd.general.compress(data)
     from eve_store.planes import split_planes
 
     pieces: list[bytes | memoryview] = []
     for plane in split_planes(data, codec):
-        packed = _zstd().planes.compress(plane)
+        packed = _zstd.planes.compress(plane)
         kept = packed if len(packed) < len(plane) else plane
         pieces += [len(kept).to_bytes(_LENGTH_BYTES, "little"), kept]
     return b"".join(pieces)
@@ -91,6 +85,6 @@ def _inflate(frame: memoryview, size: int) -> bytes:
         # The library allocates whatever a frame declares, so the declaration is checked first.
         if zstandard.frame_content_size(frame) != size:
             raise Damage("its zstd frame declares another length than its pack does")
-        return _zstd().decompressor.decompress(frame, allow_extra_data=False)
+        return _zstd.decompressor.decompress(frame, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise Damage(f"it does not decompress: {error}") from error

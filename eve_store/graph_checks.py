@@ -1,7 +1,7 @@
 """The checks of everything that some refs reach: presence, hashes, and the rules of the store's own kinds."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -25,9 +25,9 @@ _OWN_NAMES = {split_kind(kind)[0] for kind in OWN_KINDS}
 
 
 class GraphCheck:
-    """Runs once, and then holds what it found."""
+    """Runs once, and then holds what it found. `moved` are objects that a transfer hashes as it moves them."""
 
-    def __init__(self, source: Reader, refs: list[Ref], companions: Companions) -> None:
+    def __init__(self, source: Reader, refs: list[Ref], companions: Companions, moved: Iterable[Link] = ()) -> None:
         self.failures: list[Check] = []
         self.withheld: list[Visit] = []
         self.foreign: list[Visit] = []  # records of other packages' kinds
@@ -44,7 +44,7 @@ class GraphCheck:
         self._walk(refs)
         for visit, record in self.own.values():
             self._check_own(visit, record)
-        self._hash_blobs()
+        self._hash_blobs({(link.id, link.size) for link in moved if link.size <= limits.BLOB_BYTES})
         for ref in refs:
             self._check_reserved_name(ref)
 
@@ -160,8 +160,9 @@ class GraphCheck:
         ):
             self.failures.append(Check("signatures", "failed", "the ref does not hold its signature", ref.name))
 
-    def _hash_blobs(self) -> None:
-        for link, fault in list(unreadable(self._source, self._blobs, self.packs)):
+    def _hash_blobs(self, spared: set[tuple[str, int]]) -> None:
+        unread = [link for link in self._blobs if (link.id, link.size) not in spared] if spared else self._blobs
+        for link, fault in list(unreadable(self._source, unread, self.packs)):
             self._unreadable(self._blobs.pop(link), fault)
         self.hashed.update([link.id for link in self._blobs])
         self.bytes += sum([link.size for link in self._blobs])

@@ -179,7 +179,7 @@ def read_frame(fd: int, offset: int) -> tuple[bytes, int]:
     return _decode(codec, os.pread(fd, stored_size, offset + FRAME.size), stored_size, size), FRAME.size + stored_size
 
 
-def decode_frame(frame: bytes, expected_size: int) -> bytes:
+def decode_frame(frame: memoryview, expected_size: int) -> bytes:
     codec, stored_size, size = _frame_header(frame[: FRAME.size])
     if size != expected_size:
         raise Damage("its frame declares another length than its link does")
@@ -193,7 +193,7 @@ def read_object(fd: int, offset: int, digest: bytes) -> bytes:
     return data
 
 
-def _frame_header(header: bytes) -> tuple[int, int, int]:
+def _frame_header(header: Bytes) -> tuple[int, int, int]:
     if len(header) < FRAME.size:
         raise Damage("its frame lies past the end of the pack")
     codec, stored_size, size = FRAME.unpack(header)
@@ -202,11 +202,11 @@ def _frame_header(header: bytes) -> tuple[int, int, int]:
     return codec, stored_size, size
 
 
-def _decode(codec: int, stored: bytes, stored_size: int, size: int) -> bytes:
+def _decode(codec: int, stored: Bytes, stored_size: int, size: int) -> bytes:
     if len(stored) != stored_size:
         raise Damage("its frame is cut short")
     if codec == RAW:
-        return stored
+        return bytes(stored)
     from eve_store.compression import decompress
 
     return decompress(codec, stored, size)

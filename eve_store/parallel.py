@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, islice
 from typing import Protocol, TypeVar
 
@@ -28,6 +29,7 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A], least_threads: i
         return
     from concurrent.futures import Future, ThreadPoolExecutor
 
+    _reuse_buffers()
     threads = max(thread_count(), least_threads)
     pool = ThreadPoolExecutor(threads)
     running: deque[Future[B]] = deque()
@@ -40,6 +42,12 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A], least_threads: i
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _reuse_buffers() -> None:
+    """glibc keeps freed memory up to twice the largest block yet freed. Below that, each blob would fault in anew."""
+    bytes(31 << 20)
 
 
 class _Sized(Protocol):

@@ -106,11 +106,11 @@ def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
     return _report(view, refs, graph, files, options)
 
 
-def verify_selection(selection: "Selection", **options: Unpack[Options]) -> Report:
-    """Checks refs as their receiver will have them: with no other ref beside them."""
+def verify_selection(selection: "Selection", moved: Iterable[Link], **options: Unpack[Options]) -> Report:
+    """Checks refs as their receiver will have them: with no other ref beside them. The caller hashes `moved`."""
     source = Reader(selection.source.shelf, ListedRefs(selection.refs))
     refs = list(selection.refs)
-    return _report(source, refs, GraphCheck(source, refs, Companions(source.refs)), [], options)
+    return _report(source, refs, GraphCheck(source, refs, Companions(source.refs), moved), [], options)
 
 
 def require_verified(report: Report, refusal: str) -> None:

@@ -1,6 +1,7 @@
 """The `eve-store` command. Each subcommand parses, makes one call of the Python API, and prints."""
 
 import gc
+import os
 
 import click
 
@@ -29,6 +30,7 @@ def run() -> None:
     """`main`, as a process of its own."""
     # A command makes many small objects and few cycles, so the collector's usual pace only costs time.
     gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy only moves bytes here, and idle BLAS threads spin.
     try:
         main()
     finally:

@@ -13,7 +13,7 @@ from eve_store.cli.trust import anchor_options
 from eve_store.command import emit, json_option, store_option
 
 if TYPE_CHECKING:
-    from eve_store.remotes.pulling import Transferred
+    from eve_store.remotes.copying import Transferred
 
 
 @click.command()

@@ -64,7 +64,7 @@ class RemoteOrigin(Origin):
             moved = 0
             for run in _runs(objects):
                 pack, start, _ = run[0][0]
-                data = self._transport.read(pack.name, start, max(place.stop for place, _ in run)) or b""
+                data = memoryview(self._transport.read(pack.name, start, max(place.stop for place, _ in run)) or b"")
                 moved += len(data)
                 for place, digest in run:
                     with suppress(Damage):

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from eve_store.errors import InvalidInput
+from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, VerificationFailed
 from eve_store.importing import new_refs, under_prefix
 from eve_store.lookup import one_ref
 from eve_store.packfile import pack_in_memory
@@ -15,9 +15,9 @@ from eve_store.parallel import in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link
 from eve_store.refs import Ref
+from eve_store.remotes.copying import Transferred, copy_refs
 from eve_store.remotes.ledger import PLACE, Ledger, Upload
 from eve_store.remotes.origins import StoreOrigin, working_store
-from eve_store.remotes.pulling import Transferred, copy_refs
 from eve_store.remotes.transport import TRANSFER_THREADS, WritableTransport, open_transport
 from eve_store.selection import Selection
 from eve_store.store import Store
@@ -37,10 +37,11 @@ def push(
     scan: bool = True,
     resend: bool = False,
 ) -> Transferred:
-    """Copies the named refs, or all, with their journals and signatures, once they verify. Running it again resumes.
+    """Copies the named refs, or all, with their journals and signatures. No ref is created until they all verify.
 
     `public` leaves private objects out and, if `scan`, refuses on any finding of the installed leak scanners.
     `resend` disregards the remote's list of what it has, which mends a damaged remote.
+    Running it again resumes.
     """
     if isinstance(refs, str):
         raise InvalidInput("give the refs to push as a list")
@@ -64,7 +65,7 @@ def _send(selection: Selection, refs: list[Ref], transport: WritableTransport, r
     lacking = selection.links if resend else _lacking(ledger, transport, selection.links)
     objects = moved = 0
     if lacking or _news(ledger, refs):
-        require_verified(verify_selection(selection), "nothing was pushed")
+        require_verified(verify_selection(selection, lacking), "nothing was pushed")
         ledger.prepare(transport)
         batches = in_batches(lacking, PACK_BYTES, PACK_OBJECTS)
         uploads = []
@@ -97,6 +98,9 @@ def _lacking(ledger: Ledger, transport: WritableTransport, links: list[Link]) ->
 
 def _upload(source: Reader, transport: WritableTransport, links: list[Link]) -> tuple[Upload, bool]:
     """The same objects give the same pack, so one that an interrupted push left behind is not sent again."""
-    data, spans = pack_in_memory(encode(source, link) for link in links)
+    try:
+        data, spans = pack_in_memory(encode(source, link) for link in links)
+    except (Damage, InvalidRecord, LimitExceeded) as fault:
+        raise VerificationFailed(f"no ref was created: {fault}") from fault
     upload = Upload(hashlib.sha256(data).hexdigest(), len(data), b"".join(PLACE.pack(*span) for span in spans))
     return upload, transport.put(upload.name, data)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.session import Session
 
 from eve_store.errors import InvalidInput, RemoteError
 from eve_store.remotes.transport import TIMEOUT_SECONDS, WritableTransport
@@ -21,16 +21,18 @@ class S3Transport(WritableTransport):
     def __init__(self, bucket: str, prefix: str) -> None:
         self.label = f"s3://{bucket}/{prefix}".rstrip("/")
         self._bucket, self._prefix = bucket, f"{prefix}/" if prefix else ""
-        # Every upload carries Content-MD5, which all S3 servers check. Many lack the SDK's newer checksums.
+        # Every upload carries a signed Content-MD5, so the SDK need not hash it again. All S3 servers check that
+        # header, whereas some accept wrong bytes under a signed SHA-256 or the SDK's newer checksums.
         settings = Config(
             connect_timeout=TIMEOUT_SECONDS,
             read_timeout=TIMEOUT_SECONDS,
             retries={"mode": "standard"},
+            s3={"payload_signing_enabled": False},
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
         with self._explaining(""):
-            self._client = boto3.Session().client("s3", config=settings)
+            self._client = Session().create_client("s3", config=settings)
 
     def read(self, name: str, start: int, stop: int) -> bytes | None:
         with self._explaining(name, *_ABSENT):

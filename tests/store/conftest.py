@@ -76,7 +76,7 @@ def bucket(monkeypatch):
     endpoint = os.environ.get("EVE_TEST_S3", "")
     if not endpoint.startswith("http://127.0.0.1:"):
         pytest.skip("there is no S3 server on loopback; `source .ci/s3` starts one")
-    pytest.importorskip("boto3", reason="the s3 extra is not installed")
+    pytest.importorskip("botocore", reason="the s3 extra is not installed")
     with serving(Proxy, upstream=endpoint.removeprefix("http://")) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "eve-test-key")

@@ -1,15 +1,16 @@
 """What holds for every kind of remote, and what the files of one can suffer."""
 
+import hashlib
 import random
 import shutil
 from contextlib import suppress
 
 import pytest
 from store import independent
-from store.samples import SECRET, blob, damage, failed, flip, noise, put_note, put_run, read_folder, write_folder
+from store.samples import SECRET, Note, blob, damage, failed, flip, noise, put_note, put_run, read_folder, write_folder
 
 import eve_store as eve
-from eve_store import Damage, InvalidInput, RefExists, Store, StoreError, VerificationFailed
+from eve_store import Damage, InvalidInput, Link, RefExists, Store, StoreError, VerificationFailed, limits
 from eve_store.remotes import pushing
 from eve_store.remotes.folder import FolderTransport
 from eve_store.walking import walk
@@ -87,6 +88,43 @@ def test_what_does_not_verify_is_not_pushed(store, remote):
     with pytest.raises(VerificationFailed):
         eve.push(store, remote, public=False)
     assert [ref.name for ref in eve.remote_refs(remote)] == ["sound"]
+
+
+def test_a_transfer_hashes_each_blob_once_on_each_side(store, other, folder, monkeypatch):
+    put_note(store, "run", data := noise(200_000))
+    hashed, sha256 = [], hashlib.sha256
+    monkeypatch.setattr(hashlib, "sha256", lambda given=b"": hashed.append(given == data) or sha256(given))
+    for move in (lambda: eve.push(store, folder, public=False), lambda: eve.pull(other, folder)):
+        move()
+        assert sum(hashed) == 1
+        hashed.clear()
+
+
+def test_pulling_again_heals_what_is_damaged_here(store, other, remote):
+    link = put_note(store, "run", b"leaf", b"sound")
+    eve.push(store, remote, public=False)
+    eve.pull(other, remote)
+    damage(other, link)
+    damage(other, blob(b"leaf"))
+    assert eve.pull(other, remote).objects == 2
+    assert not failed(eve.verify_all(other))
+
+
+@pytest.mark.parametrize("lie", ["size", "past the limit"])
+def test_a_blob_that_arrives_intact_must_still_fit_its_links(store, other, folder, monkeypatch, lie):
+    data = b"x" if lie == "size" else bytes(limits.BLOB_BYTES + 1)
+    links = (Link(blob(data).id, "blob", 2), blob(data)) if lie == "size" else (blob(data),)
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "BLOB_BYTES", 8 << 20)
+        with store.transaction() as transaction:
+            transaction.put_blob(data)
+            transaction.create_ref("run", transaction.put_record(Note("", links[::-1])))
+        patch.setattr(pushing, "require_verified", lambda *_: None)
+        eve.push(store, folder, public=False)
+    for refused in (lambda: eve.pull(other, folder), lambda: eve.push(store, "elsewhere", public=False)):
+        with pytest.raises(VerificationFailed):
+            refused()
+    assert not other.refs.names()
 
 
 def test_of_racing_pushers_of_one_name_one_wins(other, remote, race, tmp_path):
