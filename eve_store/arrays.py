@@ -71,15 +71,15 @@ def _flatten(array: Any) -> tuple[str, tuple[int, ...], NDArray[np.uint8]]:
 def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[Any]]:
     tensor = source.load(link, Tensor)
     dtype = np.dtype(_CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
-    parts = source.parts(link)
     axes, shape = _select(tensor.shape, index)
+    whole = source.stream(link) if axes == [range(length) for length in tensor.shape] else None
     out = np.empty([len(axis) for axis in axes], dtype)
-    if axes == [range(length) for length in tensor.shape]:
+    if whole:
         raw = out.reshape(-1).view(np.uint8).data
-        for data, (start, stop) in zip(source.read_each(parts), cut(tensor.size), strict=True):
+        for data, (start, stop) in zip(whole, cut(tensor.size), strict=True):
             raw[start:stop] = data
     elif out.size:
-        _Gatherer(source, parts, tensor.shape, dtype.itemsize).fill(out, axes)
+        _Gatherer(source, source.parts(link), tensor.shape, dtype.itemsize).fill(out, axes)
     return tensor.dtype, out.reshape(shape)
 
 

@@ -80,8 +80,17 @@ def check_directory(record: Directory) -> None:
         raise InvalidRecord("a sharded directory may hold only shards, each under a hexadecimal digit")
 
 
-def leaves(load: Callable[[Link], Directory], link: Link, digits: str = "") -> Iterator[Directory]:
-    """The records that hold a folder's entries. Each name is checked to be in its shard, so none can occur twice."""
+def leaves(
+    load: Callable[[Link], Directory], link: Link, digits: str = "", seen: set[tuple[str, str]] | None = None
+) -> Iterator[Directory]:
+    """The records that hold a folder's entries. Each name is checked to be in its shard, so none can occur twice.
+
+    Shards that an earlier call with the same `seen` met in the same place are skipped.
+    """
+    seen = set() if seen is None else seen
+    if (link.id, digits) in seen:
+        return
+    seen.add((link.id, digits))
     record = load(link)
     check_directory(record)
     names = [*record.files, *record.folders]
@@ -92,4 +101,4 @@ def leaves(load: Callable[[Link], Directory], link: Link, digits: str = "") -> I
     if not record.shards:
         yield record
     for digit, shard in record.shards.items():
-        yield from leaves(load, shard.as_private() if link.private else shard, digits + digit)
+        yield from leaves(load, shard.as_private() if link.private else shard, digits + digit, seen)

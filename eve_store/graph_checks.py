@@ -38,6 +38,7 @@ class GraphCheck:
         self.paths = Paths(source, refs)
         self._source, self._companions = source, companions
         self._blobs: dict[Link, Visit] = {}
+        self._shards: set[tuple[str, str]] = set()
         self._optional: set[str] = set()
         self._faulty: set[str] = set()
         self._missing: set[str] = set()
@@ -78,7 +79,7 @@ class GraphCheck:
     def _check_own(self, visit: Visit, record: Record) -> None:
         if isinstance(record, Content):
             with self._checking("records", visit):
-                self._check_content(record)
+                self._check_content(visit.link, record)
         elif isinstance(record, Directory):
             with self._checking("records", visit), suppress(KeyError):  # An absent child is reported by itself.
                 self._check_directory(visit, record)
@@ -92,13 +93,13 @@ class GraphCheck:
             with self._checking("signatures", visit):
                 check_signature(record)
 
-    def _check_content(self, content: Content) -> None:
+    def _check_content(self, link: Link, content: Content) -> None:
         if len(content.parts) == 1:
             found = content.parts[0].id
         else:
-            whole = hashlib.sha256()
+            whole, stream = hashlib.sha256(), self._source.stream(link)
             try:
-                for data in self._source.read_each(content.parts):
+                for data in stream:
                     whole.update(data)
             except StoreError:
                 return  # The parts are then read one by one, and reported by their paths.
@@ -132,7 +133,7 @@ class GraphCheck:
         """Only the top of a sharded folder knows which digits each name below it must have."""
         parent = self.own.get(visit.parent.link.id, (None, None))[1] if visit.parent else None
         if not (isinstance(parent, Directory) and parent.shards):
-            for _ in leaves(lambda link: self._loaded(link, Directory), visit.link):
+            for _ in leaves(lambda link: self._loaded(link, Directory), visit.link, seen=self._shards):
                 pass
 
     def _check_chain(self, entry: JournalEntry) -> None:

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
+from eve_store import limits
 from eve_store.durable import listing
-from eve_store.errors import Damage, InvalidInput, InvalidRecord, Nondeterminism
+from eve_store.errors import Damage, InvalidRecord, Nondeterminism
 from eve_store.reader import Reader
 from eve_store.records import Link, Record
 from eve_store.sealed import create_sealed, read_sealed
@@ -31,14 +31,7 @@ class Memo:
 
     @property
     def limit(self) -> int:
-        """EVE_MEMO_LIMIT in bytes; K, M, G and T are powers of 1024."""
-        text = os.environ.get("EVE_MEMO_LIMIT", "").strip()
-        if not text:
-            return DEFAULT_LIMIT
-        match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMGT]?)I?B?", text.upper())
-        if not match:
-            raise InvalidInput(f"EVE_MEMO_LIMIT is {text!r}; give a size such as 500M or 20G")
-        return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2] or " ")))
+        return limits.from_environment("EVE_MEMO_LIMIT", DEFAULT_LIMIT)
 
     def get(self, key: str) -> Link | None:
         """The remembered output, if all of it is still present."""

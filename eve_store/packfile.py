@@ -175,8 +175,16 @@ def closing_fd(fd: int) -> Iterator[int]:
 
 def read_frame(fd: int, offset: int) -> tuple[bytes, int]:
     """The bytes of the object framed at an offset, and the frame's length."""
-    codec, stored_size, size = _frame_header(os.pread(fd, FRAME.size, min(offset, 1 << 62)))
+    codec, stored_size, size = _read_header(fd, offset)
     return _decode(codec, os.pread(fd, stored_size, offset + FRAME.size), stored_size, size), FRAME.size + stored_size
+
+
+def declared_size(fd: int, offset: int) -> int:
+    """The length of the object framed at an offset. Zero for a frame that will be refused unread."""
+    try:
+        return _read_header(fd, offset)[2]
+    except Damage:
+        return 0
 
 
 def decode_frame(frame: memoryview, expected_size: int) -> bytes:
@@ -191,6 +199,10 @@ def read_object(fd: int, offset: int, digest: bytes) -> bytes:
     if hashlib.sha256(data).digest() != digest:
         raise Damage("its bytes do not match its id")
     return data
+
+
+def _read_header(fd: int, offset: int) -> tuple[int, int, int]:
+    return _frame_header(os.pread(fd, FRAME.size, min(offset, 1 << 62)))
 
 
 def _frame_header(header: Bytes) -> tuple[int, int, int]:

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, UnsupportedFormat
+from eve_store.expansion import Allowance
 from eve_store.kinds import kind_of
 from eve_store.names import check_name
-from eve_store.packfile import MAGIC, ROW, PackFile, closing_fd
+from eve_store.packfile import MAGIC, ROW, PackFile, closing_fd, declared_size
 from eve_store.reader import Copy, Reader, Shelf
 from eve_store.records import Record, decode, parse
 from eve_store.refs import ListedRefs, Ref
@@ -46,6 +47,12 @@ class PackShelf(Shelf):
 
     def search(self, *, again: bool) -> None:
         """Its table is all there is."""
+
+    def allowance(self) -> Allowance:
+        """Refuses a pack whose frames alone expand past the limit."""
+        allowance = Allowance()
+        allowance.admit((id.hex(), stored, declared_size(self._fd, at)) for id, at, stored in self.pack.spans())
+        return allowance
 
     def close(self) -> None:
         self._fd = -1

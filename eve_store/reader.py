@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from eve_store.arrays import Selection
+    from eve_store.expansion import Allowance
 
 R = TypeVar("R", bound=Record)
 Copy = tuple[str, int]  # a pack, and the offset of a frame in it
@@ -74,15 +75,18 @@ class Shelf(ABC):
 
 
 class Reader:
-    def __init__(self, shelf: Shelf, refs: Refs) -> None:
+    def __init__(self, shelf: Shelf, refs: Refs, allowance: "Allowance | None" = None) -> None:
         self.shelf = shelf
         self.refs = refs
+        self.allowance = allowance
         self._behind_private: set[str] = set()  # what the records that were loaded through private links link to
 
     def read(self, link: Link) -> bytes:
         """The bytes of one object."""
         if link.size > (limit := limits.BLOB_BYTES if link.type == "blob" else limits.RECORD_BYTES):
             raise LimitExceeded(f"{link.type} {link.id} declares {link.size:,} bytes, past the limit of {limit:,}")
+        if self.allowance and link.type == "record":
+            self.allowance.parse(link)
         data = self.fetch(link.id, private=link.private)
         if len(data) != link.size:
             raise InvalidRecord(f"{link.type} {link.id} has {len(data):,} bytes, but its link says {link.size:,}")
@@ -164,7 +168,10 @@ class Reader:
 
     def stream(self, link: Link) -> Iterator[bytes]:
         """A file's, content's or tensor's bytes, part by part. An overall SHA-256 is checked by `verify`, not here."""
-        return self.read_each(self.parts(link))
+        parts = self.parts(link)
+        if self.allowance:
+            self.allowance.join(link, parts)
+        return self.read_each(parts)
 
     def read_each(self, links: Iterable[Link]) -> Iterator[bytes]:
         """`read` for many objects, in order, with threads reading ahead."""

@@ -92,6 +92,7 @@ def verify_pack(path: Path, base: Reader | None = None, **options: Unpack[Option
     """Checks every ref and every byte of a pack file. `base` supplies what an incremental pack leaves out."""
     try:
         with open_pack(path, base) as view:
+            view.allowance = view.own.allowance()
             return verify_view(view, **options)
     except (Damage, InvalidRecord, LimitExceeded) as fault:
         return _unreadable("packs", fault, str(path))
@@ -108,7 +109,7 @@ def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
 
 def verify_selection(selection: "Selection", moved: Iterable[Link], **options: Unpack[Options]) -> Report:
     """Checks refs as their receiver will have them: with no other ref beside them. The caller hashes `moved`."""
-    source = Reader(selection.source.shelf, ListedRefs(selection.refs))
+    source = Reader(selection.source.shelf, ListedRefs(selection.refs), selection.source.allowance)
     refs = list(selection.refs)
     return _report(source, refs, GraphCheck(source, refs, Companions(source.refs), moved), [], options)
 

@@ -36,7 +36,7 @@ def copy_refs(
         download = _Download(origin, store, public)
         try:
             download.reach([ref.target for ref in Companions(origin.refs).with_signatures(chosen)])
-            selection = Selection(Reader(store.shelf, origin.refs), chosen, public)
+            selection = Selection(download.reader, chosen, public)
         except (MissingObject, Damage, InvalidRecord, CheckFailed) as fault:
             raise VerificationFailed(f"no ref was created: {fault}") from fault
         refs = under_prefix(selection.refs, prefix)
@@ -57,6 +57,7 @@ class _Download:
     def __init__(self, origin: Origin, store: Store, public: bool) -> None:
         self.objects = self.bytes = 0
         self.hashed: list[Link] = []
+        self.reader = Reader(store.shelf, origin.refs, origin.allowance)
         self._origin, self._store, self._public = origin, store, public
         store.shelf.search(again=True)
 
@@ -67,7 +68,7 @@ class _Download:
         while level := [link for link in dict.fromkeys(level) if link not in seen and not self._skips(link)]:
             seen.update(dict.fromkeys(level))
             records = [link for link in level if link.type == "record"]
-            level = [child for record in self._obtain(records) for child in links_in(self._store.read(record))]
+            level = [child for record in self._obtain(records) for child in links_in(self.reader.read(record))]
         self._obtain([link for link in seen if link.type == "blob"])
 
     def _skips(self, link: Link) -> bool:
@@ -80,6 +81,7 @@ class _Download:
         listed = [link for link in distinct if self._store.shelf.copies(bytes.fromhex(link.id))]
         sound = set(listed) - {link for link, _ in unreadable(self._store, listed, set())}
         here = [link for link in distinct if link in sound or self._origin.offers(link)]
+        self._origin.admit(here)
         self._fetch([link for link in here if link not in sound])
         self.hashed += here
         return here

@@ -7,8 +7,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from eve_store.errors import Damage, InvalidInput
+from eve_store.expansion import Allowance
 from eve_store.packfile import decode_frame
 from eve_store.packing import open_source
+from eve_store.packview import PackView
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link
@@ -24,6 +26,10 @@ _GAP_BYTES = 16 << 10  # Reading across a gap this small costs less than another
 
 class Origin(ABC):
     refs: Refs
+    allowance: Allowance | None
+
+    def admit(self, links: list[Link]) -> None:  # noqa: B027 (a pack admits all that it holds at once)
+        """Charges the allowance for objects that it offers, before they are fetched."""
 
     @abstractmethod
     def offers(self, link: Link) -> bool: ...
@@ -36,6 +42,7 @@ class Origin(ABC):
 class StoreOrigin(Origin):
     def __init__(self, source: Reader) -> None:
         self.refs, self._source = source.refs, source
+        self.allowance = source.own.allowance() if isinstance(source, PackView) else None
 
     def offers(self, link: Link) -> bool:
         return self._source.has(link)
@@ -50,8 +57,16 @@ class StoreOrigin(Origin):
 
 
 class RemoteOrigin(Origin):
+    allowance: Allowance
+
     def __init__(self, ledger: Ledger) -> None:
         self.refs, self._places, self._transport = ledger.refs, ledger.places, ledger.transport
+        self.allowance = Allowance()
+
+    def admit(self, links: list[Link]) -> None:
+        """The list may name packs that do not exist, so only the objects that are reached earn anything."""
+        newest = [(link, self._places[bytes.fromhex(link.id)][-1]) for link in links if self.offers(link)]
+        self.allowance.admit((link.id, min(place.stop - place.start, link.size), link.size) for link, place in newest)
 
     def offers(self, link: Link) -> bool:
         return bytes.fromhex(link.id) in self._places

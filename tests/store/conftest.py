@@ -18,7 +18,7 @@ from eve_store.cli import main
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name in ("EVE_STORE", "EVE_MEMO_LIMIT", "EVE_KEY_PASSPHRASE") or re.match("(?i)aws_|.*_proxy$", name):
+        if re.match("(?i)eve_(store|key_passphrase|.*_limit)$|aws_|.*_proxy$", name):
             monkeypatch.delenv(name)
     # No test may find the developer's credentials, or look for any beyond this machine.
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "NETRC"):

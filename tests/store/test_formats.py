@@ -88,6 +88,6 @@ def test_the_frozen_samples_still_open(store, tmp_path, source):
 
 def test_the_documented_limits_are_the_real_ones():
     table = (ROOT / "docs" / "formats.md").read_text().partition("## Limits")[2]
-    units = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "TiB": 1 << 40}
-    stated = [int(n.replace(",", "")) * units[unit] for n, unit in re.findall(r"\| ([0-9][0-9,]*) ?([KMT]iB)?", table)]
+    units = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
+    stated = [int(n.replace(",", "")) * units[unit] for n, unit in re.findall(r"\| ([0-9][0-9,]*) ?([KMGT]iB)?", table)]
     assert sorted(stated) == sorted(value for name, value in vars(limits).items() if name.isupper())
