@@ -68,7 +68,7 @@ def read_dataset(
         values: list[Any] = []
         length = 0
         for batch in rows.iter(batch_size=4096):
-            require_columns(field, [column], list(batch))
+            require_columns(field, name, [column], list(batch))
             values += batch[column]
             length += sum(len(value) for value in batch[column] if isinstance(value, str))
             if length > MAX_FILE_BYTES:

@@ -3,8 +3,9 @@
 import csv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 import msgspec
 
@@ -30,7 +31,7 @@ def read_rows(field: str, path: Path, columns: Sequence[str], optional: Sequence
 def reading(field: str, path: Path) -> Iterator[None]:
     """Refuse what is not a file of bearable size, and explain any failure to read it."""
     if not path.is_file():
-        raise SpecError(field, f"{path} is not a file")
+        raise SpecError(field, f"{path} is not a file" + ("" if path.exists() else ": it does not exist"))
     if path.stat().st_size > MAX_FILE_BYTES:
         raise SpecError(field, f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB; give a part of it")
     with explained(field, str(path)):
@@ -40,10 +41,10 @@ def reading(field: str, path: Path) -> Iterator[None]:
             raise SpecError(field, f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
 
 
-def require_columns(field: str, wanted: Sequence[str], columns: Sequence[str]) -> None:
+def require_columns(field: str, where: str, wanted: Sequence[str], columns: Sequence[str]) -> None:
     for column in wanted:
         if column not in columns:
-            raise SpecError(field, f"has no column {column!r}; {suggest(column, columns)}")
+            raise SpecError(field, f"{where} has no column {column!r}; {suggest(column, columns)}")
 
 
 def _parquet_rows(field: str, path: Path, columns: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
@@ -51,7 +52,7 @@ def _parquet_rows(field: str, path: Path, columns: Sequence[str], optional: Sequ
 
     with ParquetFile(path) as file:
         names = file.schema_arrow.names
-        require_columns(field, columns, names)
+        require_columns(field, str(path), columns, names)
         for batch in file.iter_batches(columns=[name for name in names if name in (*columns, *optional)]):
             yield from batch.to_pylist()
 
@@ -64,26 +65,58 @@ def _jsonl_rows(field: str, path: Path, columns: Sequence[str], _: Sequence[str]
                     row = msgspec.json.decode(line, type=Row)
                 except msgspec.DecodeError as error:
                     raise SpecError(field, f"line {number} of {path} is not a JSON object: {error}") from None
-                require_columns(field, columns, list(row))
+                require_columns(field, f"line {number} of {path}", columns, list(row))
                 yield row
 
 
 def _csv_rows(field: str, path: Path, columns: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
-    with path.open(encoding="utf-8-sig") as lines:
-        reader = csv.DictReader(lines, strict=True)
-        # A space in front of a name is not forgiven: it would also be in front of every text.
-        spelled = {name.casefold(): name for name in (*columns, *optional)}
-        reader.fieldnames = names = [spelled.get(name.rstrip().casefold(), name) for name in reader.fieldnames or []]
-        if len(names) == 1 and names[0] not in columns and {";", "\t"} & set(names[0]):
-            raise SpecError(field, f"{path} is separated by semicolons or tabs; save it with commas")
-        require_columns(field, columns, names)
-        if repeated := [name for name in (*columns, *optional) if names.count(name) > 1]:
-            raise SpecError(field, f"{path} has more than one column named {repeated[0]!r}")
-        for row in reader:
-            if None in row:
-                raise SpecError(field, f"line {reader.line_num} of {path} has more cells than the header; quote them")
-            if any(row.values()) and (None not in row.values() or any(it and it.strip() for it in row.values())):
-                yield row
+    wanted = (*columns, *optional)
+    with path.open(encoding="utf-8-sig") as lines, _long_cells():
+        reader = csv.reader(lines, delimiter=_separator(lines, columns), strict=True)
+        read = 0
+        try:
+            names, read = _header(reader, wanted), reader.line_num
+            require_columns(field, f"the header of {path}, which must come first,", columns, list(filter(None, names)))
+            if repeated := [name for name in wanted if names.count(name) > 1]:
+                raise SpecError(field, f"{path} has more than one column named {repeated[0]!r}")
+            for cells in reader:
+                read = reader.line_num
+                if len(cells) > len(names):
+                    raise SpecError(field, f"line {read} of {path} has more cells than the header; quote them")
+                # A spreadsheet leaves rows of empty cells, and an editor lines of spaces.
+                if any(cells if len(cells) == len(names) else map(str.strip, cells)):
+                    yield dict(zip_longest(names, cells))
+        except csv.Error as error:
+            problem = "has a quotation mark that is not closed, or not doubled within its cell"
+            raise SpecError(field, f"the row at line {read + 1} of {path} {problem} ({error})") from None
+
+
+def _separator(lines: TextIO, columns: Sequence[str]) -> str:
+    """The one under which the header has the `columns`, so that the texts never decide it."""
+
+    def fit(separator: str) -> tuple[bool, int]:
+        names = _header(csv.reader(lines, delimiter=separator), columns)
+        lines.seek(0)
+        return set(columns) <= set(names), len(names)
+
+    return max(",;\t", key=fit)
+
+
+def _header(rows: Iterator[list[str]], wanted: Sequence[str]) -> list[str]:
+    """A space in front of a name is not forgiven: it would also be in front of every text."""
+    spelled = {name.casefold(): name for name in wanted}
+    names = next((cells for cells in rows if any(map(str.strip, cells))), [])
+    return [spelled.get(name.rstrip().casefold(), name) for name in names]
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """A corpus may have a whole book in a cell, and the module's limit is 128 KiB for the whole process."""
+    limit = csv.field_size_limit(MAX_FILE_BYTES - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(limit)
 
 
 ROW_READERS = {".parquet": _parquet_rows, ".jsonl": _jsonl_rows, ".csv": _csv_rows}

@@ -1,5 +1,6 @@
 """Prompts from files, chat templates, and GGUF models."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -20,6 +21,8 @@ FILES = {
     "plain.jsonl": "".join(json.dumps(row) + "\n" for row in INLINE),
     "numbers.jsonl": "\ufeff" + "\r\n\r\n".join(json.dumps({**row, "id": int(row["id"]), "x": 1}) for row in INLINE),
     "plain.csv": 'id,text\n1,"He said, ""hi""\nthen"\n2, كِتَاب \n',
+    "semicolons.csv": '\nid;text;a, b, c\n1;"He said, ""hi""\nthen";\n;;\n2; كِتَاب ;\n',
+    "tabs.csv": 'id\ttext\n1\t"He said, ""hi""\nthen"\n2\t كِتَاب \n',
     "EXCEL.CSV": '\ufeffText ,note,ID\r\n"He said, ""hi""\r\nthen",,1\r\n,,\r\n  \r\n كِتَاب ,x,2\r\n',
 }
 
@@ -33,6 +36,13 @@ def test_a_file_asks_the_same_as_inline_inputs(run, store, tmp_path, name):
     assert eve_runner.reproduce(ref, store=store).verdict == "exact-semantic"
 
 
+def test_a_cell_may_hold_a_book(tiny_model, tmp_path):
+    (tmp_path / "books.csv").write_text("text\n" + "word " * 40_000)
+    limit = csv.field_size_limit()
+    assert eve_runner.tokenize_data(str(tiny_model()), tmp_path / "books.csv").count == 200_000 > limit
+    assert csv.field_size_limit() == limit
+
+
 def test_rows_without_ids_are_numbered(run, store, tmp_path):
     (tmp_path / "my prompts.csv").write_text("prompt\none\ntwo\n")
     ref = run(inputs=[{"file": str(tmp_path / "my prompts.csv"), "text_column": "prompt"}])
@@ -42,7 +52,8 @@ def test_rows_without_ids_are_numbered(run, store, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "problem"),
     [
-        ("a.csv", b"id;text\n1;x\n", "save it with commas"),
+        ("a.csv", b"My prompts\nid;text\n1;x\n", "must come first"),
+        ("a.csv", b'id,text\n1,x\n2,"y\n3,z\n', "at line 3 .* not closed"),
         ("a.csv", b"id, text\n1, x\n", "has no column 'text'"),
         ("a.csv", b"text\nx,y\n", "line 2 .* more cells"),
         ("a.csv", b"text,text\nx,y\n", "more than one column"),
@@ -52,6 +63,7 @@ def test_rows_without_ids_are_numbered(run, store, tmp_path):
         ("a.csv", b"text\n", "no rows"),
         ("a.jsonl", b'{"text": 5}\n', "row 1 has no text"),
         ("a.jsonl", b'{"text": "x"}\n{"text"\n', "line 2"),
+        ("a.jsonl", b'{"text": "x"}\n{"test": "y"}\n', "line 2 .* no column 'text'"),
         ("a.xlsx", b"", "not a file of rows"),
     ],
 )
