@@ -1,14 +1,30 @@
-"""The store beside restic, borg, DVC and git: python benchmarks/store_peers.py [tensors] [pack] [small] [s3]"""
+"""The store beside restic, borg, DVC and git.
+
+python benchmarks/store_peers.py [tensors] [pack] [small] [folder] [s3]
+"""
 
 import argparse
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from store_timing import EVE_STORE, Contender, folder_bytes, make_small_files, race, require_programs, shell, target
+from store_timing import (
+    EVE_STORE,
+    Contender,
+    folder_bytes,
+    make_small_files,
+    plain_copy,
+    race,
+    require_programs,
+    shell,
+    target,
+)
+
+from eve_store.remotes.transport import TRANSFER_THREADS
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m"]
 EVE = f"{EVE_STORE} --store eve"
@@ -57,7 +73,7 @@ def fetch_models(folder: Path) -> None:
 
 def tensors(folder: Path, rounds: int) -> None:
     fetch_models(folder)
-    copy = Contender("plain copy, synced", "cp -r --reflink=never data copy && sync copy/* copy", "rm -rf copy", "data")
+    copy = plain_copy("data")
     results = race(f"add {folder_bytes(folder / 'data'):,} bytes of safetensors", folder, [*adders(), copy], rounds)
     speedup(results, 2)
     target("or within 1.3x of the copy", results["eve"].median / copy.median, lambda ratio: ratio <= 1.3)
@@ -111,37 +127,79 @@ def small(folder: Path, rounds: int) -> None:
     speedup(race("verify them", folder, [*verifiers(), *checkers], rounds), 1.5)
 
 
+def restic_copy(source: str, environment: str = "") -> Contender:
+    """Repository to repository, synced, which is what a pull does."""
+    reset = "rm -rf out && restic -q -r out init"
+    return Contender("restic copy", f"{environment} restic -q -r out copy --from-repo {source}", reset)
+
+
+def to_folder(folder: Path, rounds: int) -> None:
+    fetch_models(folder)
+    shell(f"{EVE} add data --ref data", folder)
+    senders = [
+        Contender("eve", f"{EVE} push remote --everything", "rm -rf remote", "eve"),
+        Contender("restic", "restic -q -r restic backup data", "rm -rf restic && restic -q -r restic init", "data"),
+    ]
+    speedup(race("send the safetensors to a folder", folder, senders, rounds), 2)
+    fetchers = [
+        Contender("eve", f"{EVE_STORE} --store out pull remote", "rm -rf out", "remote"),
+        Contender("eve, from a store", f"{EVE_STORE} --store out pull eve", "rm -rf out", "eve"),
+        Contender("restic (unsynced)", "restic -q -r restic restore latest --target out", "rm -rf out", "restic"),
+        restic_copy("restic"),
+        plain_copy("data"),
+    ]
+    speedup(race("fetch them", folder, fetchers, rounds), 2)
+
+
 def s3(folder: Path, rounds: int) -> None:
-    """Against the server that .ci/s3 starts. Each round writes under a new prefix."""
+    """Against the server that .ci/s3 starts. Each round writes under a new prefix.
+
+    The floor is curl, moving the packs that Eve moves over as many connections, and checking nothing.
+    """
     if not (endpoint := os.environ.get("EVE_TEST_S3")):
         print("\nS3 is skipped; `source .ci/s3` starts a server")
         return
     fetch_models(folder)
-    shell(f"{EVE} add data --ref data", folder)
+    shell(f"{EVE} add data --ref data && {EVE} push remote --everything", folder)
+    shell("dvc init -q --no-scm && dvc add -q data", folder)
     keys = f"AWS_ENDPOINT_URL={endpoint} AWS_ACCESS_KEY_ID=eve-test-key AWS_SECRET_ACCESS_KEY=eve-test-secret"
-    ours, restic = "s3://eve-test/$(cat round)/eve", f"{keys} restic -q -r s3:{endpoint}/eve-test/$(cat round)/restic"
+    prefix = "eve-test/$(cat round)"
+    repository = f"s3:{endpoint}/{prefix}/restic"
+    restic = f"{keys} restic -q -r {repository}"
+    dvc = f"dvc remote add -qfd s3 s3://{prefix}/dvc && dvc remote modify -q s3 endpointurl {endpoint}"
+    packs = "{" + ",".join(path.name for path in folder.glob("remote/packs/*")) + "}"
+    curl = f"curl -sSf --noproxy '*' --parallel --parallel-immediate --parallel-max {TRANSFER_THREADS}"
+    curl += " --aws-sigv4 aws:amz:us-east-1:s3 -u eve-test-key:eve-test-secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD"
+    plain = f"{endpoint}/{prefix}/plain/"
     # A server that has just started stalls its first large upload until it may add volumes.
     shell(f"{keys} {EVE} push s3://eve-test/warm-up --everything", folder)
     senders = [
-        Contender("eve", f"{keys} {EVE} push {ours} --everything", "date +%s%N > round", "eve"),
+        Contender("eve", f"{keys} {EVE} push s3://{prefix}/eve --everything", "date +%s%N > round", "eve"),
         Contender("restic", f"{restic} backup data", f"{restic} init", "data"),
+        Contender("DVC", f"{keys} dvc push -q", dvc, ".dvc"),
+        Contender("plain transfer", f"{curl} -T 'remote/packs/{packs}' {plain}", reads="remote"),
     ]
     speedup(race("send the safetensors to S3", folder, senders, rounds), 2)
     fetchers = [
-        Contender("eve", f"{keys} {EVE_STORE} --store new pull {ours}", "rm -rf new"),
-        Contender("restic", f"{restic} restore latest --target out", "rm -rf out"),
+        Contender("eve", f"{keys} {EVE_STORE} --store out pull s3://{prefix}/eve", "rm -rf out"),
+        Contender("restic (unsynced)", f"{restic} restore latest --target out", "rm -rf out"),
+        restic_copy(repository, keys),
+        Contender("DVC (unsynced, does not hash)", f"{keys} dvc fetch -q", "rm -rf out .dvc/cache"),
+        Contender("plain transfer, synced", f"{curl} {plain}'{packs}' -o 'out/#1' && sync out/*", "mkdir -p out"),
     ]
     speedup(race("fetch them", folder, fetchers, rounds), 2)
 
 
 def main() -> None:
-    sections = {"tensors": tensors, "pack": pack, "small": small, "s3": s3}
+    sections = {"tensors": tensors, "pack": pack, "small": small, "folder": to_folder, "s3": s3}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=list(sections))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure; needs 8 GB")
+    parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure; needs 8 GB, and S3 4 GB a round")
     arguments = parser.parse_args()
-    require_programs("restic", "borg", "dvc", "git")
+    require_programs("restic", "borg", "dvc", "git", "curl")
+    for command in ("restic version", "borg --version", "dvc --version", "git --version"):
+        print(f"{command.split()[0]}: {subprocess.getoutput(command)}")
     for name in arguments.sections:
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
             shell(f"{EVE_STORE} --help", Path(folder))

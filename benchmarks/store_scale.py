@@ -9,7 +9,7 @@ from array import array
 from pathlib import Path
 from unittest import mock
 
-from store_timing import EVE_STORE, Contender, make_small_files, race, shell, target
+from store_timing import EVE_STORE, Contender, make_small_files, plain_copy, race, shell, target
 
 from eve_store import Record, Store
 
@@ -66,11 +66,20 @@ def steps(folder: Path, inputs: Path) -> None:
 
 
 def history(folder: Path, inputs: Path) -> None:
-    for count, limit in ((1, 0.15), (100_000, 0.3)):
-        eve = f"{EVE_STORE} --store {inputs}/history-{count}"
-        commands = [Contender(line, f"{eve} {line}") for line in ("--help", "refs", "show runs/0")]
-        slowest = max(one.median for one in race(f"after {count:,} transaction(s)", folder, commands, 7).values())
-        target(f"each under {limit} s", slowest, lambda seconds, limit=limit: seconds < limit)
+    lines, limits = ("--help", "refs", "show runs/0"), {1: 0.15, 100_000: 0.3}
+    commands = {
+        (line, count): Contender(f"{line}, after {count:,}", f"{EVE_STORE} --store {inputs}/history-{count} {line}")
+        for line in lines
+        for count in limits
+    }
+    floor = Contender("ls of those refs, unsorted", f"ls -U {inputs}/history-100000/refs")
+    race("after one transaction and after many", folder, [*commands.values(), floor], 9)
+    for count, limit in limits.items():
+        slowest = max(commands[line, count].median for line in lines)
+        target(f"after {count:,}, each under {limit} s", slowest, lambda seconds, limit=limit: seconds < limit)
+    for line in lines:
+        ratio = commands[line, 100_000].median / commands[line, 1].median
+        target(f"{line} takes at most twice as long", ratio, lambda ratio: ratio <= 2)
 
 
 def trees(folder: Path, inputs: Path) -> None:
@@ -85,7 +94,7 @@ def trees(folder: Path, inputs: Path) -> None:
 
 def large(folder: Path, inputs: Path) -> None:
     paths = [inputs / name for name in LARGE]
-    peak = max(one.peak_bytes for one in growth(folder, paths, ["add", "verify", "checkout", "pack"]))
+    peak = max(one.peak_bytes for one in growth(folder, paths, ["copy", "add", "verify", "checkout", "pack"]))
     target("peak memory under 300 MB", peak / 1e6, lambda megabytes: megabytes < 300)
 
 
@@ -94,15 +103,17 @@ def growth(folder: Path, sources: list[Path], verbs: list[str]) -> list[Contende
     results = []
     for source in sources:
         commands = {
+            "copy": plain_copy(str(source)),
             "add": Contender("add", f"{EVE} add {source} --ref data", "rm -rf eve out", str(source)),
             "verify": Contender("verify", f"{EVE} verify data", reads="eve"),
             "checkout": Contender("checkout", f"{EVE} checkout data out", reads="eve"),
             "pack": Contender("pack", f"{EVE} pack data -o out", "rm -rf out", "eve"),
         }
         results.append(race(source.name, folder, [commands[verb] for verb in verbs], 1))
-    for verb in verbs:
-        ratio = results[1][verb].median / results[0][verb].median
-        target(f"{verb} of ten times as much takes at most 13 times as long", ratio, lambda ratio: ratio <= 13)
+        shell("rm -rf eve out", folder)
+    for name in results[0]:
+        ratio = results[1][name].median / results[0][name].median
+        target(f"{name}: ten times as much takes at most 13 times as long", ratio, lambda ratio: ratio <= 13)
     return list(results[1].values())
 
 

@@ -16,7 +16,8 @@ EVE_STORE = str(Path(sys.executable).with_name("eve-store"))
 _UNSET = ("PYTHONDONTWRITEBYTECODE", "EVE_STORE", "AWS_")
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith(_UNSET)}
 ENVIRONMENT |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
-ENVIRONMENT |= {"RESTIC_PASSWORD": "benchmark", "DVC_NO_ANALYTICS": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+ENVIRONMENT |= {"RESTIC_PASSWORD": "benchmark", "RESTIC_FROM_PASSWORD": "benchmark"}
+ENVIRONMENT |= {"DVC_NO_ANALYTICS": "1", "GIT_CONFIG_GLOBAL": os.devnull}
 
 
 @dataclass
@@ -33,6 +34,12 @@ class Contender:
     @property
     def median(self) -> float:
         return statistics.median(self.seconds)
+
+
+def plain_copy(source: str) -> Contender:
+    """What the disk alone takes to hold the same bytes."""
+    command = f"cp -r --reflink=never {source} out && find out -exec sync {{}} +"
+    return Contender("plain copy, synced", command, "rm -rf out", source)
 
 
 def shell(command: str, folder: Path) -> tuple[float, int]:
