@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from eve_store.errors import StoreError
-from eve_store.kinds import BYTE_KINDS, JournalEntry, kind_of
+from eve_store.kinds import BYTE_KINDS
 from eve_store.lookup import look_up
 from eve_store.reader import Reader
-from eve_store.records import Link, decode, parse
+from eve_store.records import Link, parse
 from eve_store.refs import Ref
 from eve_store.walking import walk
 
@@ -63,8 +63,7 @@ def log(store: Reader, target: str | None = None) -> list[RefSummary]:
     for visit in walk(store, [link]):
         if visit.fault and not visit.link.private:
             raise visit.fault
-        if visit.kind == kind_of(JournalEntry):
-            entry = decode(visit.data, JournalEntry, f"record {visit.link.id}")
+        if entry := visit.journal_entry():
             events[visit.link.id] = RefSummary(entry_ref(entry), visit.link.id, visit.kind, entry.time, withheld=False)
     events |= {ref.target.id: _summary(store, ref) for ref in refs}
     return sorted(events.values(), key=lambda summary: summary.time)

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from eve_store.durable import create_marker, listing, make_folder, sync_folder
+from eve_store.durable import closing_fd, create_marker, listing, make_folder, sync_folder
 from eve_store.errors import StoreError
 from eve_store.indexes import INDEX_ROW, PACK_NAME_BYTES, Index, MergedIndex, PackIndex, write_merged
-from eve_store.packfile import PackFile, PackWriter, closing_fd
-from eve_store.reader import Copy, Shelf
+from eve_store.packfile import PackFile, PackWriter
+from eve_store.shelves import Copy, Shelf
 
 ACTIVE, RETIRED, DRAFT = ".pack", ".retired", ".draft"
 READABLE = (ACTIVE, RETIRED, DRAFT)

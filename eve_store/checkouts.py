@@ -10,11 +10,10 @@ from typing import NamedTuple
 import msgspec
 
 from eve_store import limits
-from eve_store.directories import file_name, leaves
-from eve_store.durable import staged_directory, write_at
+from eve_store.directories import check_count, file_name, leaves
+from eve_store.durable import closing_fd, staged_directory, write_at
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, MissingObject
 from eve_store.kinds import Directory, kind_of
-from eve_store.packfile import closing_fd
 from eve_store.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link
@@ -43,8 +42,7 @@ def checkout(store: Reader, target: str | Link, destination: Path) -> CheckedOut
     if (kind := store.kind(link)) != kind_of(Directory):
         raise InvalidInput(f"{link.id[:12]} is a {kind} and not a folder; `eve-store cat` prints it")
     root = store.load_directory(link)
-    if root.count > limits.TREE_ENTRIES:
-        raise LimitExceeded(f"a folder of {root.count:,} entries is past the limit of {limits.TREE_ENTRIES:,}")
+    check_count(root)
     with staged_directory(destination) as staging:
         if root.size > (free := shutil.disk_usage(staging).free):
             raise LimitExceeded(f"the folder needs {root.size:,} bytes, and that disk has {free:,} free")

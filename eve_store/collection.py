@@ -14,11 +14,11 @@ from typing import NamedTuple
 import msgspec
 
 from eve_store.catalog import ACTIVE, DRAFT, READABLE, RETIRED
-from eve_store.durable import TEMPORARY, listing, sync_folder
+from eve_store.durable import TEMPORARY, closing_fd, listing, sync_folder
 from eve_store.errors import StoreError
 from eve_store.marking import mark
 from eve_store.owners import is_abandoned
-from eve_store.packfile import PackFile, closing_fd
+from eve_store.packfile import PackFile
 from eve_store.scanning import damaged_frames
 from eve_store.store import FOLDERS, Store
 

@@ -11,7 +11,7 @@ import click
 
 from eve_store.errors import StoreError, VerificationFailed
 
-EXIT_ERROR, EXIT_USAGE, EXIT_UNVERIFIED, EXIT_INTERRUPTED = 1, 2, 3, 130
+EXIT_ERROR, EXIT_UNVERIFIED, EXIT_INTERRUPTED = 1, 3, 130
 _STORE, _JSON = "eve.store", "eve.json"
 _STORE_HELP = "The store. Default: EVE_STORE, else the nearest .eve folder upward."
 
@@ -23,7 +23,7 @@ class Commands(click.Group):
         super().__init__(*args, **kwargs)
         self.errors: tuple[type[BaseException], ...] = (StoreError, OSError, *errors)
         self.context_settings.setdefault("help_option_names", ["-h", "--help"])
-        self.params.append(_store_parameter())
+        self.params.append(click.Option(["--store"], **_store_settings()))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_JSON] = "--json" in args  # noted now, so that a usage error is JSON too
@@ -79,10 +79,6 @@ def _store_settings() -> dict[str, Any]:
             ctx.meta[_STORE] = value
 
     return {"type": click.Path(path_type=Path), "expose_value": False, "callback": note, "help": _STORE_HELP}
-
-
-def _store_parameter() -> click.Option:
-    return click.Option(["--store"], **_store_settings())
 
 
 def _message(error: BaseException) -> str:

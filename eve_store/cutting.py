@@ -8,7 +8,8 @@ import msgspec
 
 from eve_store import limits
 from eve_store.durable import Bytes
-from eve_store.errors import InvalidInput, LimitExceeded
+from eve_store.errors import InvalidInput
+from eve_store.kinds import check_size
 
 
 class Span(NamedTuple):
@@ -26,8 +27,7 @@ class _SafetensorsEntry(msgspec.Struct):
 
 def cut(size: int, cuts: Iterable[int] = ()) -> list[Span]:
     """Spans that end at each given offset, and 4 MiB after each start."""
-    if size > limits.CONTENT_BYTES:
-        raise LimitExceeded(f"{size:,} bytes is past the limit of {limits.CONTENT_BYTES:,} for one file or tensor")
+    check_size(size)
     edges = sorted({0, size, *cuts})
     if edges[0] < 0 or edges[-1] > size:
         raise InvalidInput(f"cuts must lie between 0 and the length, {size}")

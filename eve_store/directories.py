@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
-from eve_store.errors import InvalidRecord
+from eve_store import limits
+from eve_store.errors import InvalidRecord, LimitExceeded
 from eve_store.kinds import Directory
 from eve_store.records import Link
 
@@ -37,7 +39,7 @@ def file_name(spelled: str) -> str:
     """The inverse of `spell_file_name`, and the guard that keeps a checkout inside its folder."""
     name = spelled
     if not name.isascii() or "%" in name:
-        name = os.fsdecode(re.sub(rb"%([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), spelled.encode()))
+        name = os.fsdecode(unquote_to_bytes(spelled))
     if name in ("", ".", "..") or "/" in name or "\0" in name or spell_file_name(name) != spelled:
         raise InvalidRecord(f"a directory holds the illegal name {spelled[:300]!r}")
     return name
@@ -62,6 +64,11 @@ def build_directory(entries: list[Entry], put: Callable[[Directory], Link], dept
         shards = {digit: build_directory(group, put, depth + 1)[0] for digit, group in groups.items()}
         record = Directory(count, size, {}, {}, (), shards)
     return put(record), record
+
+
+def check_count(record: Directory, what: str = "a folder") -> None:
+    if record.count > limits.TREE_ENTRIES:
+        raise LimitExceeded(f"{what} has {record.count:,} entries, past the limit of {limits.TREE_ENTRIES:,}")
 
 
 def check_directory(record: Directory) -> None:

@@ -47,6 +47,14 @@ class NewFile:
             self.temporary.unlink(missing_ok=True)
 
 
+@contextmanager
+def closing_fd(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
 def write_at(fd: int, data: Bytes, offset: int) -> None:
     written = os.pwrite(fd, data, offset)
     while written < len(data):
@@ -104,11 +112,8 @@ def make_folder(path: Path) -> None:
 
 
 def sync_folder(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with closing_fd(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as fd:
         os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 def listing(folder: Path) -> list[str]:

@@ -1,5 +1,7 @@
 """Every error that the store raises on purpose."""
 
+from collections.abc import Sequence
+
 
 class StoreError(Exception):
     """The base of all declared errors."""
@@ -67,3 +69,9 @@ class RemoteError(StoreError):
 
 class CheckFailed(StoreError):
     """Raised inside `run_check` to fail that check with a message."""
+
+
+def some_of(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    """A list for a message, which says how many it leaves out."""
+    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return separator.join([*items[:most], *rest])

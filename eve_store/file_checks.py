@@ -6,15 +6,15 @@ from pathlib import Path
 
 from eve_store.catalog import DRAFT
 from eve_store.checks import Check
-from eve_store.durable import listing, looks_torn
+from eve_store.durable import closing_fd, listing, looks_torn
 from eve_store.errors import Damage, StoreError
 from eve_store.indexes import MergedIndex
 from eve_store.memo import MemoEntry
-from eve_store.packfile import PackFile, closing_fd
-from eve_store.reader import Shelf
+from eve_store.packfile import PackFile
 from eve_store.refs import Ref
 from eve_store.scanning import damaged_frames
 from eve_store.sealed import read_sealed
+from eve_store.shelves import Shelf
 from eve_store.store import Store
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from eve_store import limits
 from eve_store.checks import Check
 from eve_store.companions import Companions
-from eve_store.directories import check_directory, leaves
+from eve_store.directories import check_count, check_directory, leaves
 from eve_store.errors import CheckFailed, InvalidRecord, LimitExceeded, MissingObject, StoreError
 from eve_store.journal import entry_ref
 from eve_store.kinds import OWN_KINDS, Content, Directory, File, JournalEntry, Signature
@@ -41,7 +41,7 @@ class GraphCheck:
         self._shards: set[tuple[str, str]] = set()
         self._optional: set[str] = set()
         self._faulty: set[str] = set()
-        self._missing: set[str] = set()
+        self.missing: set[str] = set()
         self._walk(refs)
         for visit, record in self.own.values():
             self._check_own(visit, record)
@@ -51,7 +51,7 @@ class GraphCheck:
 
     def is_faulty(self, link: Link, optional: bool) -> bool:
         """Whether a fault that was found spoils a ref that reaches this object."""
-        return link.id in self._faulty or (link.id in self._missing and not optional)
+        return link.id in self._faulty or (link.id in self.missing and not optional)
 
     def _walk(self, refs: list[Ref]) -> None:
         for visit, optional in walk_refs(self._source, refs):
@@ -116,8 +116,7 @@ class GraphCheck:
                 self.packs.update(pack for pack, _ in self._source.shelf.copies(bytes.fromhex(part.id)))
 
     def _check_directory(self, visit: Visit, record: Directory) -> None:
-        if record.count > limits.TREE_ENTRIES:
-            raise LimitExceeded(f"a folder of {record.count:,} entries is past the limit of {limits.TREE_ENTRIES:,}")
+        check_count(record)
         check_directory(record)
         if record.shards:
             self._check_shards(visit)
@@ -188,7 +187,7 @@ class GraphCheck:
         elif visit.link.id in self._optional and visit.link.private:
             self.withheld.append(visit)
         else:
-            self._missing.add(visit.link.id)
+            self.missing.add(visit.link.id)
             self.failures.append(Check("objects", "failed", f"object {visit.link.id} is missing", self.paths.of(visit)))
 
     @contextmanager

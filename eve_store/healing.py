@@ -11,17 +11,17 @@ from eve_store.catalog import ACTIVE, RETIRED
 from eve_store.checks import Check
 from eve_store.collection import read_holdings, replace_packs
 from eve_store.companions import Companions
-from eve_store.durable import make_folder, sync_folder
+from eve_store.durable import closing_fd, make_folder, sync_folder
 from eve_store.errors import StoreError
 from eve_store.graph_checks import GraphCheck
 from eve_store.journal import entry_ref
 from eve_store.kinds import JournalEntry
-from eve_store.packfile import PackFile, closing_fd
-from eve_store.packing import open_source
-from eve_store.packview import Shelves
+from eve_store.opening import open_source
+from eve_store.packfile import PackFile
 from eve_store.reader import Reader
 from eve_store.refs import Ref
 from eve_store.scanning import damaged_frames, salvage, unreadable
+from eve_store.shelves import Shelves
 from eve_store.store import Store
 from eve_store.walking import walk_refs
 
@@ -46,7 +46,7 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
     """
     store.require()
     with ExitStack() as stack:
-        donors = [open_source(Path(path), stack) for path in sources]
+        donors = [stack.enter_context(open_source(Path(path))) for path in sources]
         refs, broken_refs = file_checks.read_all_refs(store)
         graph = GraphCheck(store, refs, Companions(store.refs))
         packs = {
@@ -64,13 +64,13 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
         _salvage(store, list(packs))
         _restore_refs(store, donors, broken_refs)
         fetched = _fetch(store, donors) if affected and donors else 0
-    unrepaired = []
-    if affected or packs:
-        refs, broken_refs = file_checks.read_all_refs(store)
-        graph = GraphCheck(store, refs, Companions(store.refs))
-        if graph.failures and _restore_journal_refs(store, sources, graph):
+        unrepaired = []
+        if affected or packs:
+            refs, broken_refs = file_checks.read_all_refs(store)
             graph = GraphCheck(store, refs, Companions(store.refs))
-        unrepaired = _affected(store, refs, graph, broken_refs)
+            if graph.failures and _restore_journal_refs(store, donors, graph):
+                graph = GraphCheck(store, refs, Companions(store.refs))
+            unrepaired = _affected(store, refs, graph, broken_refs)
     set_aside = [store.shelf.path(pack, SET_ASIDE) for pack in store.shelf.pack_names(SET_ASIDE)]
     if not unrepaired:
         for path in set_aside:
@@ -93,7 +93,7 @@ def replace_if_healed(store: Store, pack: str) -> None:
 
 def _affected(store: Store, refs: list[Ref], graph: GraphCheck, broken_refs: list[Check]) -> list[str]:
     files = [Path(check.path).name for check in broken_refs]
-    names = [file.replace("+", "/") for file in files if not (store.path / "dropped" / file).exists()]
+    names = [file.replace("+", "/") for file in files if not store.refs.has_tombstone(file)]
     if graph.failures:
         misnamed = {check.path for check in graph.failures}
         for ref in refs:
@@ -130,29 +130,32 @@ def _salvage(store: Store, packs: list[str]) -> None:
 def _restore_refs(store: Store, donors: list[Reader], broken_refs: list[Check]) -> None:
     for check in broken_refs:
         path = store.path / check.path
-        if (store.path / "dropped" / path.name).exists():
+        if store.refs.has_tombstone(path.name):
             path.unlink()  # The tombstone alone keeps the name from being reused.
             continue
         for donor in donors:
             names = (name for name in donor.refs.names() if store.refs.path(name) == path)
             if (name := next(names, None)) and (ref := donor.refs.entry(name)):
-                store.refs.restore(msgspec.structs.replace(ref, withheld=donor.refs.may_withhold(ref)))
+                store.refs.restore(_as_held(donor, ref))
                 break
 
 
-def _restore_journal_refs(store: Store, sources: Sequence[Path], graph: GraphCheck) -> bool:
+def _restore_journal_refs(store: Store, donors: list[Reader], graph: GraphCheck) -> bool:
     """Puts back a removed journal ref, if a source holds the same entry under that name."""
     restored = False
-    with ExitStack() as stack:
-        for donor in (open_source(Path(path), stack) for path in sources):
-            companions = Companions(donor.refs)
-            for visit, entry in graph.own.values():
-                if isinstance(entry, JournalEntry) and graph.is_faulty(visit.link, optional=False):
-                    with suppress(StoreError):
-                        ref = companions.journal_ref(visit.link, entry, near=entry_ref(entry))
-                        store.refs.create(msgspec.structs.replace(ref, withheld=donor.refs.may_withhold(ref)))
-                        restored = True
+    for donor in donors:
+        companions = Companions(donor.refs)
+        for visit, entry in graph.own.values():
+            if isinstance(entry, JournalEntry) and graph.is_faulty(visit.link, optional=False):
+                with suppress(StoreError):
+                    ref = companions.journal_ref(visit.link, entry, near=entry_ref(entry))
+                    store.refs.create(_as_held(donor, ref))
+                    restored = True
     return restored
+
+
+def _as_held(donor: Reader, ref: Ref) -> Ref:
+    return msgspec.structs.replace(ref, withheld=donor.refs.may_withhold(ref))
 
 
 def _fetch(store: Store, donors: list[Reader]) -> int:

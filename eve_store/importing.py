@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from eve_store.errors import LimitExceeded, RefExists
+from eve_store.errors import LimitExceeded, RefExists, some_of
 from eve_store.names import check_free_name, check_name, is_reserved
 from eve_store.records import Link
 from eve_store.refs import Ref, Refs
@@ -23,9 +23,8 @@ def new_refs(receiver: Refs, refs: Sequence[Ref]) -> list[Ref]:
     there = {ref.name: receiver.get(ref.name) for ref in refs}
     taken = [ref.name for ref in refs if receiver.is_dropped(ref.name) or there[ref.name] not in (None, ref.target)]
     if taken:
-        more = f" and {len(taken) - 5} more" if len(taken) > 5 else ""
         raise RefExists(
-            f"no ref was created, because these names are taken: {', '.join(taken[:5])}{more}; "
+            f"no ref was created, because these names are taken: {some_of(taken, 5)}; "
             "--prefix puts the new refs beside them"
         )
     return [ref for ref in refs if there[ref.name] is None]

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from eve_store.durable import NewFile, write_at
+from eve_store.durable import NewFile, closing_fd, write_at
 from eve_store.errors import Damage
-from eve_store.packfile import CHECKSUM_BYTES, ROW, PackFile, closing_fd
+from eve_store.packfile import CHECKSUM_BYTES, ROW, PackFile
 from eve_store.tables import Table
 
 HEADER = b"EVEINDX\n" + (1).to_bytes(4, "little")

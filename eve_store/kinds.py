@@ -104,9 +104,13 @@ OWN_KINDS: dict[str, type[Record]] = {
 BYTE_KINDS = {kind_of(File), kind_of(Content), kind_of(Tensor)}
 
 
-def _check_parts(parts: tuple[Link, ...], size: int) -> None:
+def check_size(size: int) -> None:
     if size > limits.CONTENT_BYTES:
         raise LimitExceeded(f"{size:,} bytes is past the limit of {limits.CONTENT_BYTES:,} for one file or tensor")
+
+
+def _check_parts(parts: tuple[Link, ...], size: int) -> None:
+    check_size(size)
     if any(part.type != "blob" or not 0 < part.size <= limits.BLOB_BYTES for part in parts):
         raise InvalidRecord("parts must be blobs of 1 byte to 4 MiB")
     if sum(part.size for part in parts) != size:

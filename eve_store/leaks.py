@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from eve_store.errors import LeakFound
+from eve_store.errors import LeakFound, some_of
 from eve_store.extensions import LEAK_SCANNERS, installed
 from eve_store.reader import Reader
 from eve_store.records import Link
@@ -41,6 +41,5 @@ def refuse_leaks(publication: Publication, path_of: Callable[[Link], str]) -> No
         except Exception as error:
             findings.append(f"the scanner {name} failed: {type(error).__name__}: {error}")
     if findings:
-        more = [f"and {len(findings) - _SHOWN:,} more"] * (len(findings) > _SHOWN)
         heading = "nothing was published, because it may leak; if all of this can be public, pass --no-scan"
-        raise LeakFound("\n  ".join([heading, *findings[:_SHOWN], *more]))
+        raise LeakFound(f"{heading}\n  " + some_of(findings, _SHOWN, "\n  "))

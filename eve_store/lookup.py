@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from eve_store import limits
-from eve_store.errors import AmbiguousRef, InvalidInput, MissingObject, StoreError, UnknownRef
+from eve_store.errors import AmbiguousRef, InvalidInput, MissingObject, StoreError, UnknownRef, some_of
 from eve_store.names import is_reserved, spell_name
 from eve_store.reader import Reader
 from eve_store.records import Link, parse
@@ -29,9 +29,7 @@ def look_up(source: Reader, text: str) -> Found:
     choices = [ref.name for ref in refs] + [link.id for link in objects]
     if not choices:
         raise UnknownRef(f"no ref or object is named {text!r}; `eve-store refs` lists the refs")
-    if len(choices) > 1:
-        more = f", and {len(choices) - 20} more" if len(choices) > 20 else ""
-        raise AmbiguousRef(f"{text!r} is ambiguous; it could be {', '.join(choices[:20])}{more}")
+    refuse_ambiguity(text, choices)
     return Found(refs[0].target, refs) if refs else Found(objects[0], [])
 
 
@@ -48,9 +46,13 @@ def one_ref(source: Reader, text: str) -> Ref:
     refs = refs_for(source, text).refs
     if not refs:
         raise InvalidInput(f"{text} is an object that no ref names; `eve-store tag` can name it")
-    if len(refs) > 1:
-        raise AmbiguousRef(f"{text!r} is ambiguous; it could be {', '.join(ref.name for ref in refs)}")
+    refuse_ambiguity(text, [ref.name for ref in refs])
     return refs[0]
+
+
+def refuse_ambiguity(text: str, choices: list[str]) -> None:
+    if len(choices) > 1:
+        raise AmbiguousRef(f"{text!r} is ambiguous; it could be {some_of(choices, 20)}")
 
 
 def _names_containing(source: Reader, name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The spelling of ref names. Lower-case ASCII means that no file system can confuse two of them."""
 
 import re
+from urllib.parse import unquote
 
 from eve_store import limits
 from eve_store.errors import InvalidInput
@@ -63,5 +64,4 @@ def check_free_name(text: str) -> str:
 def _is_spelled(part: str) -> bool:
     if not part or not part.isascii():
         return False
-    raw = re.sub(rb"%([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), part.encode())
-    return escape_name(raw.decode(errors="replace")) == part
+    return escape_name(unquote(part)) == part

@@ -6,11 +6,10 @@ from eve_store.catalog import ACTIVE
 from eve_store.collection import WAIT_SECONDS, read_holdings, sweep
 from eve_store.companions import Companions
 from eve_store.errors import Damage, InvalidInput
-from eve_store.kinds import JournalEntry, kind_of
 from eve_store.lookup import one_ref, refs_for
 from eve_store.marking import mark
 from eve_store.names import check_free_name, journal_suffix, spell_name
-from eve_store.records import Link, decode
+from eve_store.records import Link
 from eve_store.store import Store
 from eve_store.walking import walk
 
@@ -68,8 +67,7 @@ def evict(store: Store, ref: str, *, wait: float = WAIT_SECONDS) -> Evicted:
             private.add(bytes.fromhex(visit.link.id))
         elif visit.fault:
             raise visit.fault
-        elif visit.kind == kind_of(JournalEntry):
-            entry = decode(visit.data, JournalEntry, f"record {visit.link.id}")
+        elif entry := visit.journal_entry():
             names.add(companions.journal_ref(visit.link, entry, near=subject.name).name)
     for name in sorted(names):
         store.refs.mark_evicted(name)

@@ -4,8 +4,7 @@ import hashlib
 import os
 import struct
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -163,14 +162,6 @@ class PackFile:
         rows = sorted((offset, digest) for digest, offset in ROW.iter_unpack(self.table.view()))
         ends = [offset for offset, _ in rows[1:]] + [self.body_end]
         return [(digest, offset, end - offset) for (offset, digest), end in zip(rows, ends, strict=False)]
-
-
-@contextmanager
-def closing_fd(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def read_frame(fd: int, offset: int) -> tuple[bytes, int]:

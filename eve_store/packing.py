@@ -1,7 +1,6 @@
 """`pack`: refs and what they reach, as one compressed file."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -11,13 +10,13 @@ from eve_store.compression import compress, decompress
 from eve_store.durable import refuse_existing
 from eve_store.errors import Damage, InvalidInput, LimitExceeded
 from eve_store.lookup import one_ref
+from eve_store.opening import open_source
 from eve_store.packfile import RAW, PackWriter
-from eve_store.packview import Manifest, open_pack
+from eve_store.packview import Manifest
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link, encode_plain
 from eve_store.selection import Selection
-from eve_store.store import Store
 from eve_store.walking import walk
 
 
@@ -79,19 +78,9 @@ def _lacking(source: Reader, links: list[Link], without: Sequence[str | Path], p
             held = {visit.link.id for visit in walk(source, [ref.target], unfollowed=[] if only_public else None)}
             links = [link for link in links if link.id not in held]
             continue
-        with ExitStack() as stack:
-            receiver = open_source(base, stack)
+        with open_source(base) as receiver:
             links = [link for link in links if not receiver.has(link)]
     return links
-
-
-def open_source(path: Path, stack: ExitStack) -> Reader:
-    """A store's folder or a pack file."""
-    if not path.is_dir():
-        return stack.enter_context(open_pack(path))
-    store = Store(path / ".eve" if (path / ".eve").is_dir() else path)
-    store.require()
-    return store
 
 
 def encode(source: Reader, link: Link) -> tuple[Link, int, bytes]:

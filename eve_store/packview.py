@@ -2,18 +2,20 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from eve_store.durable import closing_fd
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, UnsupportedFormat
 from eve_store.expansion import Allowance
 from eve_store.kinds import kind_of
 from eve_store.names import check_name
-from eve_store.packfile import MAGIC, ROW, PackFile, closing_fd, declared_size
-from eve_store.reader import Copy, Reader, Shelf
+from eve_store.packfile import MAGIC, ROW, PackFile, declared_size
+from eve_store.reader import Reader
 from eve_store.records import Record, decode, parse
 from eve_store.refs import ListedRefs, Ref
+from eve_store.shelves import Copy, Shelf, Shelves
 
 
 class Manifest(Record, tag="eve.pack-manifest.v1", frozen=True):
@@ -56,43 +58,6 @@ class PackShelf(Shelf):
 
     def close(self) -> None:
         self._fd = -1
-
-
-class Shelves(Shelf):
-    """Several shelves as one, the first preferred."""
-
-    def __init__(self, shelves: Sequence[Shelf]) -> None:
-        self._shelves = shelves
-
-    def copies(self, digest: bytes) -> list[Copy]:
-        return [
-            (f"{number}:{pack}", offset)
-            for number, shelf in enumerate(self._shelves)
-            for pack, offset in shelf.copies(digest)
-        ]
-
-    def ids_starting_with(self, prefix: bytes) -> set[bytes]:
-        return {digest for shelf in self._shelves for digest in shelf.ids_starting_with(prefix)}
-
-    def open(self, pack: str) -> int:
-        number, _, name = pack.partition(":")
-        return self._shelves[int(number)].open(name)
-
-    def label(self, pack: str) -> str:
-        number, _, name = pack.partition(":")
-        return self._shelves[int(number)].label(name)
-
-    def is_draft(self, pack: str) -> bool:
-        number, _, name = pack.partition(":")
-        return self._shelves[int(number)].is_draft(name)
-
-    def refresh(self) -> None:
-        for shelf in self._shelves:
-            shelf.refresh()
-
-    def search(self, *, again: bool) -> None:
-        for shelf in self._shelves:
-            shelf.search(again=again)
 
 
 class PackView(Reader):

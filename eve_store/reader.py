@@ -2,17 +2,18 @@
 
 import hashlib
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from eve_store import limits
+from eve_store.durable import closing_fd
 from eve_store.errors import Damage, InvalidRecord, LimitExceeded, MissingObject, Withheld
 from eve_store.kinds import Content, Directory, File, Tensor
-from eve_store.packfile import closing_fd, read_object
+from eve_store.packfile import read_object
 from eve_store.records import Link, Record, decode, links_in
 from eve_store.refs import Refs
+from eve_store.shelves import Shelf
 
 if TYPE_CHECKING:
     from types import UnionType
@@ -23,55 +24,6 @@ if TYPE_CHECKING:
     from eve_store.expansion import Allowance
 
 R = TypeVar("R", bound=Record)
-Copy = tuple[str, int]  # a pack, and the offset of a frame in it
-
-
-class Shelf(ABC):
-    """A set of packs in which objects can be looked up."""
-
-    @abstractmethod
-    def copies(self, digest: bytes) -> list[Copy]:
-        """Where the object was when the shelf was last refreshed."""
-
-    def copies_of(self, digests: Collection[bytes]) -> Iterator[tuple[bytes, str, int]]:
-        """`copies` for many objects at once, in any order."""
-        return ((digest, *copy) for digest in digests for copy in self.copies(digest))
-
-    @abstractmethod
-    def ids_starting_with(self, prefix: bytes) -> set[bytes]: ...
-
-    @abstractmethod
-    def open(self, pack: str) -> int: ...
-
-    @abstractmethod
-    def label(self, pack: str) -> str: ...
-
-    @abstractmethod
-    def refresh(self) -> None:
-        """Takes note of packs that have been announced since. Cheap."""
-
-    @abstractmethod
-    def search(self, *, again: bool) -> None:
-        """Looks at every pack that no sound index covers. Costly, so it is repeated only if `again`."""
-
-    def is_draft(self, pack: str) -> bool:
-        """Whether the pack was never synced, so that a power cut may have torn it."""
-        return False
-
-    def candidates(self, digest: bytes, *, insist: bool) -> Iterator[Copy]:
-        """The known copies, then those that ever greater effort turns up."""
-        yield from (tried := self.copies(digest))
-        searched = False
-        while True:  # Each round finds something only if a repack has moved the object yet again.
-            self.refresh()
-            if news := [copy for copy in self.copies(digest) if copy not in tried]:
-                yield from news
-                tried += news
-            elif searched:
-                return
-            else:
-                self.search(again=insist)
-                searched = True
 
 
 class Reader:

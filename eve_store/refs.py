@@ -89,7 +89,10 @@ class StoredRefs(Refs):
         return sorted([name for name in names if name.startswith(prefix)] if prefix else names)
 
     def is_dropped(self, name: str) -> bool:
-        return (self._root / "dropped" / _file_name(name)).exists()
+        return self.has_tombstone(_file_name(name))
+
+    def has_tombstone(self, file_name: str) -> bool:
+        return (self._root / "dropped" / file_name).exists()
 
     def is_evicted(self, name: str) -> bool:
         return (self._root / "evicted" / _file_name(name)).exists()

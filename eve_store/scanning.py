@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from operator import itemgetter
 
+from eve_store.durable import closing_fd
 from eve_store.errors import Damage, StoreError
-from eve_store.packfile import FRAME, HEADER, RAW, PackFile, closing_fd, read_frame, read_object
+from eve_store.packfile import FRAME, HEADER, RAW, PackFile, read_frame, read_object
 from eve_store.parallel import THREADED_BYTES, in_batches, ordered_map
-from eve_store.reader import Reader, Shelf
+from eve_store.reader import Reader
 from eve_store.records import Link
+from eve_store.shelves import Shelf
 
 _WINDOW_BYTES = 64 << 10
 

@@ -8,7 +8,7 @@ from blake3 import blake3
 from msgspec import Struct
 
 from eve_store import limits
-from eve_store.durable import create_file, make_folder
+from eve_store.durable import closing_fd, create_file, make_folder
 from eve_store.errors import Damage, LimitExceeded
 from eve_store.records import decode, encode_plain
 
@@ -31,10 +31,8 @@ def read_sealed(path: Path, into: type[R], what: str) -> R | None:
         fd = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return None
-    try:
+    with closing_fd(fd):
         return unseal(os.read(fd, limits.SEALED_FILE_BYTES), into, what, path)
-    finally:
-        os.close(fd)
 
 
 def seal(record: Struct) -> bytes:

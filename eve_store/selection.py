@@ -4,11 +4,10 @@ import msgspec
 
 from eve_store.companions import Companions
 from eve_store.errors import InvalidInput, MissingObject
-from eve_store.kinds import JournalEntry, kind_of
 from eve_store.leaks import Publication, refuse_leaks
 from eve_store.paths import Paths
 from eve_store.reader import Reader
-from eve_store.records import Link, decode
+from eve_store.records import Link
 from eve_store.refs import Ref
 from eve_store.walking import Visit, walk, walk_refs
 
@@ -60,7 +59,6 @@ class Selection:
         if visit.link.type == "blob" and not self.source.has(visit.link):
             raise MissingObject(f"{self._paths.of(visit)} cannot be read: object {visit.link.id} is missing")
         self._visits.setdefault(visit.link.id, visit)
-        if visit.kind == kind_of(JournalEntry):
-            entry = decode(visit.data, JournalEntry, f"record {visit.link.id}")
+        if entry := visit.journal_entry():
             ref = self._companions.journal_ref(visit.link, entry, near=self._paths.of(visit))
             self._journal_refs[ref.name] = ref

@@ -1,6 +1,7 @@
 """Ed25519 keys and signatures over an object's id."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def read_public_key(given: str | Path) -> str:
 
 def _read_key_file(path: Path) -> bytes:
     with Path(path).open("rb") as file:
-        return file.read(_KEY_FILE_BYTES)
+        return file.read(_KEY_FILE_BYTES).removeprefix(BOM_UTF8).lstrip()
 
 
 def _message(type: str, id: str) -> bytes:

@@ -3,19 +3,19 @@
 import hashlib
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eve_store import limits
 from eve_store.cutting import Span, cut, safetensors_cuts
-from eve_store.durable import Bytes
+from eve_store.durable import Bytes, closing_fd
 from eve_store.errors import Damage, InvalidInput, LimitExceeded, MissingObject, RefExists, StoreError
 from eve_store.kinds import Content
 from eve_store.memo import refuse_second_output
-from eve_store.packfile import PackFile, PackWriter, closing_fd, read_frame
+from eve_store.packfile import PackFile, PackWriter, read_frame
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.records import Link, Record, canonical, encode_plain, parse_with_links, record_link
 from eve_store.refs import Ref
@@ -247,5 +247,4 @@ class Transaction:
 
 
 def now() -> str:
-    seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{microseconds:06}Z"
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from eve_store import limits
 from eve_store.cutting import cut, safetensors_cuts
-from eve_store.directories import Entry, build_directory, spell_file_name
+from eve_store.directories import Entry, build_directory, check_count, spell_file_name
 from eve_store.errors import InvalidInput, LimitExceeded
 from eve_store.kinds import File
 from eve_store.records import Link
@@ -58,8 +58,7 @@ class _Tree:
             else:
                 raise special_refusal(child.path)
         link, record = build_directory(entries, self._transaction.put_whole)
-        if record.count > limits.TREE_ENTRIES:
-            raise LimitExceeded(f"{path} holds more than the limit of {limits.TREE_ENTRIES:,} files and folders")
+        check_count(record, path)
         return Entry(spell_file_name(name), link, record.size, record.count + 1, is_folder=True)
 
     def put_file(self, path: str, name: str) -> Entry:

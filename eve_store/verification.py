@@ -9,7 +9,7 @@ import msgspec
 
 from eve_store import file_checks
 from eve_store.catalog import ACTIVE, RETIRED
-from eve_store.checks import Check, CheckContext, Report, check_from_error
+from eve_store.checks import Check, CheckContext, Checker, Report, check_from_error
 from eve_store.companions import Companions
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, VerificationFailed
 from eve_store.extensions import CHECKERS, OPENERS, installed
@@ -45,6 +45,7 @@ class Opener(Protocol):
 
 def verify(store: Reader, target: str | Link, **options: Unpack[Options]) -> Report:
     """Checks all that a ref or object reaches, its signatures, and the files through which they are found."""
+    check_options(options)
     companions = Companions(store.refs)
     try:
         link, refs = refs_for(store, target)
@@ -61,6 +62,7 @@ def verify(store: Reader, target: str | Link, **options: Unpack[Options]) -> Rep
 
 def verify_all(store: Store, **options: Unpack[Options]) -> Report:
     """Checks every ref, and every byte of every file in the store, whether a ref needs it or not."""
+    check_options(options)
     store.require()
     refs, failures = file_checks.read_all_refs(store)
     graph = GraphCheck(store, refs, Companions(store.refs))
@@ -99,10 +101,11 @@ def verify_pack(path: Path, base: Reader | None = None, **options: Unpack[Option
 
 
 def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
+    check_options(options)
     refs = view.refs.entries()
     graph = GraphCheck(view, refs, Companions(view.refs))
     files = _summary("packs", "every byte is intact", file_checks.pack_failures(view.own, [""], graph.hashed))
-    if view.manifest.incremental and any(check.detail.endswith("is missing") for check in graph.failures):
+    if view.manifest.incremental and graph.missing:
         graph.failures.insert(0, Check("base", "failed", "the pack is incremental, and its base is not in this store"))
     return _report(view, refs, graph, files, options)
 
@@ -112,6 +115,15 @@ def verify_selection(selection: "Selection", moved: Iterable[Link], **options: U
     source = Reader(selection.source.shelf, ListedRefs(selection.refs), selection.source.allowance)
     refs = list(selection.refs)
     return _report(source, refs, GraphCheck(source, refs, Companions(source.refs), moved), [], options)
+
+
+def check_options(options: Options) -> None:
+    """A mistyped id or key is refused before the long work, and not after it."""
+    _expected_ids(options)
+    for key in options.get("trusted_keys") or ():
+        from eve_store.signatures import read_public_key
+
+        read_public_key(key)
 
 
 def require_verified(report: Report, refusal: str) -> None:
@@ -125,10 +137,7 @@ def require_verified(report: Report, refusal: str) -> None:
 def _report(source: Reader, refs: list[Ref], graph: GraphCheck, files: list[Check], options: Options) -> Report:
     targets = [ref for ref in refs if not is_reserved(ref.name)] or refs
     checks = [*_graph_summary(graph), *files, *_foreign_checks(source, refs, graph, options)]
-    expected = options.get("expect") or ()
-    checks += [
-        _expectation(source, targets, graph, id) for id in ([expected] if isinstance(expected, str) else expected)
-    ]
+    checks += [_expectation(source, targets, graph, id) for id in _expected_ids(options)]
     if keys := options.get("trusted_keys"):
         from eve_store.signatures import trust_checks
 
@@ -190,7 +199,8 @@ def _foreign_checks(source: Reader, refs: list[Ref], graph: GraphCheck, options:
 
     def checks_of(visit: Visit, name: str) -> Iterator[Check]:
         try:
-            yield from checkers[name].load()(context, visit.link)
+            checker: Checker = checkers[name].load()
+            yield from checker(context, visit.link)
         except Exception as error:
             yield check_from_error(name, error)
 
@@ -204,10 +214,16 @@ def _foreign_checks(source: Reader, refs: list[Ref], graph: GraphCheck, options:
             yield Check(name, "not-checked", detail, graph.paths.of(visit))
 
 
+def _expected_ids(options: Options) -> list[str]:
+    given = options.get("expect") or ()
+    ids = [id.lower() for id in ([given] if isinstance(given, str) else given)]
+    for id in ids:
+        if not re.fullmatch("[0-9a-f]{64}", id):
+            raise InvalidInput(f"an expected id needs all 64 hexadecimal digits, since a prefix can be forged: {id!r}")
+    return ids
+
+
 def _expectation(source: Reader, refs: list[Ref], graph: GraphCheck, id: str) -> Check:
-    id = id.lower()
-    if not re.fullmatch("[0-9a-f]{64}", id):
-        raise InvalidInput(f"an expected id needs all 64 hexadecimal digits, since a prefix can be forged: {id!r}")
     for ref in refs:
         if ref.target.id == id:
             return Check("expect", "passed", f"{id} is the target itself, and pins all that it reaches", ref.name)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from eve_store.errors import InvalidRecord, StoreError
-from eve_store.kinds import Directory, kind_of
+from eve_store.kinds import Directory, JournalEntry, kind_of
 from eve_store.reader import Reader
 from eve_store.records import LINK_KEY, Link, decode, encode_plain, parse_with_links
 from eve_store.refs import Ref
@@ -23,6 +23,10 @@ class Visit(msgspec.Struct, gc=False):
     data: bytes = b""
     fault: StoreError | None = None
     directory: Directory | None = None  # already decoded
+
+    def journal_entry(self) -> JournalEntry | None:
+        is_entry = self.kind == kind_of(JournalEntry)
+        return decode(self.data, JournalEntry, f"record {self.link.id}") if is_entry else None
 
 
 def walk(

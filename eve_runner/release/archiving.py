@@ -26,8 +26,8 @@ from eve_store import CheckContext, Link, Reader, Ref, Store, Transaction, pack
 from eve_store.directories import file_name, leaves
 from eve_store.durable import refuse_existing
 from eve_store.lookup import refs_for
-from eve_store.packview import Shelves
 from eve_store.refs import ListedRefs
+from eve_store.shelves import Shelves
 from eve_store.transaction import now
 from eve_store.verification import require_verified, verify
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Unpack
 import click
 
 import eve_store
+from eve_store.cli.options import anchor_options, prefix_option, public_option, scan_option
 from eve_store.cli.text import counted, size
-from eve_store.cli.transfer import scan_option
-from eve_store.cli.trust import anchor_options
 from eve_store.command import emit, json_option, store_option
 
 if TYPE_CHECKING:
@@ -19,9 +18,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("remote")
 @click.argument("refs", nargs=-1)
-@click.option("--public", is_flag=True, help="Leave private objects out. Their hashes stay.")
+@public_option
 @click.option("--everything", is_flag=True, help="Send private objects too: weights, corpora, hosts and paths.")
-@click.option("--prefix", help="Put the refs under this name, beside those already there.")
+@prefix_option
 @click.option("--resend", is_flag=True, help="Do not take the remote's word for what it has. Mends a damaged one.")
 @scan_option
 @store_option
@@ -52,8 +51,8 @@ def push(
 @click.command()
 @click.argument("remote")
 @click.argument("refs", nargs=-1)
-@click.option("--public", is_flag=True, help="Leave private objects behind.")
-@click.option("--prefix", help="Put the refs under this name, beside those already here.")
+@public_option
+@prefix_option
 @anchor_options
 @store_option
 @json_option

@@ -1,6 +1,12 @@
-"""Numbers and tables for people."""
+"""Numbers, tables and checks for people."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from eve_store.checks import Check
+
+_SHOWN_CHECKS = 200
 
 
 def size(count: int) -> str:
@@ -18,3 +24,16 @@ def table(rows: Iterable[Sequence[str]]) -> str:
     rows = list(rows)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def check_lines(checks: list["Check"]) -> list[str]:
+    """Failures come last, where the eye is, and a flood of them is cut short."""
+    lines = []
+    for status in ("passed", "not-checked", "failed"):
+        group = [check for check in checks if check.status == status]
+        for check in group[:_SHOWN_CHECKS]:
+            where = f" at {check.path}" if check.path and status != "passed" else ""
+            lines.append(f"{status:11}  {check.name}{where}: {check.detail}")
+        if len(group) > _SHOWN_CHECKS:
+            lines.append(f"{status:11}  and {len(group) - _SHOWN_CHECKS:,} more, which --json lists")
+    return lines

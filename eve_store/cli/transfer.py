@@ -8,18 +8,13 @@ from typing import Unpack
 import click
 
 import eve_store
+from eve_store.cli.options import PATH, anchor_options, prefix_option, public_option, scan_option
 from eve_store.cli.text import counted, size
-from eve_store.cli.trust import anchor_options
 from eve_store.command import emit, json_option, store_option
-
-_PATH = click.Path(path_type=Path)
-scan_option = click.option(
-    "--no-scan", "scan", flag_value=False, default=True, help="With --public, skip the leak scanners."
-)
 
 
 @click.command()
-@click.argument("path", type=_PATH)
+@click.argument("path", type=PATH)
 @click.option("--ref", required=True, help="The name to give it.")
 @click.option("-L", "--follow-symlinks", is_flag=True, help="Store what symbolic links point to.")
 @click.option("--public", is_flag=True, help="Let public packs carry the files. By default they carry only names.")
@@ -46,7 +41,7 @@ def add(
 
 @click.command()
 @click.argument("ref")
-@click.argument("directory", type=_PATH)
+@click.argument("directory", type=PATH)
 @store_option
 @json_option
 def checkout(store: eve_store.Store, ref: str, directory: Path, as_json: bool) -> None:
@@ -64,8 +59,8 @@ def checkout(store: eve_store.Store, ref: str, directory: Path, as_json: bool) -
 
 @click.command()
 @click.argument("refs", nargs=-1, required=True)
-@click.option("-o", "--output", required=True, type=_PATH, help="The new pack file.")
-@click.option("--public", is_flag=True, help="Leave private objects out. Their hashes stay.")
+@click.option("-o", "--output", required=True, type=PATH, help="The new pack file.")
+@public_option
 @click.option(
     "--without",
     multiple=True,
@@ -91,9 +86,9 @@ def pack(
       eve-store pack models/first -o first.evepack
       eve-store pack models/second --without models/first -o update.evepack
     """
-    bases = [
-        base if base in store.refs.names(base) or not _holds_objects(Path(base)) else Path(base) for base in without
-    ]
+    from eve_store.opening import is_source
+
+    bases = [Path(base) if base not in store.refs.names(base) and is_source(Path(base)) else base for base in without]
     done = eve_store.pack(store, refs, output, public, bases, scan=scan)
 
     def text() -> str:
@@ -111,8 +106,8 @@ def pack(
 
 
 @click.command()
-@click.argument("file", type=_PATH)
-@click.option("--prefix", help="Put the pack's refs under this name, beside those already here.")
+@click.argument("file", type=PATH)
+@prefix_option
 @anchor_options
 @store_option
 @json_option
@@ -128,10 +123,6 @@ def unpack(
     done = eve_store.unpack(store, file, prefix, **options)
     summary = f"{counted(len(done.created), 'new ref')}, {counted(done.objects, 'object')}, {done.withheld:,} withheld"
     emit(done, as_json, lambda: "\n".join([*done.refs, summary]))
-
-
-def _holds_objects(path: Path) -> bool:
-    return path.is_file() or (path / "packs").is_dir() or (path / ".eve").is_dir()
 
 
 COMMANDS = [add, checkout, pack, unpack]

@@ -3,32 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Unpack
 
 import click
 
 import eve_store
-from eve_store.cli.text import counted, size
+from eve_store.cli.options import PATH, anchor_options
+from eve_store.cli.text import check_lines, counted, size
 from eve_store.command import EXIT_UNVERIFIED, emit, json_option, store_option
-
-if TYPE_CHECKING:
-    from eve_store.verification import Options
-
-_PATH = click.Path(path_type=Path)
-_SHOWN_CHECKS = 200
-
-
-def anchor_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes `expect` and `trusted_keys`."""
-    expect = click.option(
-        "--expect", multiple=True, metavar="ID", help="The id of the target, or of a record that it links to."
-    )
-    key = click.option(
-        "--trusted-key", "trusted_keys", multiple=True, metavar="KEY", help="Require a signature by this key."
-    )
-    return expect(key(command))
 
 
 @click.command()
@@ -41,7 +24,7 @@ def anchor_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @store_option
 @json_option
 def verify(
-    store: eve_store.Store, target: str | None, everything: bool, as_json: bool, **options: Unpack[Options]
+    store: eve_store.Store, target: str | None, everything: bool, as_json: bool, **options: Unpack[eve_store.Options]
 ) -> None:
     """Check a ref, a pack or release file, or the whole store. Reads every byte and changes nothing.
 
@@ -64,10 +47,9 @@ def verify(
 
 
 @click.command()
-@click.argument("file", type=_PATH)
+@click.argument("file", type=PATH)
 @json_option
-@store_option
-def keygen(store: eve_store.Store, file: Path, as_json: bool) -> None:
+def keygen(file: Path, as_json: bool) -> None:
     """Make an Ed25519 key in FILE, and its public half in FILE.pub.
 
     \b
@@ -80,7 +62,7 @@ def keygen(store: eve_store.Store, file: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("ref")
-@click.option("--key", required=True, type=_PATH, help="An Ed25519 private key. EVE_KEY_PASSPHRASE unlocks it.")
+@click.option("--key", required=True, type=PATH, help="An Ed25519 private key. EVE_KEY_PASSPHRASE unlocks it.")
 @store_option
 @json_option
 def sign(store: eve_store.Store, ref: str, key: Path, as_json: bool) -> None:
@@ -92,19 +74,6 @@ def sign(store: eve_store.Store, ref: str, key: Path, as_json: bool) -> None:
     """
     signed = eve_store.sign(store, ref, key, os.environ.get("EVE_KEY_PASSPHRASE"))
     emit(signed, as_json, lambda: f"signed {signed.id} ({signed.ref}) with {signed.key}")
-
-
-def check_lines(checks: list[eve_store.Check]) -> list[str]:
-    """Failures come last, where the eye is, and a flood of them is cut short."""
-    lines = []
-    for status in ("passed", "not-checked", "failed"):
-        group = [check for check in checks if check.status == status]
-        for check in group[:_SHOWN_CHECKS]:
-            where = f" at {check.path}" if check.path and status != "passed" else ""
-            lines.append(f"{status:11}  {check.name}{where}: {check.detail}")
-        if len(group) > _SHOWN_CHECKS:
-            lines.append(f"{status:11}  and {len(group) - _SHOWN_CHECKS:,} more, which --json lists")
-    return lines
 
 
 def _report_text(report: eve_store.Report) -> str:

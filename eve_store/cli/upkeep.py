@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 import eve_store
-from eve_store.cli.text import counted, size, table
-from eve_store.cli.trust import check_lines
+from eve_store.cli.options import PATH
+from eve_store.cli.text import check_lines, counted, size, table
 from eve_store.command import EXIT_UNVERIFIED, emit, json_option, store_option
 
 
@@ -118,9 +118,7 @@ def repack(store: eve_store.Store, as_json: bool) -> None:
 
 
 @click.command()
-@click.option(
-    "--from", "sources", multiple=True, type=click.Path(path_type=Path), help="Another store, or a pack. Repeatable."
-)
+@click.option("--from", "sources", multiple=True, type=PATH, help="Another store, or a pack. Repeatable.")
 @click.option("-n", "--dry-run", is_flag=True, help="Name the damage and the refs that it affects, and change nothing.")
 @store_option
 @json_option

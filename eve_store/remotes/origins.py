@@ -3,13 +3,13 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from eve_store.errors import Damage, InvalidInput
 from eve_store.expansion import Allowance
+from eve_store.opening import is_source, open_source
 from eve_store.packfile import decode_frame
-from eve_store.packing import open_source
 from eve_store.packview import PackView
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.reader import Reader
@@ -17,8 +17,6 @@ from eve_store.records import Link
 from eve_store.refs import Refs
 from eve_store.remotes.ledger import Ledger, Place
 from eve_store.remotes.transport import TRANSFER_THREADS, local_path, open_transport
-from eve_store.sealed import read_sealed
-from eve_store.store import FORMAT, Format
 
 Receiver = Callable[[bytes, bytes], None]  # is given an id and the bytes that match it, from any thread
 _GAP_BYTES = 16 << 10  # Reading across a gap this small costs less than another request.
@@ -102,24 +100,16 @@ class RemoteOrigin(Origin):
         return moved
 
 
-def working_store(location: str | Path) -> Path | None:
-    """The folder of the store at a location, if it holds an ordinary one."""
-    path = local_path(location)
-    if path is None or not path.is_dir():
-        return None
-    path = path / ".eve" if (path / ".eve").is_dir() else path
-    return path if read_sealed(path / "format", Format, "the format file") == FORMAT else None
-
-
 @contextmanager
 def open_origin(location: str | Path) -> Iterator[Origin]:
-    with ExitStack() as stack:
-        if (path := local_path(location)) and (path.is_file() or working_store(path)):
-            yield StoreOrigin(open_source(path, stack))
-            return
-        ledger = Ledger(stack.enter_context(closing(open_transport(location))))
+    if (path := local_path(location)) and is_source(path):
+        with open_source(path) as source:
+            yield StoreOrigin(source)
+        return
+    with closing(open_transport(location)) as transport:
+        ledger = Ledger(transport)
         if not ledger.exists:
-            raise InvalidInput(f"nothing has been pushed to {ledger.transport.label}, or it may not be read")
+            raise InvalidInput(f"nothing has been pushed to {transport.label}, or it may not be read")
         yield RemoteOrigin(ledger)
 
 

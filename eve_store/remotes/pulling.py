@@ -1,24 +1,24 @@
 """`pull`: refs from a remote, with the objects that this store lacks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
 from eve_store.browsing import RefSummary
 from eve_store.errors import (
-    AmbiguousRef,
     InvalidInput,
     UnknownRef,
 )
 from eve_store.importing import under_prefix
-from eve_store.lookup import one_ref
-from eve_store.packview import Shelves
+from eve_store.lookup import one_ref, refuse_ambiguity
 from eve_store.reader import Reader
 from eve_store.refs import Ref, Refs
 from eve_store.remotes.copying import Transferred, copy_refs
 from eve_store.remotes.origins import open_origin
+from eve_store.shelves import Shelves
 from eve_store.store import Store
-from eve_store.verification import Options
+from eve_store.verification import Options, check_options
 
 
 def pull(
@@ -36,6 +36,7 @@ def pull(
     """
     if isinstance(refs, str):
         raise InvalidInput("give the refs to pull as a list")
+    check_options(options)
     with open_origin(remote) as origin:
         chosen = [_choose(origin.refs, text) for text in refs]
         if not refs:
@@ -57,12 +58,10 @@ def remote_refs(remote: str | Path, prefix: str = "") -> list[RefSummary]:
 
 def _choose(refs: Refs, text: str) -> Ref:
     """By name as in a store, or else by a prefix of the target's id."""
-    try:
+    with suppress(UnknownRef):
         return one_ref(Reader(Shelves([]), refs), text)
-    except UnknownRef:
-        matches = [ref for ref in refs.entries() if len(text) >= 4 and ref.target.id.startswith(text)]
-        if not matches:
-            raise UnknownRef(f"the remote has no ref {text!r}; `eve-store refs --remote` lists its refs") from None
-        if len(matches) > 1:
-            raise AmbiguousRef(f"{text!r} is ambiguous; it could be {', '.join(ref.name for ref in matches)}") from None
-        return matches[0]
+    matches = [ref for ref in refs.entries() if len(text) >= 4 and ref.target.id.startswith(text)]
+    if not matches:
+        raise UnknownRef(f"the remote has no ref {text!r}; `eve-store refs --remote` lists its refs")
+    refuse_ambiguity(text, [ref.name for ref in matches])
+    return matches[0]

@@ -9,6 +9,7 @@ from pathlib import Path
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, VerificationFailed
 from eve_store.importing import new_refs, under_prefix
 from eve_store.lookup import one_ref
+from eve_store.opening import store_at
 from eve_store.packfile import pack_in_memory
 from eve_store.packing import encode
 from eve_store.parallel import in_batches, ordered_map
@@ -17,10 +18,9 @@ from eve_store.records import Link
 from eve_store.refs import Ref
 from eve_store.remotes.copying import Transferred, copy_refs
 from eve_store.remotes.ledger import PLACE, Ledger, Upload
-from eve_store.remotes.origins import StoreOrigin, working_store
-from eve_store.remotes.transport import TRANSFER_THREADS, WritableTransport, open_transport
+from eve_store.remotes.origins import StoreOrigin
+from eve_store.remotes.transport import TRANSFER_THREADS, WritableTransport, local_path, open_transport
 from eve_store.selection import Selection
-from eve_store.store import Store
 from eve_store.verification import require_verified, verify_selection
 
 # Small enough that a cut connection loses little, and that several fit in memory at once.
@@ -51,8 +51,8 @@ def push(
     selection = Selection(store, chosen, public)
     if public and scan:
         selection.refuse_leaks()
-    if folder := working_store(remote):
-        return copy_refs(StoreOrigin(store), Store(folder), chosen, public, prefix, {})
+    if (path := local_path(remote)) and (receiver := store_at(path)):
+        return copy_refs(StoreOrigin(store), receiver, chosen, public, prefix, {})
     with closing(open_transport(remote)) as transport:
         if not isinstance(transport, WritableTransport):
             raise InvalidInput(f"{transport.label} can only be read; push to the folder or bucket that it serves")

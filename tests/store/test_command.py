@@ -36,7 +36,8 @@ def test_the_example_of_every_command_runs(tmp_path, as_json, cli):
     order += "tag drop du repair evict gc repack"
     assert sorted(order.split()) == sorted(main.commands)
     for name in order.split():
-        for line in re.findall(r"(?m)^ +eve-store (.*)$", main.commands[name].help) or ["no example"]:
+        shown = CliRunner().invoke(main, [name, "--help"]).output
+        for line in re.findall(rf"(?m)^ +eve-store ({name}\b.*)$", shown) or ["no example"]:
             result = CliRunner().invoke(main, shlex.split(line) + as_json, catch_exceptions=False)
             assert result.exit_code == 0, line + result.output
             assert result.stdout.startswith("{") or not as_json

@@ -129,6 +129,22 @@ def test_a_trusted_key_must_have_signed_every_target(store, tmp_path):
     assert ours.private_file.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_public_key_may_have_been_saved_by_a_windows_editor(store, tmp_path):
+    key = eve.create_key(tmp_path / "key")
+    put_note(store, "run")
+    eve.sign(store, "run", key.private_file)
+    key.public_file.write_text("\n" + key.public_file.read_text(), "utf-8-sig", newline="\r\n")
+    assert not failed(eve.verify(store, "run", trusted_keys=[key.public_file]))
+
+
+@pytest.mark.parametrize("option", [{"expect": "0123"}, {"trusted_keys": ["absent.pub"]}])
+def test_a_mistyped_anchor_is_refused_before_anything_is_fetched(store, other, option):
+    put_note(store, "run")
+    with pytest.raises((InvalidInput, FileNotFoundError)):
+        eve.pull(other, store.path, **option)
+    assert not other.exists()
+
+
 def test_a_signature_cannot_be_moved_to_another_subject(store, tmp_path):
     key = eve.create_key(tmp_path / "key")
     put_note(store, "signed")
