@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from eve_plugins.errors import suggest
-from eve_runner.errors import EveError, SpecError
+from eve_runner.arguments import (
+    Location,
+    Spec,
+    Where,
+    existing_paths,
+    find_pair,
+    find_run,
+    only_for_studies,
+    open_spec,
+    open_store,
+)
+from eve_runner.errors import EveError
 from eve_runner.graph.progress import Progress
-from eve_runner.spec.reading import Document, read_document
-from eve_store import Link, Store
 
 if TYPE_CHECKING:
     from eve_runner.cluster.workers import Workers
@@ -21,26 +29,14 @@ if TYPE_CHECKING:
     from eve_runner.study.spec import Stage
     from eve_runner.study.trying import Trial
 
-Location: TypeAlias = "str | PathLike[str]"
-Spec: TypeAlias = "Location | Mapping[str, Any]"
-"""A TOML file, or the same table as a dict, whose paths then start at the working directory."""
-Where: TypeAlias = "Store | Location | None"
-"""A store. None is EVE_STORE, else the nearest `.eve` upward."""
 Format: TypeAlias = Literal["dense", "compressed-tensors", "eeb1"]
-Kind: TypeAlias = Literal["study", "experiment"]
 
 ORIGINAL = "original"
-SCHEMAS: dict[str, Kind] = {
-    "eve.study.v1": "study",
-    "eve.experiment.v1": "experiment",
-    "ember.experiment.v1": "experiment",
-}
-RECEIPTS: dict[str, Kind] = {"eve.study-receipt.v1": "study", "eve.experiment-receipt.v1": "experiment"}
 
 
 def validate(spec: Spec) -> Validation:
     """Check a spec, and list the defaults that it takes. Opens no model and no data."""
-    kind, document = _read(spec)
+    kind, document = open_spec(spec)
     if kind == "study":
         from eve_runner.study.workflow import validate
     else:
@@ -50,14 +46,14 @@ def validate(spec: Spec) -> Validation:
 
 def plan(spec: Spec, *, store: Where = None, replication: str | None = None) -> Plan:
     """The steps, which of them are cached, and the disk and memory needed. Runs no model and writes nothing."""
-    kind, document = _read(spec)
+    kind, document = open_spec(spec)
     if kind == "study":
         from eve_runner.study import workflow as study
 
         return study.plan(document, open_store(store), ORIGINAL if replication is None else replication)
     from eve_runner.experiment import workflow
 
-    _only_for_studies(replication=replication)
+    only_for_studies(replication=replication)
     return workflow.plan(document, open_store(store))
 
 
@@ -67,7 +63,7 @@ def try_study(
     """A study as far as its selection, with no journal, no ref and no fresh data."""
     from eve_runner.study import workflow
 
-    kind, document = _read(spec)
+    kind, document = open_spec(spec)
     if kind != "study":
         raise EveError("only a study can be tried; an experiment spends no journal, so just run it")
     with _computing(progress, workers, cluster) as (shown, pool):
@@ -90,7 +86,7 @@ def run(
 
     The steps run in this process, or on so many local `workers`, or on the Dask `cluster` at an address.
     """
-    kind, document = _read(spec)
+    kind, document = open_spec(spec)
     with _computing(progress, workers, cluster) as (shown, pool):
         if kind == "study":
             from eve_runner.study import workflow as study
@@ -108,7 +104,7 @@ def run(
             return study.run(document, open_store(store), shown, request, pool)
         from eve_runner.experiment import workflow
 
-        _only_for_studies(replication=replication, until=until, freeze_id=freeze_id)
+        only_for_studies(replication=replication, until=until, freeze_id=freeze_id)
         return workflow.run(document, open_store(store), shown, pool)
 
 
@@ -122,7 +118,7 @@ def inspect(ref: str, *, store: Where = None, against: str | None = None) -> Pri
         return summarize(source, link, against)
     from eve_runner.experiment import workflow
 
-    _only_for_studies(against=against)
+    only_for_studies(against=against)
     return workflow.inspect(source, link)
 
 
@@ -162,16 +158,14 @@ def export(
         return export_candidate(source, link, Path(directory), candidate, format, existing_paths(inputs))
     from eve_runner.experiment import workflow
 
-    _only_for_studies(candidate=candidate)
+    only_for_studies(candidate=candidate)
     return workflow.export(source, link, Path(directory))
 
 
 def compare(left: str, right: str, *, store: Where = None) -> Comparison:
     """Whether two runs asked the same question and got the same bits, and the first step at which they part."""
     source = open_store(store)
-    (kind, first), (other_kind, second) = find_run(source, left), find_run(source, right)
-    if kind != other_kind:
-        raise EveError(f"a study cannot be compared with an experiment: {left} is one, and {right} the other")
+    kind, first, second = find_pair(source, left, right)
     if kind == "study":
         from eve_runner.study.comparison import compare_studies
 
@@ -216,44 +210,9 @@ def reproduce(
     return with_plugins(source, link, given, compute)
 
 
-def open_store(store: Where) -> Store:
-    return store if isinstance(store, Store) else Store.find(None if store is None else Path(store))
-
-
-def find_run(store: Store, ref: str) -> tuple[Kind, Link]:
-    link = store.resolve(ref)
-    kind = store.kind(link)
-    if kind not in RECEIPTS:
-        raise EveError(f"{ref} is not a run that this Eve reads, but {kind}; `eve-store refs runs/` lists the runs")
-    return RECEIPTS[kind], link
-
-
 @contextmanager
 def _computing(progress: bool, workers: int | None, cluster: str | None) -> Iterator[tuple[Progress, Workers | None]]:
     from eve_runner.cluster.workers import open_workers
 
     with closing(Progress(progress)) as shown, open_workers(workers, cluster) as pool:
         yield shown, pool
-
-
-def _read(spec: Spec) -> tuple[Kind, Document]:
-    document = Document(dict(spec), None, Path.cwd()) if isinstance(spec, Mapping) else read_document(Path(spec))
-    schema = document.table.get("schema")
-    if not isinstance(schema, str) or schema not in SCHEMAS:
-        problem = "is required" if schema is None else f"unknown value {schema!r}"
-        raise SpecError("schema", f"{problem}; {suggest(str(schema or ''), SCHEMAS)}")
-    return SCHEMAS[schema], document
-
-
-def existing_paths(inputs: Sequence[Location]) -> list[Path]:
-    paths = [Path(place) for place in inputs]
-    for path in paths:
-        if not path.exists():
-            raise EveError(f"the input {path} does not exist")
-    return paths
-
-
-def _only_for_studies(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise EveError(f"--{name.replace('_', '-')} is for studies, and this is an experiment")

@@ -1,5 +1,8 @@
 """The errors that the runner raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from eve_store.errors import VerificationFailed
 
 
@@ -37,3 +40,15 @@ class InputsMissing(EveError):
     def __init__(self, reasons: list[str]) -> None:
         super().__init__("; ".join(reasons))
         self.reasons = reasons
+
+
+@contextmanager
+def explained(field: str, name: str) -> Iterator[None]:
+    """Turn a library's failure to fetch or read `name` into one message about the field that asked for it."""
+    try:
+        yield
+    except SpecError:
+        raise
+    except Exception as error:  # a library raises its own, its dependencies' and the system's
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise SpecError(field, f"could not load {name!r}: {reason}") from error

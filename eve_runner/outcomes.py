@@ -1,6 +1,5 @@
 """What the calls return for studies and experiments alike. Each prints as `text()`, or as JSON field by field."""
 
-from collections.abc import Iterable
 from typing import Protocol
 
 import msgspec
@@ -84,7 +83,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     def text(self) -> str:
         return text.fields(
             same_protocol=self.same_protocol,
-            they_differ_at=_some(self.protocol_differences),
+            they_differ_at=text.some(self.protocol_differences) or None,
             same_result=self.same_result,
             first_parting=self.parting and f"step {self.parting.step}: {'; '.join(self.parting.reasons)}",
             runtime=" against ".join(f"{it.seconds:.1f} s and {text.size(it.peak_memory)}" for it in self.runtime),
@@ -109,9 +108,3 @@ class Export(msgspec.Struct, frozen=True, kw_only=True):
 
     def text(self) -> str:
         return f"wrote {len(self.files)} files to {self.directory}"
-
-
-def _some(items: Iterable[str], most: int = 8) -> str | None:
-    listed = list(items)
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more if listed else None

@@ -41,6 +41,11 @@ class Provenance(Record, tag="eve.provenance.v1", frozen=True):
     """Private, since comments and paths are in it. None for a spec given as a Python object."""
     host: Link
 
+    @property
+    def needed_sources(self) -> dict[str, Source]:
+        """To run it again. The rows of an experiment's inputs file are in its recorded spec, so that file is not."""
+        return {field: source for field, source in self.sources.items() if not field.startswith("inputs[")}
+
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")

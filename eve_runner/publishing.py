@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eve_runner.api import Location, Where, existing_paths, find_run, open_store
-from eve_runner.errors import EveError
+from eve_runner.arguments import Location, Where, existing_paths, find_pair, find_run, only_for_studies, open_store
 from eve_store import Ref, Store
 from eve_store.lookup import one_ref
 
@@ -32,12 +30,9 @@ def write_report(
     from eve_runner.report import writing
 
     source = open_store(store)
-    kind, link = find_run(source, ref)
-    other_kind, second = (kind, None) if other is None else find_run(source, other)
-    if kind != other_kind:
-        raise EveError(f"a study cannot be compared with an experiment: {ref} is one, and {other} the other")
-    if against is not None and kind != "study":
-        raise EveError("--against is for studies, and this is an experiment")
+    kind, link, second = (*find_run(source, ref), None) if other is None else find_pair(source, ref, other)
+    if kind != "study":
+        only_for_studies(against=against)
     return writing.write_report(writing.compose(source, link, second, against), Path(directory), csv)
 
 
@@ -54,13 +49,7 @@ def attest_tests(ref: str, command: str | Sequence[str], *, store: Where = None,
     from eve_runner.release.attestations import record_tests
 
     source = open_store(store)
-    try:
-        words = shlex.split(command) if isinstance(command, str) else command
-    except ValueError as error:
-        raise EveError(f"the test command cannot be split into words: {error}") from None
-    if operator := next((it for it in words if isinstance(command, str) and it in ("&&", "||", "|", ";", ">")), None):
-        raise EveError(f"the test command runs without a shell, so {operator} would be an argument; use sh -c '...'")
-    return record_tests(source, find_run(source, ref)[1], words, echo)
+    return record_tests(source, find_run(source, ref)[1], command, echo)
 
 
 def write_release(

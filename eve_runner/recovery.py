@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from eve_runner.errors import InputsMissing, SpecError
-from eve_runner.inputs.hub import explained
+from eve_runner.errors import InputsMissing, SpecError, explained
 from eve_runner.inputs.model import ModelPin, PinnedModel, pin_model
 from eve_runner.inputs.pins import Source, pin_file
 from eve_runner.provenance import Host, Provenance
@@ -32,7 +31,7 @@ def recover_inputs(store: Store, provenance: Provenance, given: Sequence[Path]) 
 
     recorded = store.load(provenance.host, Host).paths if store.has(provenance.host) else {}
     paths, missing = {}, []
-    for field, source in provenance.sources.items():
+    for field, source in provenance.needed_sources.items():
         places = [*given, *([Path(recorded[field])] if field in recorded else [])]
         found = next((match for place in places if (match := _holding(place, field, source))), None)
         if not found and (folder := archived_input(store, source)):
@@ -50,7 +49,7 @@ def restore_document(store: Store, provenance: Provenance, table: dict[str, Any]
     recovered = recover_inputs(store, provenance, given)
     if recovered.missing:
         raise InputsMissing(recovered.missing)
-    for field, source in provenance.sources.items():
+    for field, source in provenance.needed_sources.items():
         parent, _, key = field.rpartition(".")
         path = recovered.paths.get(field)
         changes: dict[str, str | None]

@@ -17,14 +17,11 @@ class Example(msgspec.Struct, frozen=True):
 
 
 def examples() -> list[Example]:
-    found = {
-        it.name: it.read_text("utf-8") for it in files("eve_runner").joinpath("examples").iterdir() if it.is_file()
+    folder = files("eve_runner") / "examples"
+    specs = {
+        it.name.removesuffix(".toml"): it.read_text("utf-8") for it in folder.iterdir() if it.name.endswith(".toml")
     }
-    return [
-        Example(name.removesuffix(".toml"), spec.partition("\n")[0].lstrip("# "), spec)
-        for name, spec in sorted(found.items())
-        if name.endswith(".toml")
-    ]
+    return [Example(name, spec.partition("\n")[0].lstrip("# "), spec) for name, spec in sorted(specs.items())]
 
 
 def example(name: str) -> Example:

@@ -23,6 +23,9 @@ inputs_option = click.option(
     multiple=True,
     help="A file or folder that holds one of the run's inputs, which is checked by its hash. Repeatable.",
 )
+against_option = click.option(
+    "--against", metavar="NAME", help="The candidate or role that a study's differences are taken from."
+)
 replication_option = click.option("--replication", metavar="NAME", help="A study's replication. Default: original.")
 workers_option = click.option("--workers", type=click.IntRange(1), help="Run the steps on so many local Dask workers.")
 cluster_option = click.option("--cluster", metavar="ADDRESS", help="Run the steps on the Dask cluster at this address.")

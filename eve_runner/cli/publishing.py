@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import eve_runner
-from eve_runner.cli.options import PATH, inputs_option, plugin_option, show
+from eve_runner.cli.options import PATH, against_option, inputs_option, plugin_option, show
 from eve_store.command import json_option, store_option
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("other", metavar="[REF]", required=False)
 @click.option("-o", "--output", "directory", type=PATH, default="report", show_default=True, help="A new directory.")
 @click.option("--csv", is_flag=True, help="Also write every table, in full, as CSV.")
-@click.option("--against", metavar="NAME", help="The candidate or role that a study's differences are taken from.")
+@against_option
 @store_option
 @json_option
 def report(ref: str, directory: Path, store: Store, as_json: bool, **options: Any) -> None:
@@ -45,7 +45,7 @@ def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, 
     \b
     Example:
       eve attest runs/demo/original --tests "pytest -q"
-      eve attest runs/demo/original --pdf report/report.pdf --reviewer "$USER"
+      eve attest runs/demo/original --pdf report/report.pdf --reviewer "Your Name"
     """
     if tests is not None and pdf is None and reviewer is None:
         attested = eve_runner.attest_tests(ref, tests, store=store, echo=True)

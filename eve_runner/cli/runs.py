@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import eve_runner
-from eve_runner.cli.options import PATH, cluster_option, inputs_option, plugin_option, show, workers_option
+from eve_runner.cli.options import (
+    PATH,
+    against_option,
+    cluster_option,
+    inputs_option,
+    plugin_option,
+    show,
+    workers_option,
+)
 from eve_store.command import json_option, store_option
 
 if TYPE_CHECKING:
@@ -17,7 +25,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("ref")
-@click.option("--against", metavar="NAME", help="The candidate or role that a study's differences are taken from.")
+@against_option
 @store_option
 @json_option
 def inspect(ref: str, against: str | None, store: Store, as_json: bool) -> None:

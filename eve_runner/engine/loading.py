@@ -13,9 +13,8 @@ from safetensors import safe_open
 from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.utils import logging
 
-from eve_runner.errors import SpecError
+from eve_runner.errors import SpecError, explained
 from eve_runner.inputs.gguf import pretrained
-from eve_runner.inputs.hub import explained
 from eve_runner.inputs.model import PinnedModel
 
 GGML_F32 = 0

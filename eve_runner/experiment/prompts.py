@@ -8,14 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from eve_runner.errors import SpecError
+from eve_runner.errors import SpecError, explained
 from eve_runner.experiment.records import Prompt, Prompts
 from eve_runner.experiment.selection import Selection, require_unicode, select
 from eve_runner.experiment.spec.experiment import ExperimentModel, Input
 from eve_runner.experiment.spec.selectors import Selector
 from eve_runner.experiment.tokens import Encoder, Span
 from eve_runner.inputs.gguf import pretrained
-from eve_runner.inputs.hub import explained
 from eve_runner.inputs.model import GGUF_NAME, PinnedModel, pin_model
 from eve_runner.inputs.pins import Source, locate, pin_file
 from eve_runner.inputs.rows import read_rows

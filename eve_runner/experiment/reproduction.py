@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from eve_runner.errors import InputsMissing, SpecError
 from eve_runner.experiment.comparison import ExperimentComparison, compare_experiments
@@ -27,11 +26,9 @@ def reproduce_run(
     """The caller has verified the run."""
     run = Recorded(store, link)
     provenance = store.load(run.receipt.provenance, Provenance)
-    # The rows of an inputs file are in the recorded spec, so the file itself is not needed.
-    needed = {field: source for field, source in provenance.sources.items() if not field.startswith("inputs[")}
     table = msgspec.json.decode(store.read_bytes(run.receipt.spec))
     try:
-        document = restore_document(store, replace(provenance, sources=needed), table, given)
+        document = restore_document(store, provenance, table, given)
         experiment = resolve(document, store, bundle_rows=run.protocol.bundle_rows)
     except InputsMissing as error:
         return _inputs_differ(error.reasons)

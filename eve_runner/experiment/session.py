@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from eve_runner.api import Where, open_store
+from eve_runner.arguments import Where, open_store
 from eve_runner.errors import EveError, SpecError
 from eve_runner.experiment.prompts import Subject
 from eve_runner.experiment.resolution import resolve

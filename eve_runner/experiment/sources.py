@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from eve_plugins import Array
 from eve_plugins.errors import suggest
-from eve_runner.errors import EveError, SpecError
+from eve_runner.errors import EveError, SpecError, explained
 from eve_runner.experiment.prompts import Subject, select_in, shards
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.experiment.records import Prompt, Prompts, SourceRows
@@ -17,7 +17,6 @@ from eve_runner.experiment.sites import layers_of, positions_of, site_width, wid
 from eve_runner.experiment.spec import hooks
 from eve_runner.experiment.spec.experiment import Input
 from eve_runner.experiment.spec.hooks import Capture, Intervention
-from eve_runner.inputs.hub import explained
 from eve_runner.inputs.pins import Source, locate, pin_file
 from eve_runner.spec.tables import require_pin
 from eve_store import Link, Reader, StoreError

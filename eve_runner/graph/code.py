@@ -40,9 +40,13 @@ def closure_id(digests: Mapping[str, str]) -> str:
     return hashlib.sha256(canonical(dict(digests))).hexdigest()
 
 
+def source_id(files: Mapping[str, bytes]) -> str:
+    return closure_id({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
+
+
 @cache
 def package_id(package: str) -> str:
-    return closure_id({name: hashlib.sha256(data).hexdigest() for name, data in source_files(package).items()})
+    return source_id(source_files(package))
 
 
 def code_ids(packages: Iterable[str]) -> dict[str, str]:

@@ -12,9 +12,8 @@ import msgspec
 import numpy as np
 
 from eve_plugins import Array
-from eve_runner.errors import SpecError
-from eve_runner.inputs.hub import explained
-from eve_runner.inputs.pins import FilePin, Source, locate, pin_file
+from eve_runner.errors import SpecError, explained
+from eve_runner.inputs.pins import Source, locate, pin_bytes, pin_file
 from eve_runner.inputs.rows import MAX_FILE_BYTES, ROW_READERS, read_rows, reading, require_columns
 
 if TYPE_CHECKING:
@@ -74,8 +73,7 @@ def read_dataset(
             if length > MAX_FILE_BYTES:
                 raise SpecError(field, f"the split is over the limit of {MAX_FILE_BYTES // 2**30} GiB of text")
     text = _join(field, values, column)
-    content = text.encode()
-    files = {split: FilePin(len(content), hashlib.sha256(content).hexdigest())}
+    files = {split: pin_bytes(text.encode())}
     return Corpus(text, Source(local.resolve().name if local.is_dir() else name, commit, files))
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from eve_runner.errors import SpecError
-from eve_runner.inputs.hub import explained
+from eve_runner.errors import SpecError, explained
 
 MAGIC = b"GGUF"
 

@@ -1,23 +1,10 @@
 """Fetching from the Hugging Face Hub."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from eve_runner.errors import SpecError
-
-
-@contextmanager
-def explained(field: str, name: str) -> Iterator[None]:
-    """Turn a failure to fetch `name` into one message about the field that asked for it."""
-    try:
-        yield
-    except SpecError:
-        raise
-    except Exception as error:  # the clients raise their own, their HTTP library's and the system's
-        reason = " ".join(str(error).split()) or type(error).__name__
-        raise SpecError(field, f"could not load {name!r}: {reason}") from error
+from eve_runner.errors import explained
 
 
 def snapshot(field: str, repository: str, revision: str | None, patterns: Sequence[str]) -> Path:

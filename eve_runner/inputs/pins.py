@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -22,8 +23,16 @@ class Source(msgspec.Struct, frozen=True):
 def pin_file(path: Path) -> FilePin:
     """Hash the content every time: a name, a length or a modification time proves nothing."""
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return FilePin(file.tell(), digest)
+        return pin_stream(file)
+
+
+def pin_stream(file: IO[bytes]) -> FilePin:
+    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    return FilePin(file.tell(), digest)
+
+
+def pin_bytes(data: bytes) -> FilePin:
+    return FilePin(len(data), hashlib.sha256(data).hexdigest())
 
 
 def locate(folder: Path, path: str) -> Path:

@@ -10,8 +10,7 @@ from typing import Any, TextIO, TypeAlias
 import msgspec
 
 from eve_plugins.errors import suggest
-from eve_runner.errors import SpecError
-from eve_runner.inputs.hub import explained
+from eve_runner.errors import SpecError, explained
 
 Row: TypeAlias = dict[str, Any]
 

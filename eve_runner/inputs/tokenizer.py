@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eve_plugins import Array
-from eve_runner.errors import SpecError
+from eve_runner.errors import SpecError, explained
 from eve_runner.inputs.gguf import is_gguf, pretrained
-from eve_runner.inputs.hub import explained
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

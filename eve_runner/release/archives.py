@@ -40,11 +40,6 @@ class Archive(Record, tag="eve.archive.v1", frozen=True, kw_only=True):
     """The inputs, the source and the dependencies' versions, as one folder for `eve-store checkout`."""
 
 
-def needed_sources(provenance: Provenance) -> dict[str, Source]:
-    """The rows of an experiment's inputs file are in its recorded spec, so the file itself is not needed."""
-    return {field: source for field, source in provenance.sources.items() if not field.startswith("inputs[")}
-
-
 def archives(store: Reader) -> Iterator[Archive]:
     """Those imported under a prefix too."""
     for name in store.refs.names():
@@ -79,7 +74,7 @@ def check_archive(context: CheckContext, link: Link) -> Iterator[Check]:
     store, archive = context.store, context.store.load(link, Archive)
 
     def inputs() -> str:
-        sources = needed_sources(store.load(archive.provenance, Provenance))
+        sources = store.load(archive.provenance, Provenance).needed_sources
         for field, source in sources.items():
             held = field in archive.inputs and _pins(store, archive.inputs[field]) == source.files
             require(held, f"the archive does not hold the files that {field} pins")

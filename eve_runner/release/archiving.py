@@ -18,7 +18,8 @@ from eve_runner.provenance import Package, Provenance
 from eve_runner.receipt import Receipt
 from eve_runner.recovery import recover_inputs
 from eve_runner.release import layout
-from eve_runner.release.archives import Archive, Decoded, DecodedProjection, check_archive, needed_sources
+from eve_runner.release.archives import Archive, Decoded, DecodedProjection, check_archive
+from eve_runner.spec.reading import table_of
 from eve_runner.study.candidates import find_candidate, replacements
 from eve_runner.study.records import Catalog, Result, StudyReceipt
 from eve_runner.study.selection import selected
@@ -97,11 +98,10 @@ def _gather_inputs(
     store: Store, provenance: Provenance, spec: dict[str, Any], given: Sequence[Path], into: Path
 ) -> None:
     """As links to where the files lie. A dataset is pinned by its text, so that is what is kept."""
-    sources = needed_sources(provenance)
-    recovered = recover_inputs(store, msgspec.structs.replace(provenance, sources=sources), given)
+    recovered = recover_inputs(store, provenance, given)
     if recovered.missing:
         raise InputsMissing(recovered.missing)
-    for field, source in sources.items():
+    for field, source in provenance.needed_sources.items():
         found = recovered.paths.get(field)
         if field.endswith(".dataset") and not (found and found.is_file()):
             content = _dataset_text(spec, field, source, found).encode()
@@ -113,9 +113,7 @@ def _gather_inputs(
 
 
 def _dataset_text(spec: dict[str, Any], field: str, source: Source, folder: Path | None) -> str:
-    table: Any = spec
-    for key in field.replace("]", "").replace("[", ".").split(".")[:-1]:
-        table = table[int(key) if isinstance(table, list) else key]
+    table = table_of(spec, field)
     where = (str(folder or source.name), table.get("config"), table["split"], source.commit, table["column"])
     return corpus.read_dataset(field, Path.cwd(), *where).text
 

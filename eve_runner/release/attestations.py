@@ -79,8 +79,9 @@ def record_review(store: Store, run: Link, pdf: Path, reviewer: str) -> Attested
     return Attested(ref, True, statement(review))
 
 
-def record_tests(store: Store, run: Link, command: Sequence[str], echo: bool) -> Attested:
+def record_tests(store: Store, run: Link, given: str | Sequence[str], echo: bool) -> Attested:
     """A failure is recorded like a success. A command that cannot start, or is interrupted, has no outcome."""
+    command = _words(given) if isinstance(given, str) else given
     if not command:
         raise EveError("the test command is empty")
     trace = store.load(load_receipt(store, run).trace, Trace)
@@ -138,6 +139,16 @@ def installed_code(packages: Iterable[str]) -> dict[str, str]:
 def check_attestation(context: CheckContext, link: Link) -> Iterator[Check]:
     """For `eve-store verify`. Only a signature can show who made the statement."""
     yield run_check("attestation", lambda: f"states that {statement(context.store.load(link, Review | TestRun))}")
+
+
+def _words(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise EveError(f"the test command cannot be split into words: {error}") from None
+    if operator := next((it for it in words if it in ("&&", "||", "|", ";", ">")), None):
+        raise EveError(f"the test command runs without a shell, so {operator} would be an argument; use sh -c '...'")
+    return words
 
 
 def _prefix(run: Link) -> str:

@@ -1,6 +1,5 @@
 """What a release holds, for the side that writes one and the side that checks one."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +7,14 @@ import msgspec
 
 from eve_runner.experiment.records import ExperimentReceipt
 from eve_runner.graph.trace import Trace
-from eve_runner.inputs.pins import FilePin
+from eve_runner.inputs.pins import FilePin, pin_bytes
 from eve_runner.provenance import Package, Provenance
 from eve_runner.receipt import Receipt
 from eve_runner.study.records import Result, StoredSpec, StudyReceipt
 from eve_store import Link, Reader, Record
 
 ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"
-PAGE, PDF, ATTESTATIONS, LIBRARIES = "report.html", "report.pdf", "attestations/", "source/requirements.txt"
+ATTESTATIONS, LIBRARIES = "attestations/", "source/requirements.txt"
 EXCLUSIONS = {
     INDEX: "An index cannot hold its own hash. SHA256SUMS holds it, and it is the release's id.",
     SUMS: "It holds the hash of this index. It lists every member but itself.",
@@ -30,13 +29,13 @@ class Index(Record, tag="eve.release.v1", frozen=True, kw_only=True):
     """The two members that `files` cannot list, each with the reason."""
 
 
-def pin(data: bytes) -> FilePin:
-    return FilePin(len(data), hashlib.sha256(data).hexdigest())
+def attestation_name(data: bytes) -> str:
+    return f"{ATTESTATIONS}{pin_bytes(data).sha256}.json"
 
 
 def checksums(files: Mapping[str, FilePin], index: bytes) -> bytes:
     """As `sha256sum -c` reads them."""
-    return "".join(f"{it.sha256}  {name}\n" for name, it in sorted({**files, INDEX: pin(index)}.items())).encode()
+    return "".join(f"{it.sha256}  {name}\n" for name, it in sorted({**files, INDEX: pin_bytes(index)}.items())).encode()
 
 
 def load_receipt(store: Reader, link: Link) -> Receipt:

@@ -3,7 +3,6 @@
 Code is imported only from a path that the user gave, and only if its hash is the recorded one.
 """
 
-import hashlib
 import importlib
 import os
 import re
@@ -18,7 +17,7 @@ from typing import NamedTuple
 from eve_plugins import installed, local
 from eve_plugins.hookspecs import GROUP
 from eve_plugins.registry import KINDS, forget_installed
-from eve_runner.graph.code import OWN_PACKAGES, closure_id, files_under, package_id, source_files
+from eve_runner.graph.code import OWN_PACKAGES, files_under, package_id, source_files, source_id
 
 
 class Plugins(NamedTuple):
@@ -34,7 +33,7 @@ def lent_plugins(code: Mapping[str, str], given: Sequence[Path]) -> Iterator[Plu
         for package, id in code.items():
             if package in OWN_PACKAGES or (package in present and package_id(package) == id):
                 continue
-            if files := next((it for it in _sources(package, given) if _id(it) == id), None):
+            if files := next((it for it in _sources(package, given) if source_id(it) == id), None):
                 stack.enter_context(_lent(package, files, registered=package in present))
             elif package in present:
                 outcome.notes.append(f"the plugin {package} is installed, but is not the code that ran ({id[:12]})")
@@ -52,10 +51,6 @@ def _sources(package: str, given: Sequence[Path]) -> Iterator[Mapping[str, bytes
         for root in (path, *path.glob("*"), *path.glob("src/*")):
             if root.name in (package, f"{package}.py") or (root.suffix == ".py" and local.module_name(root) == package):
                 yield files_under(root)
-
-
-def _id(files: Mapping[str, bytes]) -> str:
-    return closure_id({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
 
 
 @contextmanager

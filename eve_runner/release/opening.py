@@ -1,6 +1,5 @@
 """Checking a release ZIP, offline, and taking its run into a store."""
 
-import hashlib
 import tomllib
 import zlib
 from collections import Counter
@@ -16,11 +15,12 @@ import msgspec
 
 from eve_runner.checks import require
 from eve_runner.errors import EveError
-from eve_runner.inputs.pins import FilePin
+from eve_runner.inputs.pins import FilePin, pin_bytes, pin_stream
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, TestRun
-from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, PDF, SPEC, SUMS, Index
+from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, SPEC, SUMS, Index
 from eve_runner.release.requirements import requirements
+from eve_runner.report import PDF
 from eve_store import (
     Check,
     CheckFailed,
@@ -44,7 +44,7 @@ _UNREADABLE = (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeErr
 
 def verify_release(path: Path, **options: Unpack[Options]) -> Report | None:
     """The entry point for `eve_store.openers`. `expect` may also give the release's own id."""
-    if not is_zip(path):
+    if not _is_zip(path):
         return None
     try:
         with _opened(path) as release:
@@ -65,7 +65,7 @@ def import_release(store: Store, path: Path) -> str:
         return f"{prefix}/{release.index.ref}"
 
 
-def is_zip(path: Path) -> bool:
+def _is_zip(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == b"PK"
 
@@ -97,7 +97,7 @@ class _Release:
         checks = list(self._check_container())
         if any(check.status == "failed" and check.path in (PACK, INDEX) for check in checks):
             return _report(checks)
-        expected, id = options.get("expect") or (), layout.pin(self.index_bytes).sha256
+        expected, id = options.get("expect") or (), pin_bytes(self.index_bytes).sha256
         expected = [expected] if isinstance(expected, str) else expected
         others = [it for it in expected if it.lower() != id]
         if len(others) < len(expected):
@@ -129,12 +129,11 @@ class _Release:
         for name in counts:
             try:
                 with self.archive.open(name) as member:
-                    digest = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
-                    pins[name] = FilePin(member.tell(), digest)
+                    pins[name] = pin_stream(member)
             except _UNREADABLE as error:
                 faults[name] = f"cannot be read: {error}"
         yield from _checks("release CRCs", faults, f"{len(pins):,} members match theirs")
-        expected = files | {SUMS: layout.pin(layout.checksums(files, self.index_bytes))}
+        expected = files | {SUMS: pin_bytes(layout.checksums(files, self.index_bytes))}
         faults = {
             name: "has another length or SHA-256 than the index gives"
             for name, it in pins.items()
@@ -152,7 +151,7 @@ class _Release:
         copies = {
             "receipts": {name: FilePin(it.size, it.id) for name, it in layout.receipts(pack, link).items()},
             "source": {name: _pin(pack.load(it, Content)) for name, it in layout.sources(pack, link).items()}
-            | {LIBRARIES: layout.pin(layout.libraries(pack, link))},
+            | {LIBRARIES: pin_bytes(layout.libraries(pack, link))},
         }
         for folder, pins in copies.items():
             found = {name: it for name, it in self.index.files.items() if name.startswith(f"{folder}/")}
@@ -179,7 +178,7 @@ class _Release:
             except (msgspec.MsgspecError, *_UNREADABLE) as error:
                 faults[name] = f"cannot be read: {error}"
                 continue
-            if name != f"{ATTESTATIONS}{layout.pin(data).sha256}.json":
+            if name != layout.attestation_name(data):
                 faults[name] = "was changed: its name is not its SHA-256"
             elif record.subject != self.index.receipt:
                 faults[name] = "concerns another run"

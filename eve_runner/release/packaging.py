@@ -14,16 +14,17 @@ import tomli_w
 from eve_runner import text
 from eve_runner.checks import require
 from eve_runner.errors import EveError, ReleaseRefused
-from eve_runner.graph.code import closure_id, source_files
+from eve_runner.graph.code import source_files, source_id
 from eve_runner.graph.trace import Trace
-from eve_runner.inputs.pins import pin_file
+from eve_runner.inputs.pins import pin_bytes, pin_file
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, attestations, code_that_ran, installed_code
-from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, PAGE, PDF, SPEC, SUMS, ZIP, Index
+from eve_runner.release.layout import INDEX, LIBRARIES, PACK, SPEC, SUMS, ZIP, Index
 from eve_runner.release.leaks import Scanner
 from eve_runner.release.manuscript import Manuscript
 from eve_runner.release.opening import verify_release
 from eve_runner.release.requirements import requirements
+from eve_runner.report import PAGE, PDF
 from eve_runner.report.document import typeset
 from eve_runner.report.page import render_page
 from eve_runner.report.writing import compose, sheets
@@ -108,7 +109,7 @@ def _build(store: Store, ref: Ref, folder: Path, pdf: Path | None, allowed: Sequ
     document = compose(store, ref.target)
     members = {PAGE: render_page(typeset(document)), SPEC: tomli_w.dumps(layout.spec_table(store, ref.target)).encode()}
     members |= sheets(document) | {"README.txt": README.format(ref=ref.name, receipt=ref.target.id).encode()}
-    members |= {f"{ATTESTATIONS}{layout.pin(data).sha256}.json": data for data in map(canonical, attested)}
+    members |= {layout.attestation_name(data): data for data in map(canonical, attested)}
     leaks = [Check("leak scan", "failed", it) for it in _leaks(store, ref, members, manuscript, allowed)]
     checks += leaks or [Check("leak scan", "passed", "no private bytes, absolute path or host name was found")]
     if manuscript is None or any(check.status == "failed" for check in checks):
@@ -130,8 +131,9 @@ def _build(store: Store, ref: Ref, folder: Path, pdf: Path | None, allowed: Sequ
         require(pin_file(manuscript.path).sha256 == manuscript.sha256, f"{manuscript.path} changed meanwhile")
         require(attestations(store, ref.target) == attested, "the run's attestations changed meanwhile")
         for package, before in code.items():
-            digests = {name: layout.pin(data).sha256 for name, data in source_files.__wrapped__(package).items()}
-            require(closure_id(digests) == before, f"the source of {package} changed meanwhile")
+            require(
+                source_id(source_files.__wrapped__(package)) == before, f"the source of {package} changed meanwhile"
+            )
         return "the PDF, the attestations and the installed source are as they were at the start"
 
     def same_pdfs() -> str:
@@ -169,7 +171,7 @@ def _leaks(
 def _write_zip(store: Store, ref: Ref, folder: Path, members: Mapping[str, bytes]) -> str:
     """Nothing of the time, the machine or the order of work reaches it. Gives the release's id."""
     packed = pack(store, [ref.name], folder / PACK, public=True, scan=False).path
-    files = {name: layout.pin(data) for name, data in members.items()} | {PACK: pin_file(packed)}
+    files = {name: pin_bytes(data) for name, data in members.items()} | {PACK: pin_file(packed)}
     index = Index(ref=ref.name, receipt=ref.target.id, files=files, excluded=layout.EXCLUSIONS)
     listing = msgspec.json.format(canonical(index)) + b"\n"
     with ZipFile(folder / ZIP, "x") as archive:
@@ -178,7 +180,7 @@ def _write_zip(store: Store, ref: Ref, folder: Path, members: Mapping[str, bytes
         with packed.open("rb") as source, archive.open(_entry(PACK, files[PACK].size, ZIP_STORED), "w") as member:
             copyfileobj(source, member)
     packed.unlink()
-    return layout.pin(listing).sha256
+    return pin_bytes(listing).sha256
 
 
 def _entry(name: str, size: int, compression: int) -> ZipInfo:

@@ -9,7 +9,6 @@ from eve_runner.graph.trace import Trace
 from eve_runner.outcomes import Reproduction
 from eve_runner.provenance import Provenance
 from eve_runner.recovery import recover_inputs
-from eve_runner.release.archives import needed_sources
 from eve_runner.release.attestations import code_that_ran
 from eve_runner.release.layout import load_receipt
 from eve_runner.release.lent_plugins import lent_plugins
@@ -22,6 +21,5 @@ def with_plugins(store: Store, link: Link, given: Sequence[Path], repeat: Callab
         if not plugins.missing:
             outcome = repeat()
             return msgspec.structs.replace(outcome, reasons=[*plugins.notes, *outcome.reasons])
-    provenance = store.load(receipt.provenance, Provenance)
-    inputs = recover_inputs(store, msgspec.structs.replace(provenance, sources=needed_sources(provenance)), given)
+    inputs = recover_inputs(store, store.load(receipt.provenance, Provenance), given)
     return Reproduction(verdict="inputs-differ", reproduced=False, ref=None, reasons=inputs.missing + plugins.missing)

@@ -2,3 +2,5 @@
 
 `study` and `experiment` turn records into the blocks of a `document`; `page`, `pdf` and `sheets` write them out.
 """
+
+PAGE, PDF = "report.html", "report.pdf"

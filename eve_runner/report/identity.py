@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from eve_runner import text
 from eve_runner.graph.trace import Trace
 from eve_runner.outcomes import Comparison
 from eve_runner.provenance import Provenance
@@ -56,13 +57,11 @@ def pins_section(
 
 
 def verdicts(comparison: Comparison, names: tuple[str, str]) -> Points:
-    differences = comparison.protocol_differences
-    places = ", ".join(differences[:8]) + (f" and {len(differences) - 8} more" if len(differences) > 8 else "")
     items = [
         ("Runs.", f"A is {names[0]}, and B is {names[1]}. The sections that follow this one describe A."),
         ("Same protocol.", "Both asked the same question.")
         if comparison.same_protocol
-        else ("Different protocols.", f"They differ at {places}."),
+        else ("Different protocols.", f"They differ at {text.some(comparison.protocol_differences)}."),
     ]
     if comparison.same_result:
         return Points([*items, ("Same result.", "Every output has the same bits.")])

@@ -6,13 +6,12 @@ from pathlib import Path
 import msgspec
 
 from eve_runner import text
+from eve_runner.report import PAGE, PDF
 from eve_runner.report.document import Document, Table, typeset
 from eve_runner.report.page import render_page
 from eve_runner.report.pdf import render_pdf
 from eve_runner.report.sheets import render_sheet
 from eve_store import Link, Store, staged_directory
-
-PAGE, PDF = "report.html", "report.pdf"
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,6 +4,8 @@ import math
 import re
 import tomllib
 from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -138,8 +140,13 @@ def _child(path: str, key: str) -> str:
 
 def set_field(table: dict[str, Any], field: str, value: Any) -> None:
     """Set the value at a path such as `data.fresh[1].path`."""
-    *parents, last = (int(part) if part.isdigit() else part for part in re.findall(r"[^.\[\]]+", field))
-    holder: Any = table
-    for parent in parents:
-        holder = holder[parent]
-    holder[last] = value
+    table_of(table, field)[_keys(field)[-1]] = value
+
+
+def table_of(table: dict[str, Any], field: str) -> Any:
+    """The table or list that holds a field."""
+    return reduce(getitem, _keys(field)[:-1], table)
+
+
+def _keys(field: str) -> list[Any]:
+    return [int(part) if part.isdigit() else part for part in re.findall(r"[^.\[\]]+", field)]
