@@ -86,9 +86,7 @@ def pack(
       eve-store pack models/first -o first.evepack
       eve-store pack models/second --without models/first -o update.evepack
     """
-    from eve_store.opening import is_source
-
-    bases = [Path(base) if base not in store.refs.names(base) and is_source(Path(base)) else base for base in without]
+    bases = [Path(base) if _means_a_path(store, base) else base for base in without]
     done = eve_store.pack(store, refs, output, public, bases, scan=scan)
 
     def text() -> str:
@@ -123,6 +121,12 @@ def unpack(
     done = eve_store.unpack(store, file, prefix, **options)
     summary = f"{counted(len(done.created), 'new ref')}, {counted(done.objects, 'object')}, {done.withheld:,} withheld"
     emit(done, as_json, lambda: "\n".join([*done.refs, summary]))
+
+
+def _means_a_path(store: eve_store.Store, text: str) -> bool:
+    from eve_store.opening import is_source
+
+    return text.startswith(("/", "./", "../")) or (text not in store.refs.names(text) and is_source(Path(text)))
 
 
 COMMANDS = [add, checkout, pack, unpack]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 from click.testing import CliRunner
 from store.samples import blob, damage, forge_pack, write_folder
@@ -14,18 +15,12 @@ import eve_store
 from eve_store import Store
 from eve_store.cli import main
 
-DOCS = Path(__file__).parents[2] / "docs"
 
-
-@pytest.mark.parametrize("page", ["store.md", "remotes.md"])
-def test_the_docs_run(page):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    blocks = re.findall(r"(?s)```(sh|python)\n(.*?)```", (DOCS / page).read_text())
-    for language, code in blocks:
-        command = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
-        done = subprocess.run([*command, "-c", code], env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, code + done.stderr
-    assert len(blocks) > 1
+@pytest.mark.parametrize("page", ["docs/store.md", "docs/remotes.md"])
+def test_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    manual.run_page(page, tmp_path)
+    assert Store(".eve").refs.names()
 
 
 @pytest.mark.parametrize("as_json", [[], ["--json"]])
@@ -60,6 +55,7 @@ def test_the_exit_status_tells_refusal_from_usage_from_failure(tmp_path, cli):
     assert not list(tmp_path.iterdir())
     cli("add", write_folder(tmp_path / "source", {"f": b"leaf"}), "--ref", "data")
     cli("show", "unknown", status=1)
+    assert "no store at" in cli("pack", "data", "-o", "pack", "--without", "./source", status=1)["error"]
     cli("verify", status=2)
     damage(Store(".eve"), blob(b"leaf"))
     assert cli("verify", "data", status=3)["verdict"] == "failed"

@@ -9,6 +9,7 @@ from store.samples import (
     SECRET,
     Note,
     blob,
+    damage,
     failed,
     flip,
     forge_pack,
@@ -140,6 +141,14 @@ def test_nothing_enters_until_the_whole_pack_verifies(store, other, path):
     with pytest.raises(VerificationFailed, match="run/links/1"):
         eve.unpack(other, path)
     assert list(read_folder(other.path)) == ["format"]
+
+
+def test_unpacking_again_heals_what_is_damaged_here(store, other, path):
+    put_note(store, "run", b"leaf")
+    eve.unpack(other, eve.pack(store, ["run"], path).path)
+    damage(other, blob(b"leaf"))
+    eve.unpack(other, path)
+    assert not failed(eve.verify_all(other))
 
 
 def test_a_compressor_that_spoils_data_publishes_nothing(store, path, monkeypatch):
