@@ -166,13 +166,13 @@ def s3(folder: Path, rounds: int) -> None:
     prefix = "eve-test/$(cat round)"
     repository = f"s3:{endpoint}/{prefix}/restic"
     restic = f"{keys} restic -q -r {repository}"
-    dvc = f"dvc remote add -qfd s3 s3://{prefix}/dvc && dvc remote modify -q s3 endpointurl {endpoint}"
+    dvc = f"dvc remote add -q -f -d s3 s3://{prefix}/dvc && dvc remote modify -q s3 endpointurl {endpoint}"
     packs = "{" + ",".join(path.name for path in folder.glob("remote/packs/*")) + "}"
     curl = f"curl -sSf --noproxy '*' --parallel --parallel-immediate --parallel-max {TRANSFER_THREADS}"
     curl += " --aws-sigv4 aws:amz:us-east-1:s3 -u eve-test-key:eve-test-secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD"
     plain = f"{endpoint}/{prefix}/plain/"
     # A server that has just started stalls its first large upload until it may add volumes.
-    shell(f"{keys} {EVE} push s3://eve-test/warm-up --everything", folder)
+    shell(f"{keys} {EVE} push s3://eve-test/{folder.name} --everything", folder)
     senders = [
         Contender("eve", f"{keys} {EVE} push s3://{prefix}/eve --everything", "date +%s%N > round", "eve"),
         Contender("restic", f"{restic} backup data", f"{restic} init", "data"),
