@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
+GPT2, SMOLLM2, PYTHIA = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m"
 STORY = "When Mary and John went to the store, John gave a drink to"
 CORRUPTED = {
     "every token differs": "After Tom or Anna drove from a park; Tom handed one ball towards",
@@ -34,6 +34,13 @@ def prompts(count):
     rng = random.Random(0)
     lengths = (min(64, max(3, round(rng.lognormvariate(2.4, 0.6)))) for _ in range(count))
     return [" ".join([str(at % 500), *rng.choices(WORDS.split(), k=length - 1)]) for at, length in enumerate(lengths)]
+
+
+def passages(count, longest):
+    """Long prompts of nearly one length, so that a peer's batch has little padding."""
+    rng = random.Random(1)
+    lengths = (rng.randint(longest * 9 // 10, longest) for _ in range(count))
+    return [" ".join([str(at), *rng.choices(WORDS.split(), k=length - 1)]) for at, length in enumerate(lengths)]
 
 
 def measure(name, task, python=sys.executable):
@@ -85,14 +92,13 @@ def memory(_):
 
 
 def generation(_):
-    for model, texts, tokens in ((GPT2, [STORY], 64), (SMOLLM2, [STORY], 32), (GPT2, prompts(16), 16)):
-        print(f"{tokens} greedy tokens for {len(texts)} prompt(s) on {model}")
-        race(
-            "generation",
-            {"model": model, "texts": texts, "tokens": tokens, "rounds": 3},
-            {"generate": sys.executable},
-            1.5,
-        )
+    cases = [(GPT2, [STORY], 64), (SMOLLM2, [STORY], 32), (GPT2, prompts(16), 16)]
+    cases += [(GPT2, passages(24, 200), 32), (SMOLLM2, passages(24, 200), 32), (PYTHIA, passages(2, 1500), 128)]
+    for model, texts, tokens in cases:
+        words = max(len(text.split()) for text in texts)
+        print(f"{tokens} greedy tokens for {len(texts)} prompt(s) of up to {words} words on {model}")
+        task = {"model": model, "texts": texts, "tokens": tokens, "rounds": 2}
+        race("generation", task, {"generate": sys.executable}, 1.5)
 
 
 def overhead(_):

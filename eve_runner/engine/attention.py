@@ -94,34 +94,17 @@ class Layout:
         return outputs
 
 
-class StepLayout:
-    """The same for one generated token of each sequence. It is a tile to itself, whatever its neighbours are."""
+def attend_steps(queries: Tensor, kept: Tensor, tile: int, places: Tensor, scoring: Scoring) -> Tensor:
+    """For one generated token of each sequence, which is a tile to itself, whatever its neighbours are.
 
-    def __init__(self, contexts: Array, position: Array, device: torch.device) -> None:
-        self._groups = []
-        self._prepared: dict[tuple[int, int | None], tuple[Tensor, Tensor]] = {}
-        for tile in np.unique(position // TILE).tolist():
-            (rows,) = (position // TILE == tile).nonzero()
-            indexes = (rows, contexts[rows, : (tile + 1) * TILE], position[rows] % TILE)
-            members, seen, places = (torch.from_numpy(it).to(device) for it in indexes)
-            self._groups.append((tile, members, seen, places))
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        # Not through the fused kernel: with one query, its bits depend on which thread's buffer it is given.
-        _, heads, width = keys.shape
-        alone = len(self._groups) == 1
-        outputs = queries if alone else queries.new_empty(queries.shape)
-        for tile, rows, seen, places in self._groups:
-            if (tile, scoring.window) not in self._prepared:
-                mask = _mask(tile, scoring.window, queries.dtype, queries.device)[places, None]
-                index = seen[:, None, -mask.shape[-1] :] * heads + torch.arange(heads, device=keys.device)[:, None]
-                self._prepared[tile, scoring.window] = index.flatten(), mask.repeat_interleave(heads, 0)
-            index, mask = self._prepared[tile, scoring.window]
-            taken = (it.view(-1, width).index_select(0, index).view(len(mask), -1, width) for it in (keys, values))
-            asking = (queries if alone else queries[rows]).reshape(len(mask), -1, width)
-            output = _attend_plainly(asking, next(taken), next(taken), mask, scoring).view(len(rows), -1, width)
-            outputs = output if alone else outputs.index_copy_(0, rows, output)
-        return outputs
+    `kept` holds the keys and the values, each [sequences x key heads, positions, head width]. `places` has each
+    token's place in the tile, once for every key head.
+    """
+    # Not through the fused kernel: with one query, its bits depend on which thread's buffer it is given.
+    mask = _mask(tile, scoring.window, queries.dtype, queries.device).index_select(0, places)[:, None]
+    keys, values = kept[:, :, (tile + 1) * TILE - mask.shape[-1] : (tile + 1) * TILE]
+    asking = queries.reshape(len(keys), -1, queries.shape[-1])
+    return _attend_plainly(asking, keys, values, mask, scoring).view(queries.shape)
 
 
 def _gather(rows: Tensor, index: Tensor, count: int) -> Tensor:

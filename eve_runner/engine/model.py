@@ -14,6 +14,7 @@ from eve_runner.engine.kernels import Kernels, weight_of
 from eve_runner.engine.loading import load_network
 from eve_runner.engine.projection import EMBEDDINGS, HEAD, Projection, Replacement
 from eve_runner.engine.streaming import stream_blocks
+from eve_runner.graph.environment import has_onednn
 from eve_runner.graph.placement import Placement
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.spec.tables import Mode
@@ -37,6 +38,7 @@ class Model:
         self.architecture = pinned.architecture
         self.dimensions = pinned.pin.dimensions
         self.network = load_network(pinned, None if placement.blocks == "streamed" else self.dtype)
+        self.logit_cap: float | None = getattr(self.network.config, "final_logit_softcapping", None)
         self.blocks: nn.ModuleList = attrgetter(self.architecture.blocks)(self.network)
         if placement.blocks == "streamed":
             stream_blocks(self.network, self.blocks, self.device, self.dtype)
@@ -57,11 +59,15 @@ class Model:
     def is_tied(self) -> bool:
         return self.module(HEAD).weight is self.module(EMBEDDINGS).weight
 
+    @property
+    def is_invariant(self) -> bool:
+        """Whether the route gives a row the same bits in any batch."""
+        return self.tuned and has_onednn()
+
     def head_over(self, module: nn.Module) -> Head:
-        cap = getattr(self.network.config, "final_logit_softcapping", None)
-        if self.mode == "planned-fused" and cap is None and getattr(module, "bias", None) is None:
+        if self.mode == "planned-fused" and self.logit_cap is None and getattr(module, "bias", None) is None:
             return PiecewiseHead(module.get_parameter("weight").float())
-        return DenseHead(module, cap, tuned=self.tuned)
+        return DenseHead(module, self.logit_cap, tuned=self.tuned)
 
     def embed(self, tokens: Tensor, **options: Any) -> tuple[Tensor, list[BlockCall]]:
         """What enters the first block, and each block's other arguments. `options` go to the stock forward pass.

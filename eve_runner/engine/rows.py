@@ -68,7 +68,7 @@ class Rows:
         self.token, self.position, self.owner, self.gate, origin = table[order].T.copy()
         self.origin = renumbered[origin]
         """The row that each is copied from at birth. Those born at gate 0 are their own."""
-        longest = max(len(track.tokens) + track.new_tokens for track in tracks)
+        longest = max(map(len, prompts))
         self.contexts = np.zeros((len(contexts), padded(longest)), np.int64)
         for number, context in enumerate(contexts):
             self.contexts[number, : len(context)] = renumbered[context]

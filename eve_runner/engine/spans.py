@@ -1,4 +1,6 @@
-"""Cutting a count into batches."""
+"""How work is cut into batches. Loads no torch."""
+
+CACHE_ROWS = 8192  # tokens whose keys and values are kept at once, for tracks that generate together
 
 
 def spans(count: int, size: int) -> list[slice]:

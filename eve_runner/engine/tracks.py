@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,6 +71,10 @@ class Track:
     generated: list[int] = field(default_factory=list, init=False)
     top: tuple[int, float] | None = field(default=None, init=False)
     """The likeliest token and its logit, in the last pass that could choose one."""
+
+    @cached_property
+    def random(self) -> Random:
+        return Random(self.seed)
 
 
 class Window(NamedTuple):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from eve_runner.engine.spans import CACHE_ROWS
 from eve_runner.experiment import assembly
 from eve_runner.experiment.records import ExperimentReceipt, Result
 from eve_runner.experiment.resolution import Experiment
@@ -48,15 +49,26 @@ def plan(experiment: Experiment, store: Store) -> Plan:
             if it.id in prompt.selections and it.storage != "summary-only"
         )
         disk += sum(each * len(sets) for step, sets in zip(steps, groups, strict=True) if executor.cached(step) is None)
-    block = experiment.subject.pinned.architecture.block_weights(sizes)
-    weights = 4 * (sizes.layers * block + sizes.vocabulary * sizes.width)
     return Plan(
         protocol=link_to(experiment.protocol).id,
         steps=[PlannedStep(step.name, executor.cached(step) is not None) for step in graph.steps],
         disk_bytes=disk,
-        # The planned routes keep a second copy of each weight, laid out for their kernels.
-        memory_bytes=LIBRARY_BYTES + weights * (1 if experiment.spec.execution.mode == "reference" else 2),
+        memory_bytes=_memory(experiment),
     )
+
+
+def _memory(experiment: Experiment) -> int:
+    sizes, protocol = experiment.subject.dimensions, experiment.protocol
+    weights = (
+        sizes.layers * experiment.subject.pinned.architecture.block_weights(sizes) + sizes.vocabulary * sizes.width
+    )
+    if experiment.spec.execution.mode == "reference":
+        return LIBRARY_BYTES + 4 * weights
+    new, passes = protocol.generation.max_new_tokens, len(protocol.sweep.points()) if protocol.sweep else 1
+    tokens = passes * max(sum(len(it.tokens.ids) + new for it in shard.prompts) for shard in experiment.prompts)
+    cache = min(tokens, CACHE_ROWS) * sizes.layers * 2 * sizes.kv_heads * sizes.head_width if new else 0
+    # The planned routes keep a second copy of each weight for their kernels, and briefly one of the cache.
+    return LIBRARY_BYTES + 4 * 2 * (weights + cache)
 
 
 def compute(experiment: Experiment, executor: Executor) -> Computed:

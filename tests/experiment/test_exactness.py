@@ -1,9 +1,11 @@
 """What must hold to the bit."""
 
+import json
 import random
 
 import numpy as np
 import pytest
+import tiny
 import torch
 from experiment.specs import EVERY, MODES, TEXT, at, capture, current, edit, span, step
 
@@ -56,10 +58,22 @@ def test_nor_on_how_they_fall_into_batches(session, monkeypatch):
     whole = session().run(**tables)
     monkeypatch.setattr(decoding, "BATCH_ROWS", 90)
     assert session().run(**tables).id == whole.id
+    monkeypatch.setattr(decoding, "CACHE_ROWS", 300)
+    assert session().run(**tables).id == whole.id
+
+
+def test_nor_on_which_of_them_have_ended(tmp_path, store):
+    folder = tiny.save_model(tmp_path / "model", "mistral")
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": list(range(0, 256, 12))}))
+    session, inputs = eve_runner.Session(folder, store=store), neighbours(14)
+    tables = {"experiment": {"seed": 1}, "generation": {"max_new_tokens": 20, "temperature": 1.0}}
+    among = outputs(session.run(inputs=inputs, **tables))
+    assert len({len(output.generated) for output in among.values()}) > 5
+    assert among == {id: outputs(session.run(inputs={id: text}, **tables))[id] for id, text in inputs.items()}
 
 
 def test_nor_on_a_platform_without_invariant_kernels(source, store, monkeypatch):
-    for module in ("decoding", "kernels", "product"):
+    for module in ("model", "kernels", "product"):
         monkeypatch.setattr(f"eve_runner.engine.{module}.has_onednn", lambda: False)
     session = eve_runner.Session(source("llama"), store=store)
     alone, among = (session.run(inputs={**more, "a": TEXT}, captures=[capture()]) for more in ({}, neighbours(5)))

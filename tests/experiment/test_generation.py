@@ -9,6 +9,8 @@ from experiment.plain import assert_close
 from experiment.specs import MODES, TEXT, capture, current, edit, step, vector
 
 import eve_runner
+from eve_runner.engine import decoding
+from eve_runner.engine.stepping import StepPasses
 
 
 def first(result):
@@ -91,6 +93,14 @@ def test_the_end_token_stops_one_input_and_is_not_recorded(session, tmp_path, st
     ):
         with pytest.raises(eve_runner.EveError, match="late never fired: the input a ended after"):
             stopping.run(**tables, **hooks)
+
+
+def test_prompts_of_several_batches_generate_together(session, monkeypatch):
+    sizes, advance = [], StepPasses.advance
+    monkeypatch.setattr(decoding, "BATCH_ROWS", len(TEXT))
+    monkeypatch.setattr(StepPasses, "advance", lambda *given: sizes.append(len(given[1])) or advance(*given))
+    session().run(inputs={f"i{at}": f"{at} {TEXT}" for at in range(5)}, generation={"max_new_tokens": 3})
+    assert sizes == [5, 5]
 
 
 def test_ties_go_to_the_lowest_id(session):

@@ -7,7 +7,7 @@ import torch
 from scipy.special import log_softmax
 
 from eve_plugins import Array
-from eve_runner.engine.decoding import logits_of
+from eve_runner.engine.choosing import logits_of
 from eve_runner.engine.model import Model
 from eve_runner.engine.tracks import Read
 from eve_runner.errors import EveError

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from eve_plugins import installed
-from eve_runner.engine.decoding import logits_of, run_tracks
+from eve_runner.engine.choosing import logits_of
+from eve_runner.engine.decoding import run_tracks
 from eve_runner.engine.model import Model
 from eve_runner.engine.tracks import HEAD_INPUT, Edit, Read, Tap, Track
 from eve_runner.errors import EveError

@@ -1,8 +1,8 @@
-"""The planned route: the rows of a whole batch go through transformers' blocks as one unpadded sequence."""
+"""The planned route for prompts: the rows of a whole batch go through transformers' blocks as one unpadded sequence."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.engine.attention import Attend, Layout, Scoring, StepLayout
+from eve_runner.engine.attention import Attend, Layout, Scoring
 from eve_runner.engine.model import BlockCall, Model
 from eve_runner.engine.rows import Rows
 from eve_runner.engine.tracks import INPUT, OUTPUT, Firing, Locate, Point, Track, Window
@@ -20,30 +20,22 @@ from eve_runner.engine.tracks import INPUT, OUTPUT, Firing, Locate, Point, Track
 WORTH_PRUNING = 32  # rows; fewer cost less than reading the block's weights a second time
 
 
-class PlannedPasses:
-    """The forward passes of one batch: first its prompts, then one generated token of each track at a time.
-
-    With `prune`, the last block gives only keys and values for the rows that nothing reads.
-    """
+class PromptPass:
+    """With `prune`, the last block gives only keys and values for the rows that nothing reads."""
 
     def __init__(self, model: Model, tracks: Sequence[Track], prune: bool) -> None:
         self._model = model
-        self._device = model.device
+        self._tracks = tracks
         self._prune = prune
         self._rows = Rows(tracks)
-        self._used = len(self._rows.token)
-        self._room = sum(track.new_tokens for track in tracks)
-        self._cache: dict[int, tuple[Tensor, Tensor]] = {}
+        self._generates = any(track.new_tokens for track in tracks)
+        self._remembered: list[Tensor] = []
 
-    def advance(self, windows: Sequence[Window], firing: Firing, wanted: Sequence[Sequence[int]]) -> Tensor:
-        """What enters the head at the `wanted` positions of each window, in order."""
-        hidden = self._decode(windows, firing) if windows[0].start else self._prefill(firing, wanted)
-        return self._model.finish(hidden)
-
-    def _prefill(self, firing: Firing, wanted: Sequence[Sequence[int]]) -> Tensor:
+    def advance(self, _: Sequence[Window], firing: Firing, wanted: Sequence[Sequence[int]]) -> Tensor:
+        """What enters the head at the `wanted` positions of each track, in order."""
         rows = self._rows
         roots = rows.born_by(0)
-        hidden, calls = self._embed(rows.token[:roots], rows.position[:roots])
+        hidden, calls = embed(self._model, rows.token[:roots], rows.position[:roots])
         stream = _Stream(rows, hidden)
         read = np.concatenate([rows.contexts[number, positions] for number, positions in enumerate(wanted)])
         laid_out = 0
@@ -57,62 +49,27 @@ class PlannedPasses:
             else:
                 if laid_out != len(stream.live):
                     layout, laid_out = stream.layout(), len(stream.live)
-                attend = partial(self._attend_prompt, layer, layout)
-            stream.hidden = self._block(layer, stream.hidden, stream.narrowed(call), attend, firing, stream.locate)
+                attend = partial(self._attend, layout)
+            stream.hidden = run_block(
+                self._model, layer, stream.hidden, stream.narrowed(call), attend, firing, stream.locate
+            )
             stream.admit(2 * layer + 1)
             stream.hidden = firing.fire(Point(layer, OUTPUT), stream.hidden, stream.locate)
-        return stream.hidden[0, torch.from_numpy(stream.place[read])]
+        return self._model.finish(stream.hidden[0, torch.from_numpy(stream.place[read])])
 
-    def _decode(self, windows: Sequence[Window], firing: Firing) -> Tensor:
-        owner, position, token = np.array([(it.number, it.start, it.tokens[0]) for it in windows]).T.copy()
-        slots = slice(self._used, self._used + len(windows))
-        self._used = slots.stop
-        self._rows.contexts[owner, position] = np.arange(slots.start, slots.stop)
-        layout = StepLayout(self._rows.contexts[owner], position, self._device)
-        places = {window.number: [place] for place, window in enumerate(windows)}
+    def remembered(self, numbers: Sequence[int]) -> Iterator[Tensor]:
+        """For each layer, the keys and the values of these tracks' prompts: [2, their tokens, heads, head width]."""
+        rows = np.concatenate([self._rows.contexts[it, : len(self._tracks[it].tokens)] for it in numbers])
+        for born in self._remembered:
+            yield born[:, torch.from_numpy(np.where(rows < born.shape[1], rows, self._rows.origin[rows]))]
 
-        def locate(number: int, _: Sequence[int]) -> list[int]:
-            return places[number]
-
-        def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-            all_keys, all_values = self._cache[layer]
-            all_keys[slots], all_values[slots] = keys, values
-            return layout.attend(queries, all_keys, all_values, scoring)
-
-        hidden, calls = self._embed(token, position)
-        for layer, call in enumerate(calls):
-            hidden = firing.fire(Point(layer, INPUT), hidden, locate)
-            hidden = self._block(layer, hidden, call, partial(attend, layer), firing, locate)
-            hidden = firing.fire(Point(layer, OUTPUT), hidden, locate)
-        return hidden[0]
-
-    def _embed(self, tokens: Array, positions: Array) -> tuple[Tensor, list[BlockCall]]:
-        ids, position_ids = (torch.from_numpy(it).to(self._device)[None] for it in (tokens, positions))
-        return self._model.embed(ids, position_ids=position_ids)
-
-    def _block(
-        self, layer: int, hidden: Tensor, call: BlockCall, attend: Attend, firing: Firing, locate: Locate
-    ) -> Tensor:
-        inner = [point for point in firing.due if point.layer == layer and point.location.path]
-        with firing.hooked(self._model.blocks, inner, locate) if inner else nullcontext():
-            output: Tensor = self._model.blocks[layer](hidden, *call.args, **call.kwargs, attend=attend)
-        return output
-
-    def _attend_prompt(
-        self, layer: int, layout: Layout, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
-    ) -> Tensor:
-        self._remember(layer, keys, values)
+    def _attend(self, layout: Layout, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        self._remember(keys, values)
         return layout.attend(queries, keys, values, scoring)
 
-    def _remember(self, layer: int, keys: Tensor, values: Tensor) -> None:
-        """Keep a slot for every row, born yet or not, and for every token still to come."""
-
-        def slots(born: Tensor) -> Tensor:
-            unborn = torch.from_numpy(self._rows.origin[len(born) :])
-            return torch.cat([born, born[unborn], born.new_empty(self._room, *born.shape[1:])])
-
-        if self._room:
-            self._cache[layer] = slots(keys), slots(values)
+    def _remember(self, keys: Tensor, values: Tensor) -> None:
+        if self._generates:
+            self._remembered.append(torch.stack([keys, values]))
 
     def _survivors(self, layer: int, stream: _Stream, firing: Firing, read: Array) -> Array | None:
         """The places of the rows that the last block must finish, if leaving out the rest is possible and pays."""
@@ -136,8 +93,22 @@ class PlannedPasses:
 
         with suppress(_Taken):
             self._model.blocks[layer](hidden, *call.args, **call.kwargs, attend=take)
-        self._remember(layer, *taken[0])
+        self._remember(*taken[0])
         return taken[0]
+
+
+def embed(model: Model, tokens: Array, positions: Array) -> tuple[Tensor, list[BlockCall]]:
+    ids, position_ids = (torch.from_numpy(it).to(model.device)[None] for it in (tokens, positions))
+    return model.embed(ids, position_ids=position_ids)
+
+
+def run_block(
+    model: Model, layer: int, hidden: Tensor, call: BlockCall, attend: Attend, firing: Firing, locate: Locate
+) -> Tensor:
+    inner = [point for point in firing.due if point.layer == layer and point.location.path]
+    with firing.hooked(model.blocks, inner, locate) if inner else nullcontext():
+        output: Tensor = model.blocks[layer](hidden, *call.args, **call.kwargs, attend=attend)
+    return output
 
 
 class _Stream:
