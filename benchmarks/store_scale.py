@@ -99,9 +99,12 @@ def large(folder: Path, inputs: Path) -> None:
 
 
 def growth(folder: Path, sources: list[Path], verbs: list[str]) -> list[Contender]:
-    """Times the commands on a source and on one ten times its size, and returns the larger's."""
+    """Times the commands on a source and on one ten times its size, and returns the larger's.
+
+    The smaller gets three rounds, since one slow round of it would flatter the ratio.
+    """
     results = []
-    for source in sources:
+    for source, rounds in zip(sources, (3, 1), strict=True):
         commands = {
             "copy": plain_copy(str(source)),
             "add": Contender("add", f"{EVE} add {source} --ref data", "rm -rf eve out", str(source)),
@@ -109,7 +112,7 @@ def growth(folder: Path, sources: list[Path], verbs: list[str]) -> list[Contende
             "checkout": Contender("checkout", f"{EVE} checkout data out", reads="eve"),
             "pack": Contender("pack", f"{EVE} pack data -o out", "rm -rf out", "eve"),
         }
-        results.append(race(source.name, folder, [commands[verb] for verb in verbs], 1))
+        results.append(race(source.name, folder, [commands[verb] for verb in verbs], rounds))
         shell("rm -rf eve out", folder)
     for name in results[0]:
         ratio = results[1][name].median / results[0][name].median

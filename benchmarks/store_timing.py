@@ -43,7 +43,7 @@ def plain_copy(source: str) -> Contender:
 
 
 def shell(command: str, folder: Path) -> tuple[float, int]:
-    """The seconds that a command took, and its peak resident bytes."""
+    """The seconds that a command took, and its peak resident bytes, which read no lower than this process's."""
     homes = {
         "XDG_CACHE_HOME": folder / "cache",
         "BORG_BASE_DIR": folder / "cache",
