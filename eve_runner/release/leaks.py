@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eve_runner.release.places import Places
-from eve_runner.release.secrets import HOLDS, MAY_SHOW, PAYLOAD, TOKENS, WEIGHTS, Secrets, ancestors, kind_name
+from eve_runner.release.secrets import CAPTURE, HOLDS, MAY_SHOW, PAYLOAD, TOKENS, WEIGHTS, Secrets, ancestors, kind_name
 from eve_store import Leak, Publication
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Scanner:
             yield label
         elif data.startswith(ENVELOPE) and data[8:10] == b'{"':
             yield PAYLOAD
-        elif self._secrets.blobs or self._secrets.files:
+        elif self._secrets.blobs or self._secrets.files or self._secrets.rows:
             yield from sorted(self._fingerprints.labels_in(data))
 
     @cached_property
@@ -91,6 +91,8 @@ class Scanner:
             start = 8 + int.from_bytes(data[4:8], "little") if data.startswith(ENVELOPE) else 0
             for spelling in _spellings(data) if label == TOKENS else [data]:
                 index.add(label, memoryview(spelling)[start:], WINDOW if len(data) <= SMALL else stride)
+        for data in self._secrets.rows:
+            index.add(CAPTURE, memoryview(data), WINDOW if len(data) <= SMALL else stride)
         for path, label in files.items():
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
                 index.add(label, memoryview(mapped), WINDOW if len(mapped) <= SMALL else stride)

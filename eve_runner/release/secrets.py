@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from eve_runner.experiment.records import SourceRows
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
 from eve_runner.provenance import Host, Provenance
@@ -15,10 +16,11 @@ from eve_store.records import links_in
 from eve_store.walking import Seen, Visit, walk
 
 WEIGHTS, TOKENS, CORPUS, PAYLOAD = "model weights", "corpus tokens", "corpus text", "a wire payload"
+CAPTURE = "the activations of a private capture"
 # By kind of record, what the bytes that it links to are. Only sampled tokens and captures may be public.
 HOLDS = {
     "eve.window": TOKENS,
-    "eve.outputs": "the activations of a private capture",
+    "eve.outputs": CAPTURE,
     "eve.teacher-targets": "the teacher's activations",
     "eve.fresh-teacher": "the teacher's activations",
     "eve.block-statistics": "statistics of activations",
@@ -54,6 +56,8 @@ class Secrets:
         self.digests: dict[str, str] = {}
         """SHA-256s, which are known even where the bytes are not here."""
         self.blobs: dict[Link, str] = {}
+        self.rows: list[bytes] = []
+        """What interventions took from other runs' private captures."""
         self.files: dict[Path, str] = {}
         self.paths = {str(Path.home()), str(Path.cwd()), *([str(store.path)] if isinstance(store, Store) else [])}
         self.hosts = {platform.node()}
@@ -89,6 +93,8 @@ class Secrets:
     def _note_objects(self, root: Link, label: str) -> None:
         for visit in walk(self.store, [root], seen=self._seen[root.private]):
             link = visit.link
+            if visit.kind == SourceRows.__struct_config__.tag:
+                self.rows.append(self.store.load(link, SourceRows).data)
             if link.type == "blob" and (link.private or link.id not in self._public_ids) and self.store.has(link):
                 named = next((HOLDS[kind] for kind in ancestors(visit) if kind in HOLDS), label)
                 self.digests[link.id] = self.blobs[link.as_private()] = named

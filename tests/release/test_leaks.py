@@ -116,6 +116,22 @@ def test_a_private_capture_that_a_public_one_repeats_is_refused(released, store,
         pack(store, [ref], tmp_path / "public.pack", public=True)
 
 
+def test_another_runs_private_capture_that_an_edit_makes_public_is_refused(released, store, tmp_path):
+    place = {"site": "residual-post-mlp", "layers": [0], "tokens": {"kind": "all-tokens"}}
+    first = eve_runner.run(experiment(released.model, captures=[{"id": "a", "private": True, **place}]), store=store)
+    source = {"kind": "capture-from-bundle", "bundle_path": first.ref, "capture_id": "a", "input_id": "a"}
+    edits = [{"id": "edit", "operation": {"kind": "replace"}, "source": source, **place}]
+
+    def publish(layer):
+        shown = place | {"id": "shown", "site": "residual-pre-attention", "layers": [layer]}
+        spec = experiment(released.model, "Six ten", interventions=edits, captures=[shown])
+        return pack(store, [eve_runner.run(spec, store=store).ref], tmp_path / f"{layer}.pack", public=True)
+
+    assert publish(2).withheld
+    with pytest.raises(LeakFound, match="activations of a private capture"):
+        publish(1)
+
+
 def test_a_path_in_a_prompt_is_refused_unless_allowed(released, store, publish, tmp_path):
     ref = eve_runner.run(experiment(released.model, "Posted in /r/science today"), store=store).ref
     with pytest.raises(eve_runner.ReleaseRefused, match="the absolute path /r/science"):
