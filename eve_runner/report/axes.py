@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from eve_runner.report.drawing import FAINT, MUTED, WIDTH, Drawing, Key, Point, clipped, colour
 
+MARGIN = 0.07  # beyond the outermost values, as a share of their range
+
 
 class Scale(NamedTuple):
     low: float
@@ -22,25 +24,25 @@ class Scale(NamedTuple):
         return f"{tick:.10g}".replace("e-0", "e-").replace("-", "−")
 
 
-def linear(values: Iterable[float], whole: bool = False) -> Scale:
-    """`whole` keeps the ticks to integers, as for layers and epochs."""
+def linear(values: Iterable[float], whole: bool = False, below: float = MARGIN) -> Scale:
+    """`whole` keeps the ticks to integers, as for layers and epochs. `below` is the margin at the low end."""
     listed = list(values) or [0.0]
     low, high = min(listed), max(listed)
-    margin = 0.07 * (high - low) if high - low > 1e-8 * abs(high) else 0.5 if whole else 0.1 * abs(high) or 1.0
-    low, high = low - margin, high + margin
+    margin = MARGIN * (high - low) if high - low > 1e-8 * abs(high) else 0.5 if whole else 0.1 * abs(high) or 1.0
+    low, high = low - margin * below / MARGIN, high + margin
     decade = 10.0 ** math.floor(math.log10((high - low) / 6))
     step = next(decade * it for it in (1, 2, 5, 10) if (high - low) / (decade * it) <= 7)
     step = max(step, 1) if whole else step
     return Scale(low, high, [it * step for it in range(math.ceil(low / step), math.floor(high / step) + 1)])
 
 
-def loss(values: Iterable[float]) -> Scale:
+def loss(values: Iterable[float], below: float = MARGIN) -> Scale:
     """Logarithmic, unless a value is not positive or they all lie close together."""
     listed = list(values)
     if not listed or min(listed) <= 0 or max(listed) < 5 * min(listed):
-        return linear(listed)
-    margin = (max(listed) / min(listed)) ** 0.07
-    low, high = min(listed) / margin, max(listed) * margin
+        return linear(listed, below=below)
+    spread = max(listed) / min(listed)
+    low, high = min(listed) / spread**below, max(listed) * spread**MARGIN
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     ticks = [it * 10.0**power for power in decades for it in ((1, 2, 5) if len(decades) < 6 else (1,))]
     return Scale(low, high, [it for it in ticks if low <= it <= high][:: math.ceil(len(decades) / 9)], log=True)

@@ -48,10 +48,11 @@ def study_document(store: Store, link: Link, other: Link | None, against: str | 
 
 def _findings(summary: Summary, protocol: Protocol) -> Iterator[Block]:
     yield Heading("Rate against loss")
+    distinct = counted(sum(row.alias_of is None for row in summary.candidates), "distinct candidate")
+    roles = " A dashed line is a role's cap, and a ring its winner." if summary.choices else ""
     caption = (
-        f"{counted(len(summary.candidates), 'candidate')}, with aliases left out. A dashed line is a role's cap, and a "
-        f"ring its winner. Development KL is over the teacher's top {protocol.top} tokens and a tail; fresh KL is "
-        "over the whole vocabulary."
+        f"{distinct}. Lower and further left is better.{roles} Development KL is over the teacher's top "
+        f"{protocol.top} tokens and a tail; fresh KL is over the whole vocabulary."
     )
     yield Figure("rate-against-loss", caption, study_figures.rate_against_loss(summary))
     by_name = {row.name: row for row in summary.candidates}
@@ -105,10 +106,9 @@ def _limits(summary: Summary, protocol: Protocol) -> Iterator[Block]:
 def _training(summary: Summary) -> Iterator[Block]:
     if any(row.repair for row in summary.candidates):
         yield Heading("Training")
-        caption = (
-            "Each repair's checkpoints, scored as decoded from their envelopes. A hollow marker is one whose train KL "
-            "exceeds its own epoch zero's, which keeps it out of every role."
-        )
+        caption = "Each repair's checkpoints, scored as decoded from their envelopes."
+        if not all(row.admitted for row in summary.candidates):
+            caption += " A hollow marker's train KL exceeds its own epoch zero's, which keeps it out of every role."
         yield Figure("training", caption, study_figures.training_curves(summary))
 
 

@@ -26,14 +26,15 @@ def rate_against_loss(summary: Summary) -> str:
     bases, repairs = _bases(rows), _repairs(rows)
     development = "Development, in-sample" if summary.development_in_sample else "Development, which decides the roles"
     losses = {development: [row.development_kl for row in rows]}
-    losses |= {f"Fresh window “{it.id}”": [row.fresh[it.id].kl for row in rows] for it in summary.windows}
+    losses |= {f"Fresh data{_which(summary, it.id)}": [row.fresh[it.id].kl for row in rows] for it in summary.windows}
     caps: dict[float, list[str]] = {}
     for choice in summary.choices:
         caps.setdefault(8 * choice.cap / summary.target_weights, []).append(choice.role)
     rates = [row.bits_per_weight for row in rows]
     # A cap far above every candidate would squeeze them all into a corner.
     caps = {rate: roles for rate, roles in caps.items() if rate <= 2 * max(rates)}
-    x, y = linear([*rates, *caps]), loss(value for values in losses.values() for value in values)
+    # The margin below leaves room for the lowest winner's name.
+    x, y = linear([*rates, *caps]), loss((value for values in losses.values() for value in values), below=0.14)
     for (title, values), box in zip(losses.items(), panels(drawing, len(losses), 2, 300), strict=True):
         axes = Axes(drawing, box, x, y, (title, "bits per target weight", "KL from the teacher (nats)"))
         for rate, roles in caps.items():
@@ -52,7 +53,7 @@ def rate_against_loss(summary: Summary) -> str:
         for row, value in zip(rows, values, strict=True):
             if roles := [role for role, winner in summary.roles.items() if winner == row.name]:
                 _ring(drawing, axes, row.bits_per_weight, value, ", ".join(roles))
-    drawing.legend([Key(base, colour(number), "circle") for number, base in enumerate(bases)])
+    drawing.legend([Key(base, colour(number), BARE) for number, base in enumerate(bases)])
     keys = [Key("bare", MUTED, BARE), *(Key(name, MUTED, _shape(number)) for number, name in enumerate(repairs))]
     keys += [Key("not admitted", MUTED, "circle", hollow=True)] * any(not row.admitted for row in rows)
     drawing.bottom -= 4
@@ -63,7 +64,8 @@ def rate_against_loss(summary: Summary) -> str:
 def training_curves(summary: Summary) -> str:
     drawing, fitted = Drawing(), [row for row in summary.candidates if row.repair]
     bases, repairs = _bases(fitted), _repairs(fitted)
-    for base, box in zip(bases, panels(drawing, len(bases), 3 if len(bases) % 3 == 0 else 2, 205), strict=True):
+    columns = 3 if len(bases) % 3 == 0 else min(2, len(bases))
+    for base, box in zip(bases, panels(drawing, len(bases), columns, 205), strict=True):
         rows = [row for row in fitted if row.base == base]
         x = linear((row.epoch or 0 for row in rows), whole=True)
         y = loss(value for row in rows for value in (row.train_kl, row.development_kl))
@@ -107,6 +109,10 @@ def intervals(summary: Summary, rows: Sequence[Row], window: str) -> str:
     return drawing.svg()
 
 
+def _which(summary: Summary, window: str) -> str:
+    return f", “{window}”" if len(summary.windows) > 1 else ""
+
+
 def _bases(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(row.base for row in rows))
 
@@ -141,4 +147,4 @@ def _ring(drawing: Drawing, axes: Axes, rate: float, value: float, roles: str) -
     drawing.add("circle", f"wins {roles}", cx=x, cy=y, r=8, fill="none", stroke=INK, stroke_width=1.3)
     # Nothing lies below the frontier, so that is where a label has room.
     side = -1 if axes.x.share(rate) > 0.3 else 1
-    drawing.text((x + 11 * side, y + 9), clipped(roles, 24), "end" if side < 0 else "start", bold=True)
+    drawing.text((x + 11 * side, y + 11), clipped(roles, 24), "end" if side < 0 else "start", bold=True)
