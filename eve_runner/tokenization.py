@@ -36,7 +36,7 @@ def tokenize_data(
     """A window of a corpus as a study reads it; without `tokens`, all from `start` on."""
     whole = corpus.read_file("--data", Path(data), column).text
     ids = corpus.tokenize(_tokenizer(model), whole, None if tokens is None else start + tokens)
-    ids = corpus.window("--tokens", ids, start, max(0, len(ids) - start) if tokens is None else tokens)
+    ids = corpus.window("--data", ids, start, max(0, len(ids) - start) if tokens is None else tokens)
     return TokenWindow(start, len(ids), token_hash(ids))
 
 

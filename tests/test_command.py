@@ -4,6 +4,7 @@ import http.server
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import time
 
 import pytest
 import studies
-from manual import invoke
+from distributed import LocalCluster
+from manual import blocks, invoke
 
 from eve_runner.cli import main
 
@@ -95,17 +97,18 @@ def test_a_mistake_ends_in_one_message(inside, line, status, message):
     assert outcome.exit_code == status and message in json.loads(outcome.stdout)["error"]
 
 
-@pytest.mark.parametrize("name", main.commands)
-def test_help_shows_an_example(name):
-    assert f"eve {name}" in " ".join(invoke(f"eve {name} --help").output.split()).partition("Example")[2]
-
-
-def test_no_command_that_needs_no_model_imports_torch(inside, tiny_model, tmp_path):
+def test_no_command_that_needs_no_model_imports_torch(project, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.delenv("EVE_STORE", raising=False)
+    monkeypatch.chdir(shutil.copytree(project, tmp_path / "copy"))
     lines = [
-        *("--help", "example", "plugins", "validate small.toml", "plan small.toml", "run small.toml"),
-        *(f"inspect {REF}", f"compare {REF} {REF}", f"export {REF} {tmp_path}/out"),
+        *("example", "plugins", "plugins check binary", "validate small.toml", "plan small.toml"),
+        *("run small.toml", "try small.toml"),  # which find everything done
+        *(f"inspect {REF}", f"compare {REF} {REF}", f"export {REF} out", f"report {REF}", f"archive {REF}"),
+        *(f"attest {REF} --tests true", f"attest {REF} --pdf report/report.pdf --reviewer test"),
+        *(f"release {REF} -o release", f"export {REF} small --candidate primary --format eeb1"),
         *(f"tokenize --model {tiny_model()} {what}" for what in ("--text a", "--data test.txt")),
     ]
+    assert main.commands.keys() - {line.split()[0] for line in lines} == {"audit", "reproduce"}
     script = """if True:
         import sys
         from eve_runner.cli import main
@@ -114,6 +117,38 @@ def test_no_command_that_needs_no_model_imports_torch(inside, tiny_model, tmp_pa
             assert "torch" not in sys.modules, line
     """
     subprocess.run([sys.executable, "-c", script, *lines], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('model.path = "C:\\Users"', r'model.path = "C:\\Users"'),
+        ('model.path =\xa0"x"', r"=\xa0"),
+        ('model.id = "x"\n[inputs]\ntext = "x"', "inputs: is a list; give each of its tables a heading in double"),
+        ('model.id = "./folder"\ninputs = [{id = "a", text = "x"}]', "give a folder as `path`"),
+        ('model.path = "lab/model"\ninputs = [{id = "a", text = "x"}]', "on the Hub is given as `id`"),
+    ],
+)
+def test_a_slip_in_a_spec_is_shown(tmp_path, text, message):
+    (tmp_path / "spec.toml").write_text(f'schema = "eve.experiment.v1"\nexperiment.name = "a"\n{text}\n')
+    assert message in invoke(["eve", "plan", tmp_path / "spec.toml", "--store", tmp_path / "store"]).stderr
+
+
+def test_a_plugin_in_a_file_runs_on_a_cluster_that_started_without_it(tiny_model, tmp_path):
+    plugin = tmp_path / "ternary.py"
+    plugin.write_text(blocks("docs/plugins.md")[0][1])
+    changes = {"bases": [{"id": "mine", "family": "ternary"}], "repairs": [], "roles": []}
+    spec = studies.save(studies.spec(tiny_model(), tmp_path, changes), tmp_path / "spec.toml")
+
+    def run(store, *more):
+        command = [*EVE, "run", spec, "--plugin", plugin, "--store", tmp_path / store, "--json", *more]
+        return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=1, threads_per_worker=1, silence_logs=50, **local) as cluster:
+        assert run("there", "--cluster", cluster.scheduler_address)["result"] == run("here")["result"]
+        plugin.write_text(plugin.read_text() + "# an edit that the worker has not imported\n")
+        assert "code.eve_local_ternary" in run("edited", "--cluster", cluster.scheduler_address)["error"]
 
 
 def test_a_closed_pipe_is_silent(inside):

@@ -119,7 +119,7 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
 def _read_config(field: str, folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     if not folder.exists():
-        raise SpecError(field, f"{folder} does not exist")
+        raise SpecError(field, f"{folder} does not exist; a model on the Hub is given as `id`")
     if not path.is_file():
         raise SpecError(field, f"{folder} is not a model folder: it has no config.json")
     try:

@@ -53,7 +53,14 @@ def read_document(path: Path) -> Document:
     except UnicodeDecodeError as error:
         raise SpecError("<toml>", f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise SpecError("<toml>", f"{path}: {error}") from None
+        raise SpecError("<toml>", f"{path}: {error}{_faulty_line(text, str(error))}") from None
+
+
+def _faulty_line(text: str, message: str) -> str:
+    """With escapes, since the fault is often a backslash or a character that cannot be seen."""
+    number = re.search(r"at line (\d+)", message)
+    line = text.replace("\r\n", "\n").split("\n")[int(number[1]) - 1] if number else ""
+    return f": {line!r:.200}" if line else ""
 
 
 def convert(table: Any, kind: type[T], path: str = "") -> tuple[T, list[Default]]:
@@ -64,6 +71,8 @@ def convert(table: Any, kind: type[T], path: str = "") -> tuple[T, list[Default]
     except msgspec.ValidationError as error:
         problem, _, inner = str(error).partition(" - at `$")
         field = (path + inner.rstrip("`")).lstrip(".") or "<toml>"
+        if problem == "Expected `array`, got `object`":
+            problem = "is a list; give each of its tables a heading in double brackets, [[like this]]"
         raise SpecError(field, problem[0].lower() + problem[1:]) from None
 
 

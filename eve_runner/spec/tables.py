@@ -58,6 +58,8 @@ class ModelTable(Table, frozen=True, kw_only=True):
     def check(self) -> None:
         if (self.id is None) == (self.path is None):
             raise SpecError("model", "give exactly one of `id` and `path`")
+        if self.id is not None and self.id.startswith(("/", ".", "~")):
+            raise SpecError("model.id", "names a model on the Hub; give a folder as `path`")
         if self.revision is not None and self.id is None:
             raise SpecError("model.revision", "goes with `id`, not with `path`")
 
