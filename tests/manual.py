@@ -28,6 +28,10 @@ def invoke(line):
 
 
 def run_page(page, folder, swaps=None):
+    run_blocks(blocks(page), folder, swaps)
+
+
+def run_blocks(fenced, folder, swaps=None):
     """A whole spec is saved as `NAME.toml` and run. `swaps` replaces text in blocks and in written specs."""
 
     def swapped(text):
@@ -36,7 +40,10 @@ def run_page(page, folder, swaps=None):
         return text
 
     def command(line):
-        if line.split()[0] in COMMANDS and not re.search(r"[|<>$]", line.partition(" #")[0]):
+        if line.split()[0] in COMMANDS and " && " in line:
+            for part in line.split(" && "):
+                command(part)
+        elif line.split()[0] in COMMANDS and not re.search(r"[|<>$]", line.partition(" #")[0]):
             outcome = invoke(line)
             assert outcome.exit_code == 0, f"{line}\n{outcome.output}"
         else:
@@ -46,10 +53,10 @@ def run_page(page, folder, swaps=None):
 
     names = {"__name__": "__main__"}
     with contextlib.chdir(folder):
-        for language, text in blocks(page):
+        for language, text in fenced:
             text = swapped(text)
             if language == "python":
-                exec(compile(text, str(page), "exec"), names)
+                exec(text, names)
             elif language == "sh":
                 for line in filter(str.strip, text.replace("\\\n", " ").splitlines()):
                     command(line)

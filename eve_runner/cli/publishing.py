@@ -35,7 +35,7 @@ def report(ref: str, directory: Path, store: Store, as_json: bool, **options: An
 @click.argument("ref")
 @click.option("--pdf", type=PATH, help="A PDF of which the reviewer has looked at every page.")
 @click.option("--reviewer", metavar="NAME", help="Who did. The name is published with the release.")
-@click.option("--tests", metavar="COMMAND", help="Run this command, without a shell, and record how it ends.")
+@click.option("--tests", metavar="COMMAND", help="Run this, without a shell. It and its exit status are published.")
 @plugin_option
 @store_option
 @json_option
@@ -44,7 +44,7 @@ def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, 
 
     \b
     Example:
-      eve attest runs/demo/original --tests "pytest -q"
+      eve attest runs/demo/original --tests "eve-store verify --all"
       eve attest runs/demo/original --pdf report/report.pdf --reviewer "Your Name"
     """
     if tests is not None and pdf is None and reviewer is None:

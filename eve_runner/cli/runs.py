@@ -100,7 +100,7 @@ def reproduce(ref: str, store: Store, as_json: bool, **options: Any) -> None:
     \b
     Example:
       eve reproduce runs/demo/original
-      eve reproduce release.zip --input corpus.parquet --input my_plugin/
+      eve reproduce release/release.zip --input models/distilgpt2 --store replica
     """
     reproduction = eve_runner.reproduce(ref, store=store, progress=True, **options)
     show(reproduction, as_json, reproduction.reproduced)

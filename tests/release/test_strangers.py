@@ -198,7 +198,6 @@ def test_an_archive_needs_every_input_and_overwrites_nothing(released, store, tm
 
 
 def test_the_manual(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setenv("USER", "test suite")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     swaps = {'id = "distilbert/distilgpt2"': f'path = "{tiny_model()}"'}
     manual.run_page(
