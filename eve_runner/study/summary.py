@@ -1,5 +1,7 @@
 """A study in figures: what `eve inspect` gives. Loads no torch."""
 
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from statistics import fmean
 
 import msgspec
@@ -84,8 +86,38 @@ class FreshWindow(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.id}: {self.tokens:,} tokens, teacher NLL {self.teacher_nll:.4f}, {past}"
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True):
+class Standings(msgspec.Struct, frozen=True, kw_only=True):
+    """What a finished study and a try both show."""
+
     name: str
+    development_in_sample: bool
+    roles: dict[str, str | None]
+    choices: list[Choice]
+    against: str
+    """The candidate that every difference is taken from."""
+    candidates: list[Row]
+
+    def table(self, more: Mapping[str, Sequence[object]]) -> str:
+        """The candidates' sizes and calibration losses, then `more` columns by their titles."""
+        development = "dev KL (in-sample)" if self.development_in_sample else "dev KL"
+        header = ("candidate", "bytes", "target bits", "model bits", "train KL", development, *more, "")
+        figures = attrgetter("name", "bytes", "bits_per_weight", "model_bits_per_weight", "train_kl", "development_kl")
+        lines = zip(self.candidates, *more.values(), strict=True)
+        return text.table(header, [(*figures(row), *cells, note(row, self.roles)) for row, *cells in lines])
+
+    def differences(self, loss: str, differences: list[Difference]) -> dict[str, Sequence[object]]:
+        """A column for `table`."""
+        pairs = zip(self.candidates, differences, strict=True)
+        cells = [None if row.name == self.against else it.text() for row, it in pairs]
+        return {f"{loss} less {self.against}'s [{CONFIDENCE:.0%}]": cells}
+
+    def choices_text(self) -> str:
+        bests = [", ".join(filter(None, it.best_of_base.values())) or None for it in self.choices]
+        rows = [(it.role, it.cap, it.winner, best) for it, best in zip(self.choices, bests, strict=True)]
+        return text.table(("role", "cap", "winner", "best of each base"), rows) if rows else ""
+
+
+class Summary(Standings, frozen=True, kw_only=True):
     replication: str
     label: str
     attempts: list[str]
@@ -95,34 +127,19 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     receipt: str
     target_weights: int
     parameters: int
-    development_in_sample: bool
     teacher: TeacherRow
     windows: list[FreshWindow]
-    roles: dict[str, str | None]
-    choices: list[Choice]
-    against: str
-    """The candidate that every difference is taken from."""
-    candidates: list[Row]
 
     def text(self, **more: object) -> str:
-        development = "dev KL (in-sample)" if self.development_in_sample else "dev KL"
-        header = ("candidate", "bytes", "target bits", "model bits", "train KL", development, "fresh NLL", "fresh KL")
         parts = [f"{self.name}, replication {self.replication} ({self.label})"]
         for window in self.windows:
-            rows = [
-                (
-                    *(it.name, it.bytes, it.bits_per_weight, it.model_bits_per_weight, it.train_kl, it.development_kl),
-                    *((score := it.fresh[window.id]).nll, score.kl),
-                    None if it.name == self.against else score.kl_difference.text(),
-                    note(it, self.roles),
-                )
-                for it in self.candidates
-            ]
-            difference = f"fresh KL less {self.against}'s [{CONFIDENCE:.0%}]"
-            parts.append(f"{window.text()}\n{text.table((*header, difference, ''), rows)}")
+            scores = [it.fresh[window.id] for it in self.candidates]
+            columns = {"fresh NLL": [it.nll for it in scores], "fresh KL": [it.kl for it in scores]}
+            differences = self.differences("fresh KL", [it.kl_difference for it in scores])
+            parts.append(f"{window.text()}\n{self.table(columns | differences)}")
         ids = {"protocol": self.protocol, "freeze": self.freeze, "result": self.result, "receipt": self.receipt}
         identity = text.fields(earlier_attempts=", ".join(self.attempts) or None, **ids, **more)
-        return "\n\n".join(filter(None, [*parts, choices_text(self.choices), identity]))
+        return "\n\n".join(filter(None, [*parts, self.choices_text(), identity]))
 
 
 def note(row: Row, roles: dict[str, str | None]) -> str:
@@ -131,18 +148,12 @@ def note(row: Row, roles: dict[str, str | None]) -> str:
     return ", ".join(notes if row.admitted else [*notes, "not admitted"])
 
 
-def choices_text(choices: list[Choice]) -> str:
-    rows = [(it.role, it.cap, it.winner, ", ".join(filter(None, it.best_of_base.values())) or None) for it in choices]
-    return text.table(("role", "cap", "winner", "best of each base"), rows) if rows else ""
-
-
 def summarize(store: Reader, link: Link, against: str | None = None) -> Summary:
     """`against` names a candidate or a role. By default it is the first role's winner."""
     receipt = store.load(link, StudyReceipt)
     protocol, result = store.load(receipt.protocol, Protocol), store.load(receipt.result, Result)
     catalog, evaluation = store.load(result.catalog, Catalog), store.load(result.evaluation, Evaluation)
     weights = store.load(store.load(result.teacher, Teacher).weights, Weights)
-    against = selection.selected(catalog)[0] if against is None else resolve_name(catalog, against)
     seen_by = store.load(opening(history(store, receipt.journal), "evaluate"), Exposure).seen_by
     windows = [
         FreshWindow(
@@ -155,7 +166,7 @@ def summarize(store: Reader, link: Link, against: str | None = None) -> Summary:
         for terms in protocol.fresh
     ]
     return Summary(
-        name=receipt.name,
+        **msgspec.structs.asdict(standings(store, receipt.name, protocol, weights, catalog, evaluation, against)),
         replication=receipt.replication,
         label=receipt.label,
         attempts=[store.load(attempt, JournalEntry).replication for attempt in receipt.attempts],
@@ -165,17 +176,32 @@ def summarize(store: Reader, link: Link, against: str | None = None) -> Summary:
         receipt=link.id,
         target_weights=protocol.target_weights,
         parameters=weights.parameters,
-        development_in_sample=protocol.calibration.base_fit == "all",
         teacher=TeacherRow(windows[0].teacher_nll),
         windows=windows,
-        roles=catalog.roles,
-        choices=catalog.choices,
-        against=against,
-        candidates=rows(store, protocol, weights, catalog, evaluation, against),
     )
 
 
-def rows(
+def standings(
+    store: Reader,
+    name: str,
+    protocol: Protocol,
+    weights: Weights,
+    catalog: Catalog,
+    evaluation: Evaluation,
+    against: str | None = None,
+) -> Standings:
+    against = selection.selected(catalog)[0] if against is None else resolve_name(catalog, against)
+    return Standings(
+        name=name,
+        development_in_sample=protocol.calibration.base_fit == "all",
+        roles=catalog.roles,
+        choices=catalog.choices,
+        against=against,
+        candidates=_rows(store, protocol, weights, catalog, evaluation, against),
+    )
+
+
+def _rows(
     store: Reader, protocol: Protocol, weights: Weights, catalog: Catalog, evaluation: Evaluation, against: str
 ) -> list[Row]:
     split = protocol.calibration.train_contexts

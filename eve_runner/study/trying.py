@@ -4,8 +4,8 @@ import msgspec
 
 from eve_runner import text
 from eve_runner.graph.executor import Executor
-from eve_runner.study import selection, stages, summary
-from eve_runner.study.records import Choice, Evaluation, Weights
+from eve_runner.study import stages, summary
+from eve_runner.study.records import Evaluation, Weights
 from eve_runner.study.resolution import Study
 from eve_runner.study.steps import StudyGraph
 from eve_store import Record, Store
@@ -17,35 +17,20 @@ class Tried(Record, tag="eve.study-try.v1", frozen=True):
     candidates: list[summary.Row]
 
 
-class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    name: str
-    development_in_sample: bool
-    roles: dict[str, str | None]
-    choices: list[Choice]
-    against: str
-    candidates: list[summary.Row]
+class Trial(summary.Standings, frozen=True, kw_only=True):
     previous: list[summary.Row]
     """The candidates of the last try of this name, if the memo still holds it."""
     computed: int
     reused: int
 
     def text(self) -> str:
-        before = {row.name: (row.bytes, row.development_kl) for row in self.previous}
-        development = "dev KL (in-sample)" if self.development_in_sample else "dev KL"
-        header = ("candidate", "bytes", "target bits", "model bits", "train KL", development)
-        rows = [
-            (
-                *(it.name, it.bytes, it.bits_per_weight, it.model_bits_per_weight, it.train_kl, it.development_kl),
-                None if it.name == self.against else it.development_difference.text(),
-                *before.get(it.name, (None, None)),
-                summary.note(it, self.roles),
-            )
-            for it in self.candidates
-        ]
-        difference = f"less {self.against}'s [{summary.CONFIDENCE:.0%}]"
-        table = text.table((*header, difference, "bytes before", "dev KL before", ""), rows)
+        previous = {row.name: row for row in self.previous}
+        before = [previous.get(row.name) for row in self.candidates]
+        columns = self.differences("dev KL", [row.development_difference for row in self.candidates])
+        columns["bytes before"] = [row and row.bytes for row in before]
+        columns["dev KL before"] = [row and row.development_kl for row in before]
         steps = text.fields(steps=f"{self.computed} computed, {self.reused} reused")
-        return "\n\n".join(filter(None, [table, summary.choices_text(self.choices), steps]))
+        return "\n\n".join(filter(None, [self.table(columns), self.choices_text(), steps]))
 
 
 def try_study(study: Study, executor: Executor) -> Trial:
@@ -58,17 +43,12 @@ def try_study(study: Study, executor: Executor) -> Trial:
         work = stages.Stages(study, graph, executor)
         work.inputs()
         catalog = work.selection()
-        against = selection.selected(catalog)[0]
-        rows = summary.rows(store, protocol, executor.load(graph.weights, Weights), catalog, Evaluation({}), against)
+        weights = executor.load(graph.weights, Weights)
+        standings = summary.standings(store, study.spec.study.name, protocol, weights, catalog, Evaluation({}))
     reused = [step.reused for step in executor.trace().steps]
     return Trial(
-        name=study.spec.study.name,
-        development_in_sample=protocol.calibration.base_fit == "all",
-        roles=catalog.roles,
-        choices=catalog.choices,
-        against=against,
-        candidates=rows,
-        previous=_exchange(store, f"try/{study.spec.study.name}", Tried(rows)),
+        **msgspec.structs.asdict(standings),
+        previous=_exchange(store, f"try/{standings.name}", Tried(standings.candidates)),
         computed=reused.count(False),
         reused=reused.count(True),
     )

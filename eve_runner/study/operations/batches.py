@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from eve_runner.engine.model import BlockCall, Model
+from eve_runner.engine.spans import spans
 from eve_runner.graph.step import Job
 from eve_runner.study.records import Window
 from eve_store import Link
@@ -37,9 +38,8 @@ def window_tokens(job: Job) -> Tensor:
     return read(job, job.load("window", Window).tokens)
 
 
-def spans(tokens: Tensor) -> list[slice]:
-    count, size = len(tokens), max(1, BATCH_TOKENS // tokens.shape[1])
-    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+def batch_spans(tokens: Tensor) -> list[slice]:
+    return spans(len(tokens), max(1, BATCH_TOKENS // tokens.shape[1]))
 
 
 def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch]:
@@ -49,7 +49,7 @@ def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch
     """
     model, tokens = job.model, window_tokens(job)[:contexts]
     kept = _kept(job, len(tokens))
-    for index, span in enumerate(spans(tokens)):
+    for index, span in enumerate(batch_spans(tokens)):
         job.report(span.start / len(tokens))
         hidden, calls = model.embed(tokens[span])
         reached, hidden = kept[index] if index in kept and kept[index][0] <= block else (0, hidden)

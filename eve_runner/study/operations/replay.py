@@ -13,7 +13,7 @@ from eve_runner.engine.heads import divergence, split_logits
 from eve_runner.graph.step import Job
 from eve_runner.study.candidates import replacements
 from eve_runner.study.findings import BRIDGE, GEOMETRY, REPLAYS, TEACHER, TOP_IDS
-from eve_runner.study.operations.batches import context_means, read, spans, window_tokens
+from eve_runner.study.operations.batches import batch_spans, context_means, read, window_tokens
 from eve_runner.study.parameters import Replaying
 from eve_runner.study.records import Losses, Measured, Targets
 
@@ -36,7 +36,7 @@ def replay(job: Job, parameters: Replaying) -> Measured:
     decoded = {name: replacements(job.store, job.inputs[f"envelope/{name}"]) for name in parameters.candidates}
     drift, missed = [], []
     found: dict[str, list[Identities]] = {name: [] for name in decoded}
-    for span in spans(tokens):
+    for span in batch_spans(tokens):
         job.report(span.start / len(tokens))
         ids, stored = (read(job, link, span).flatten(0, 1).split(ROWS) for link in (targets.ids, targets.categories))
         teacher = model.network(tokens[span], use_cache=False).logits.flatten(0, 1).split(ROWS)

@@ -13,7 +13,7 @@ from eve_runner.engine.heads import DENSE_ROWS
 from eve_runner.engine.model import BlockCall, Model
 from eve_runner.engine.projection import EMBEDDINGS, HEAD, Projection
 from eve_runner.graph.step import Job
-from eve_runner.study.operations.batches import spans, window_tokens
+from eve_runner.study.operations.batches import batch_spans, window_tokens
 from eve_runner.study.operations.statistics import Moment, put_statistic, watching
 from eve_runner.study.parameters import Collecting
 from eve_runner.study.records import BlockStatistics
@@ -34,7 +34,7 @@ def collect(job: Job, parameters: Collecting) -> BlockStatistics:
 
     passes: list[tuple[list[Tensor], list[BlockCall]]] = []
     gradients = []
-    for span in spans(tokens):
+    for span in batch_spans(tokens):
         job.report(0.3 * span.start / len(tokens))
         hidden, calls = model.embed(tokens[span])
         streams = [model.run_blocks(hidden, calls, 0, first)]
