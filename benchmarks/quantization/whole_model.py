@@ -25,7 +25,6 @@ from eve_store import Store
 PEER_RATE = peers.BITS + (16 + peers.BITS) / peers.GROUP
 BASES = {
     "scalar": {"family": "scalar", "bits": peers.BITS, "group_size": peers.GROUP},
-    "scalar-0.01": {"family": "scalar", "bits": peers.BITS, "group_size": peers.GROUP, "damping": 0.01},  # the peer's
     "entropy-2.3": {"family": "entropy", "bits_per_weight": 2.3},
     "entropy-3.3": {"family": "entropy", "bits_per_weight": PEER_RATE},
     "entropy-2.3-no-drift": {"family": "entropy", "bits_per_weight": 2.3, "drift": False},

@@ -1,28 +1,40 @@
 """The factor of a second moment that error feedback runs on."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from eve_plugins import Array, PluginError
 
 
-def damped(moment: Array, damping: float) -> Array:
-    """The moment scaled to a mean diagonal of one, plus `damping` on the diagonal, in FP64.
+class Factor(NamedTuple):
+    """matrix = 2^(2 size) * unit @ diag(pivots)^2 @ unit.T"""
 
-    Any positive damping makes a singular moment definite, so dead or repeated inputs need no case of their own.
+    unit: Array | None
+    """None for a diagonal matrix."""
+    pivots: Array
+    size: float
+
+
+def factorize(matrix: Array, damping: float, option: str) -> Factor:
+    """Of the matrix with each diagonal entry raised by `damping` times itself and their median, over 1 + `damping`.
+
+    That makes a singular moment definite, so dead or repeated inputs need no case of their own.
     """
-    curvature = moment.astype(np.float64)
-    curvature /= curvature.diagonal().mean() or 1.0
-    curvature[np.diag_indices_from(curvature)] += damping
-    return curvature
-
-
-def inverse_factor(curvature: Array) -> Array:
-    """The upper triangular U with U^T U = curvature^-1, in FP32."""
     from scipy.linalg import lapack  # slow to import, and decoding never needs it
 
-    # Reversing both axes turns the lower Cholesky factor into R with R R^T = curvature, and U is R^-1.
-    lower, failed = lapack.dpotrf(curvature[::-1, ::-1], lower=True)
-    if failed:
-        raise PluginError("the second moment is not positive definite at this `damping`; raise it")
-    inverse, _ = lapack.dtrtri(lower, lower=True, overwrite_c=True)
-    return np.ascontiguousarray(inverse[::-1, ::-1], np.float32)
+    # The median, since a few inputs of a transformer can be thousands of times the rest, and swamp the mean.
+    diagonal = (matrix if matrix.ndim == 1 else matrix.diagonal()).astype(np.float64)
+    typical = max(np.median(diagonal), 1e-6 * diagonal.mean(), 1e-20)
+    size, raised = float(np.log2(typical)) / 2, diagonal / typical + damping / (1 + damping)
+    if matrix.ndim == 1:
+        return Factor(None, np.sqrt(raised, dtype=np.float32), size)
+    damped = matrix[::-1, ::-1] * np.float32(1 / (typical * (1 + damping)))
+    np.fill_diagonal(damped, raised[::-1])
+    # Reversing both axes turns the lower Cholesky factor into the upper one that is wanted.
+    lower, failed = lapack.spotrf(damped.T, lower=True, overwrite_a=True)
+    if failed or not np.isfinite(lower.diagonal()).all():
+        raise PluginError(f"the statistics are not positive definite at this `{option}`; raise it")
+    upper = lower[::-1, ::-1]
+    pivots = upper.diagonal().copy()
+    return Factor(np.divide(upper, pivots, order="C"), pivots, size)

@@ -2,7 +2,7 @@
 
     weight = group step * (code - (2^bits - 1) / 2)
 
-Columns are taken in order of falling curvature and grouped in that order, which the frame pays for.
+Columns are grouped in the order in which they are taken, which the frame pays for.
 """
 
 from typing import Annotated
@@ -21,20 +21,22 @@ from eve_plugins import (
     Statistics,
     hookimpl,
 )
-from eve_plugins.quantizers.curvature import damped, inverse_factor
+from eve_plugins.quantizers.curvature import factorize
 from eve_plugins.quantizers.groups import GroupSize, group_count, spread
 from eve_plugins.wire import SMALLEST_HALF, index_bits, rescaled, to_half
 
 MAX_BITS = 8
-PANEL = 128  # columns whose errors reach the rest of the matrix in one product
+PANEL = 32  # columns that the errors before them reach in one product
 CLIPS = np.geomspace(1, 0.15, 12, dtype=np.float32)  # shares of a group's largest weight that its grid may span
+STRETCHES = np.float32(1.1) ** np.arange(-2, 4, dtype=np.float32)  # multiples of a fitted step that are tried
+SIZE_POWER = 2.5  # of a column's mean squared weight in its priority; chosen on held-out text, among 0 to 6
 
 
 class ScalarOptions(Options, frozen=True):
     bits: Annotated[int, Meta(ge=1, le=MAX_BITS)] = 2
     group_size: GroupSize = 128
     damping: Annotated[float, Meta(gt=0)] = 0.1
-    """Added to the second moment's diagonal, as a share of its mean. It is never raised silently."""
+    """Added to the moment's diagonal: this share of each entry, and of their median. Never raised silently."""
 
 
 class Scalar(Quantizer[ScalarOptions], Rescalable):
@@ -48,9 +50,8 @@ class Scalar(Quantizer[ScalarOptions], Rescalable):
         rows, columns = weight.shape
         size = min(options.group_size, columns)
         moment = statistics["second_moment"]
-        order = np.argsort(-moment.diagonal(), kind="stable")
-        factor = inverse_factor(damped(moment[np.ix_(order, order)], options.damping))
-        steps, codes = _feed_errors(weight.T[order], factor, options.bits, size)
+        order = _order(weight, moment.diagonal(), options.damping)
+        steps, codes = _feed_errors(weight.T[order], moment[order][:, order], options.damping, options.bits, size)
 
         writer = FrameWriter()
         writer.integers(rows, columns, options.bits, size)
@@ -91,6 +92,16 @@ def _read_layout(reader: FrameReader) -> tuple[int, int, int, Array]:
     return rows, bits, size, place
 
 
+def _order(weight: Array, curvature: Array, damping: float) -> Array:
+    """Columns of high curvature and small weights first, so that their errors move onto coarser grids that matter less.
+
+    A group's columns then have weights of like size, which one step suits.
+    """
+    squares, tiny = np.square(weight, dtype=np.float64), np.finfo(np.float32).tiny
+    sizes = 1 / (squares.mean(axis=1) + tiny) @ squares / len(weight)
+    return np.argsort(-(curvature + damping * np.median(curvature)) / (sizes + tiny) ** SIZE_POWER, kind="stable")
+
+
 def _centre(bits: int) -> np.float32:
     return np.float32((2**bits - 1) / 2)
 
@@ -105,40 +116,50 @@ def _nearest_levels(values: Array, steps: Array, bits: int) -> Array:
 
 
 def _fit_steps(group: Array, importance: Array, bits: int) -> Array:
-    """For each row of the weight, the FP16 step with the least weighted rounding error. `group` is [size, out]."""
+    """For each row of the weight, the step with the least weighted rounding error. `group` is [size, out]."""
     candidates = CLIPS[:, None] * (np.abs(group).max(axis=0) / _centre(bits))
     errors = [importance @ np.square(group - step * _nearest_levels(group, step, bits)) for step in candidates]
     best = np.take_along_axis(candidates, np.argmin(errors, axis=0)[None], axis=0)[0]
     # One least-squares step closes the gap between candidates, and is the exact answer at one bit.
     levels = _nearest_levels(group, best, bits)
-    return to_half((importance @ (group * levels)) / (importance @ np.square(levels))).astype(np.float32)
+    steps: Array = (importance @ (group * levels)) / (importance @ np.square(levels))
+    return steps
 
 
-def _feed_errors(pending: Array, factor: Array, bits: int, size: int) -> tuple[Array, Array]:
-    """Round `pending` [in, out] one input at a time, moving each error onto the inputs still to come.
+def _feed_errors(weight: Array, moment: Array, damping: float, bits: int, size: int) -> tuple[Array, Array]:
+    """The steps [groups, out] and the codes [in, out] of `weight` [in, out].
 
-    Returns the steps [groups, out] and the codes [in, out]. Steps are rounded to FP16 before codes are chosen.
+    Feedback within a group moves its weights after its step is fitted. So several steps are carried through it,
+    already rounded to FP16, and each row keeps the one that ends with the least loss.
     """
-    columns, rows = pending.shape
-    steps = np.empty((group_count(columns, size), rows), np.float32)
-    codes = np.empty((columns, rows), np.uint8)
-    pivots = factor.diagonal()
-    span = size * max(1, PANEL // size)  # whole groups, so that a group's weights are current when it is fitted
-    for first in range(0, columns, span):
-        last = min(first + span, columns)
-        errors = np.empty((last - first, rows), np.float32)
-        for column in range(first, last):
-            done = errors[: column - first]
-            if column % size == 0:
-                members = slice(column, min(column + size, columns))
-                group = pending[members] - factor[first:column, members].T @ done
-                step = steps[column // size] = _fit_steps(group, pivots[members] ** -2, bits)
-            target = pending[column] - factor[first:column, column] @ done
-            levels = _nearest_levels(target, step, bits)
-            codes[column] = levels + _centre(bits)
-            errors[column - first] = (target - step * levels) / pivots[column]
-        pending[last:] -= factor[first:last, last:].T @ errors
-    return steps, codes
+    from scipy.linalg import lapack
+
+    unit, pivots, _ = factorize(moment, damping, "damping")
+    feed, _ = lapack.strtri(unit, unitdiag=True)  # [i, j]: the share of input i's error that input j takes over
+    importance, rows = np.square(pivots), np.arange(weight.shape[1])
+    steps, codes, errors = [], np.empty(weight.shape, np.uint8), np.empty_like(weight)
+    for first in range(0, len(weight), size):
+        members = slice(first, first + size)
+        group = weight[members] - feed[:first, members].T @ errors[:first]
+        tried = to_half(STRETCHES[:, None] * _fit_steps(group, importance[members], bits)).astype(np.float32)
+        levels, left = _round(np.tile(group, len(tried)), tried.ravel(), feed[members, members], bits)
+        best = (importance[members] @ np.square(left)).reshape(tried.shape).argmin(axis=0) * len(rows) + rows
+        steps.append(tried.ravel()[best])
+        codes[members], errors[members] = levels[:, best] + _centre(bits), left[:, best]
+    return np.array(steps), codes
+
+
+def _round(pending: Array, steps: Array, feed: Array, bits: int) -> tuple[Array, Array]:
+    """The levels and errors of `pending` [size, n], an input at a time. The errors take its place as they are found."""
+    levels = np.empty_like(pending)
+    for first in range(0, len(pending), PANEL):
+        panel = slice(first, first + PANEL)
+        pending[panel] -= feed[:first, panel].T @ pending[:first]
+        for column in range(len(pending))[panel]:
+            pending[column] -= feed[first:column, column] @ pending[first:column]
+            levels[column] = _nearest_levels(pending[column], steps, bits)
+            pending[column] -= steps * levels[column]
+    return levels, pending
 
 
 @hookimpl

@@ -11,6 +11,7 @@ import pytest
 from eve_plugins import PluginError, installed
 from eve_plugins.conformance import assert_conforms
 from eve_plugins.conformance.samples import Sample, Trial, base_of, sample
+from eve_plugins.quantizers.curvature import factorize
 
 BUILT_IN = [it.name for it in installed().provided if it.package == "eve_plugins" and it.kind != "architecture"]
 QUANTIZERS = {"binary": {}, "hybrid-fork": {}, "scalar": {"bits": 4}, "rtn": {}, "entropy": {"bits_per_weight": 4}}
@@ -72,6 +73,21 @@ def test_error_feedback_beats_rounding_and_never_turns_into_it(bits):
     fed = output_error(given, fitted("scalar", given, bits=bits)[0])
     assert fed < 0.6 * output_error(given, fitted("scalar", blind, bits=bits)[0])
     assert fed < 0.5 * output_error(given, fitted("rtn", given, bits=bits)[0])
+
+
+def test_one_massive_input_does_not_raise_the_damping_of_the_others():
+    moment = sample((1, 48)).statistics["second_moment"]
+    moment[0, 0] *= 1e6
+    unit, pivots, size = factorize(moment, 0.1, "damping")
+    expected = moment + 0.1 * np.diag(moment.diagonal() + np.median(moment.diagonal()))
+    assert np.allclose(1.1 * 4**size * (unit * pivots**2) @ unit.T, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_scalar_groups_columns_of_like_size():
+    weight = sample((64, 128)).weight * np.tile(np.float32([1, 30]), 64)
+    decoded, _ = fitted("scalar", Sample(weight, {"second_moment": np.eye(128, dtype=np.float32)}), group_size=64)
+    # The best even grid of four levels leaves 0.119 of a Gaussian's variance.
+    assert np.square(decoded - weight)[:, ::2].sum() < 0.125 * np.square(weight[:, ::2]).sum()
 
 
 @pytest.mark.parametrize("name", ["scalar", "entropy"])

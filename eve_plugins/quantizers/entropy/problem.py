@@ -10,9 +10,10 @@ Prices are given as their base-2 logarithms.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
-from eve_plugins import Array, PluginError, Statistics
+from eve_plugins import Array, Statistics
+from eve_plugins.quantizers.curvature import factorize
 from eve_plugins.quantizers.entropy import trellis
 from eve_plugins.quantizers.entropy.frame import Quantized, column_steps, nearest_rungs
 from eve_plugins.wire import to_half
@@ -27,36 +28,9 @@ FINEST, COARSEST = -18, 6  # steps, as powers of two of the largest weight
 SAMPLE = 128
 
 
-class Factor(NamedTuple):
-    """matrix = 2^(2 size) * unit @ diag(pivots)^2 @ unit.T"""
-
-    unit: Array | None
-    """None for a diagonal matrix."""
-    pivots: Array
-    size: float
-
-
 class Span(NamedTuple):
     start: float
     stop: float
-
-
-def factorize(matrix: Array, damping: float, option: str) -> Factor:
-    # The median, since a few inputs of a transformer can be thousands of times the rest.
-    diagonal = (matrix if matrix.ndim == 1 else matrix.diagonal()).astype(np.float64)
-    typical = max(np.median(diagonal), 1e-6 * diagonal.mean(), 1e-20)
-    size, raised = float(np.log2(typical)) / 2, diagonal / typical + damping / (1 + damping)
-    if matrix.ndim == 1:
-        return Factor(None, np.sqrt(raised, dtype=np.float32), size)
-    damped = matrix[::-1, ::-1] * np.float32(1 / (typical * (1 + damping)))
-    np.fill_diagonal(damped, raised[::-1])
-    # Reversing both axes turns the lower Cholesky factor into the upper one that is wanted.
-    lower, failed = lapack.spotrf(damped.T, lower=True, overwrite_a=True)
-    if failed or not np.isfinite(lower.diagonal()).all():
-        raise PluginError(f"the statistics are not positive definite at this `{option}`; raise it")
-    upper = lower[::-1, ::-1]
-    pivots = upper.diagonal().copy()
-    return Factor(np.divide(upper, pivots, order="C"), pivots, size)
 
 
 def bytes_at(demand: Array, price: float) -> float:
