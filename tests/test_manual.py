@@ -33,6 +33,7 @@ def test_the_readme(tmp_path, swaps):
     assert (tmp_path / "report/report.pdf").exists()
     sweep = eve_runner.inspect("capitals", store=tmp_path / ".eve").patching.logit_difference["residual-pre-attention"]
     assert [layer[3] > 0 for layer in sweep] == [True] * 5 + [False]
+    manual.run_blocks([("sh", "eve report capitals -o sweep")], tmp_path)
 
 
 def test_the_commands_of_the_page_on_experiments(tmp_path, monkeypatch):
