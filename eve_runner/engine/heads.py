@@ -76,7 +76,7 @@ class DenseHead:
         return torch.cat([self._categories(hidden[rows], ids[rows]) for rows in spans(len(hidden), DENSE_ROWS)])
 
     def gradient(self, hidden: Tensor, ids: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
-        # Uncentred logits are too large for BF16's eight bits, so this head stays in FP32 whatever `dtype` is.
+        # Uncentred rows would cancel in BF16's eight bits, so this head stays in FP32 whatever `dtype` is.
         parts: list[Tensor] = []
         with torch.enable_grad():
             for rows in spans(len(hidden), DENSE_ROWS):
@@ -161,7 +161,7 @@ class PiecewiseHead:
         total = torch.zeros_like(peak)
         expected = torch.zeros_like(hidden if expect else peak)
         for piece, entries in zip(self._pieces, wanted, strict=True):
-            logits = piece.bulk(hidden, dtype)
+            logits = piece.bulk(hidden)
             places = (entries // max(1, ids.shape[1]), flat[entries] % PIECE)
             picked[entries] = logits[places]
             if exclude:

@@ -62,7 +62,7 @@ class Kernels:
 
     @contextmanager
     def differentiable(self, dtype: torch.dtype) -> Iterator[None]:
-        """Let gradients through, with products in `dtype`. Nothing is fused: the backward pass needs both halves."""
+        """Let gradients through, multiplied in `dtype`. Nothing is fused: the backward pass needs both halves."""
         fused, self._fused, self._gradients = self._fused, False, dtype
         try:
             yield

@@ -34,21 +34,18 @@ class Product:
         self.bias = bias
         self._doubled: dict[int, bool] = {}
 
-    def forward(self, inputs: Tensor, dtype: torch.dtype = torch.float32, epilogue: Epilogue = PLAIN) -> Tensor:
-        """FP32 in and out. `dtype` is the precision of the multiplication; an epilogue needs FP32 and oneDNN."""
-        if dtype != torch.float32:
-            outputs = functional.linear(inputs.to(dtype), self._bfloat16).float()
-            return outputs if self.bias is None else outputs.add_(self.bias)
+    def forward(self, inputs: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
+        """An epilogue needs FP32 and oneDNN."""
         if not (has_onednn() and inputs.is_cpu and inputs.dtype == torch.float32):
             return functional.linear(inputs, self.weight, self.bias)
         if epilogue != PLAIN and inputs.numel() > inputs.shape[-1] and not has_quick_epilogues():
             return activate(self.forward(inputs), epilogue)
         return self._multiply(inputs, epilogue)
 
-    def bulk(self, inputs: Tensor, dtype: torch.dtype = torch.float32, epilogue: Epilogue = PLAIN) -> Tensor:
+    def bulk(self, inputs: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
         """As `forward`, for a caller whose batches are fixed, so that a row's bits may depend on its batch."""
-        if dtype != torch.float32 or has_quick_epilogues() or inputs.numel() < BULK_ROWS * inputs.shape[-1]:
-            return self.forward(inputs, dtype, epilogue)
+        if has_quick_epilogues() or inputs.numel() < BULK_ROWS * inputs.shape[-1]:
+            return self.forward(inputs, epilogue)
         outputs = functional.linear(inputs, self.weight, self.bias)
         return outputs if epilogue == PLAIN else activate(outputs, epilogue)
 
@@ -71,12 +68,13 @@ class Product:
         return outputs
 
     def backward(self, outputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """y -> y W"""
+        """y -> y W, multiplied in `dtype`."""
         if dtype != torch.float32:
             return (outputs.to(dtype) @ self._bfloat16).float()
         return self._transpose.bulk(outputs)
 
     def differentiable(self, inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Only the backward pass is in `dtype`. Rounding the forward one moves a one-bit model's gradient by half."""
         outputs: Tensor = _FrozenProduct.apply(inputs, self, dtype)  # type: ignore[no-untyped-call]
         return outputs
 
@@ -121,7 +119,7 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, product: Product, dtype: torch.dtype) -> Tensor:
         context.product, context.dtype = product, dtype
-        return product.bulk(inputs, dtype).detach()  # not a view, so the model may change it in place
+        return product.bulk(inputs).detach()  # not a view, so the model may change it in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
