@@ -31,10 +31,11 @@ def factorize(matrix: Array, damping: float, option: str) -> Factor:
         return Factor(None, np.sqrt(raised, dtype=np.float32), size)
     damped = matrix[::-1, ::-1] * np.float32(1 / (typical * (1 + damping)))
     np.fill_diagonal(damped, raised[::-1])
-    # Reversing both axes turns the lower Cholesky factor into the upper one that is wanted.
-    lower, failed = lapack.spotrf(damped.T, lower=True, overwrite_a=True)
-    if failed or not np.isfinite(lower.diagonal()).all():
+    # Reversing both axes turns the lower Cholesky factor into the upper one that is wanted. LAPACK is handed
+    # transposes, which are its own layout, so that nothing is copied across the grain.
+    transposed, failed = lapack.spotrf(damped.T, overwrite_a=True)
+    if failed or not np.isfinite(transposed.diagonal()).all():
         raise PluginError(f"the statistics are not positive definite at this `{option}`; raise it")
-    upper = lower[::-1, ::-1]
+    upper = transposed.T[::-1, ::-1]
     pivots = upper.diagonal().copy()
     return Factor(np.divide(upper, pivots, order="C"), pivots, size)

@@ -51,7 +51,8 @@ class Scalar(Quantizer[ScalarOptions], Rescalable):
         size = min(options.group_size, columns)
         moment = statistics["second_moment"]
         order = _order(weight, moment.diagonal(), options.damping)
-        steps, codes = _feed_errors(weight.T[order], moment[order][:, order], options.damping, options.bits, size)
+        ordered = moment[order].take(order, axis=1)
+        steps, codes = _feed_errors(weight.T[order], ordered, options.damping, options.bits, size)
 
         writer = FrameWriter()
         writer.integers(rows, columns, options.bits, size)
@@ -135,7 +136,8 @@ def _feed_errors(weight: Array, moment: Array, damping: float, bits: int, size: 
     from scipy.linalg import lapack
 
     unit, pivots, _ = factorize(moment, damping, "damping")
-    feed, _ = lapack.strtri(unit, unitdiag=True)  # [i, j]: the share of input i's error that input j takes over
+    # [i, j]: the share of input i's error that input j takes over
+    feed = lapack.strtri(unit.T, lower=True, unitdiag=True, overwrite_c=True)[0].T
     importance, rows = np.square(pivots), np.arange(weight.shape[1])
     steps, codes, errors = [], np.empty(weight.shape, np.uint8), np.empty_like(weight)
     for first in range(0, len(weight), size):

@@ -1,7 +1,9 @@
 """From a spec to its protocol: pinning the model, reading the tokens, and refusing what cannot work."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,6 +21,9 @@ from eve_runner.spec.tables import require_pin
 from eve_runner.study import windows
 from eve_runner.study.protocol import BaseTerms, CalibrationTerms, FreshTerms, Method, Protocol, RepairTerms
 from eve_runner.study.spec import FamilyTable, StudySpec, WindowTable, check_split, read_spec
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ def resolve(document: Document, with_fresh: bool = True) -> Study:
     ]
     repairs = [_repair(spec, index, targets, pinned) for index in range(len(spec.repairs))]
     cuts: dict[str, Cut] = {}
+    tokenizer = cache(partial(load_tokenizer, "model", pinned.folder))  # sampled text needs none
 
     def terms(field: str, id: str, table: WindowTable) -> dict[str, object]:
         positions = pinned.pin.dimensions.positions
@@ -70,7 +76,7 @@ def resolve(document: Document, with_fresh: bool = True) -> Study:
         if table.sampled:
             contexts, sha256 = int(table.tokens) // table.context, None
         else:
-            cut = cuts[id] = _cut(field, table, pinned, document.folder)
+            cut = cuts[id] = _cut(field, table, pinned, tokenizer(), document.folder)
             contexts, sha256 = len(cut.tokens), token_hash(cut.tokens)
         return {**msgspec.structs.asdict(table), "id": id, "contexts": contexts, "sha256": sha256}
 
@@ -172,13 +178,12 @@ def _method(field: str, kind: str, table: FamilyTable, targets: list[Projection]
     return Method(provided.name, provided.version, table.options)
 
 
-def _cut(field: str, table: WindowTable, pinned: PinnedModel, folder: Path) -> Cut:
+def _cut(field: str, table: WindowTable, pinned: PinnedModel, tokenizer: "Tokenizer", folder: Path) -> Cut:
     if table.dataset is None:
         read = corpus.read_file(f"{field}.path", locate(folder, str(table.path)), table.column)
     else:
         where = (table.dataset, table.config, str(table.split), table.revision, table.column)
         read = corpus.read_dataset(f"{field}.dataset", folder, *where)
-    tokenizer = load_tokenizer("model", pinned.folder)
     whole = table.tokens == "all" or table.expected_split_sha256
     ids = corpus.tokenize(tokenizer, read.text, None if whole else table.start + int(table.tokens))
     if table.expected_split_sha256:

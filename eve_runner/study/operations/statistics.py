@@ -9,14 +9,16 @@ from torch import Tensor, nn
 
 from eve_plugins import Array, Statistic, Statistics
 from eve_runner.engine.model import Model
+from eve_runner.engine.product import Product
 from eve_runner.engine.projection import Projection
+from eve_runner.engine.spans import spans
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import through
 from eve_runner.study.parameters import Collecting
 from eve_runner.study.records import BlockStatistics
 from eve_store import Link
 
-STRIP = 128
+STRIP = 192
 ROWS = 2048  # of one FP32 product; longer sums are carried on in FP64
 
 
@@ -29,9 +31,9 @@ class Moment:
 
     def add(self, values: Tensor) -> "Moment":
         for rows in values.flatten(0, -2).split(ROWS):
-            rows = rows.float()
-            for first in range(0, rows.shape[1], STRIP):
-                self._sum[first : first + STRIP, first:] += rows[:, first : first + STRIP].T @ rows[:, first:]
+            columns = rows.float().T.contiguous()
+            for strip in spans(len(columns), STRIP):
+                self._sum[: strip.stop, strip] += Product(columns[strip]).bulk(columns[: strip.stop])
             self._count += len(rows)
         return self
 
