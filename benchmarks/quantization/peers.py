@@ -75,9 +75,9 @@ def load():
 
 
 @torch.no_grad()
-def holding(weights):
+def holding(path):
     model = load()
-    for module, weight in zip(projections(model), weights, strict=True):
+    for module, weight in zip(projections(model), torch.load(path), strict=True):
         module.weight.copy_(weight)
     return model
 
@@ -87,7 +87,6 @@ def score(student, data, out):
     teacher, losses, kept = load(), [], out / "teacher.pt"
     test = contexts(AutoTokenizer.from_pretrained(MODEL), data / "test.parquet", TEST_TOKENS)
     if not kept.exists():
-        out.mkdir(parents=True, exist_ok=True)
         torch.save([teacher.model(ids[None]).last_hidden_state[0] for ids in test], kept)
     for ids, hidden in zip(test, torch.load(kept), strict=True):
         p, q = teacher.lm_head(hidden).log_softmax(-1), student(ids[None]).logits[0].log_softmax(-1)
@@ -96,28 +95,45 @@ def score(student, data, out):
     return dict(zip(("teacher_nll", "nll", "kl"), torch.tensor(losses).mean(0).tolist(), strict=True))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tool", choices=TOOLS)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--out", type=Path, required=True)
-    arguments = parser.parse_args()
-
-    fit, distribution, rate = TOOLS[arguments.tool]()
+def fit_peer(tool, data, path):
+    fit, distribution, rate = TOOLS[tool]()
     tokenizer, model = AutoTokenizer.from_pretrained(MODEL), load()
-    calibration = contexts(tokenizer, arguments.data / "train-head.parquet", CALIBRATION_TOKENS)
+    calibration = contexts(tokenizer, data / "train-head.parquet", CALIBRATION_TOKENS)
     wall, cpu = time.perf_counter(), time.process_time()
     weights = fit(model, tokenizer, calibration)
-    result = {
-        "name": f"{arguments.tool} {version(distribution)}",
-        "wall_seconds": time.perf_counter() - wall,
-        "cpu_seconds": time.process_time() - cpu,
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    torch.save(weights, path)
+    return {
+        "name": f"{tool} {version(distribution)}",
+        "wall_seconds": wall,
+        "cpu_seconds": cpu,
         "bits_per_weight": rate,
         "levels_in_a_group": len(weights[0][0, :GROUP].unique()),
-    } | score(holding(weights), arguments.data, arguments.out)
-    (arguments.out / f"{arguments.tool}.json").write_text(json.dumps(result, indent=2))
-    print(result)
+    }
+
+
+def contest(description, contenders, fit, restore):
+    """The command line of both scripts. What an earlier call left under --out is neither fitted nor scored again.
+
+    `fit(name, data, path)` saves a model and gives its figures, and `restore(path)` loads it.
+    """
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("contenders", nargs="+", choices=contenders)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--no-score", action="store_true", help="Only fit.")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in arguments.contenders:
+        fitted, result = arguments.out / f"{name}.fitted", arguments.out / f"{name}.json"
+        if not result.exists():
+            result.write_text(json.dumps(fit(name, arguments.data.absolute(), fitted), indent=2))
+        figures = json.loads(result.read_text())
+        if "kl" not in figures and not arguments.no_score:
+            figures |= score(restore(fitted), arguments.data, arguments.out)
+            result.write_text(json.dumps(figures, indent=2))
+        print(figures)
 
 
 if __name__ == "__main__":
-    main()
+    contest(__doc__, TOOLS, fit_peer, holding)

@@ -6,8 +6,6 @@ Each contender leaves its own files under --out, so they can be run at different
 Only the first to run pays for the statistics, so `scalar`, whose time is compared, must come first in an empty store.
 """
 
-import argparse
-import json
 import time
 from contextlib import closing
 from pathlib import Path
@@ -48,9 +46,10 @@ def spec(name, data):
     }
 
 
-def fit(table, store):
+def fit(name, data, path):
     """The study's steps up to its envelope, timed from a loaded model as the peers are."""
-    study = resolution.resolve(Document(table, None, Path.cwd()), with_fresh=False)
+    store = Store(path.parent / "store")
+    study = resolution.resolve(Document(spec(name, data), None, Path.cwd()), with_fresh=False)
     windows = stages.store_windows(store, study)
     graph = steps.StudyGraph(study.protocol, study.pinned, study.spec.execution, windows, replication="")
     (step,) = graph.envelopes.values()
@@ -60,7 +59,9 @@ def fit(table, store):
         wall, cpu = time.perf_counter(), time.process_time()
         executor = Executor(workspace, study.protocol.seed, progress)
         envelope = executor.load(step, records.Envelope)
-        return store.read_bytes(envelope.data), {
+        path.write_bytes(store.read_bytes(envelope.data))
+        return {
+            "name": f"Eve {name}",
             "wall_seconds": time.perf_counter() - wall,
             "cpu_seconds": time.process_time() - cpu,
             "steps_reused": sum(it.reused for it in executor.trace().steps),
@@ -69,28 +70,5 @@ def fit(table, store):
         }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("contenders", nargs="+", choices=BASES)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--no-score", action="store_true", help="Only fit.")
-    arguments = parser.parse_args()
-
-    store = Store(arguments.out / "store")
-    for name in arguments.contenders:
-        envelope, result = arguments.out / f"{name}.eeb1", arguments.out / f"{name}.json"
-        if not result.exists():
-            table = spec(name, arguments.data.absolute())
-            data, figures = fit(table, store)
-            envelope.write_bytes(data)
-            result.write_text(json.dumps({"name": f"Eve {name}", **figures}, indent=2))
-        figures = json.loads(result.read_text())
-        if "kl" not in figures and not arguments.no_score:
-            figures |= peers.score(eve_runner.load_model(envelope, peers.MODEL), arguments.data, arguments.out)
-            result.write_text(json.dumps(figures, indent=2))
-        print(figures)
-
-
 if __name__ == "__main__":
-    main()
+    peers.contest(__doc__, BASES, fit, lambda path: eve_runner.load_model(path, peers.MODEL))
