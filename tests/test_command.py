@@ -158,17 +158,19 @@ def test_a_closed_pipe_is_silent(inside):
     os.close(writer)
 
 
-def test_an_interrupt_is_one_line(tiny_model, store, tmp_path):
+@pytest.mark.parametrize("options", [[], ["--workers", "1"]])
+def test_an_interrupt_is_one_line(tiny_model, store, tmp_path, options):
     spec = studies.save(studies.spec(tiny_model(), tmp_path, {"repairs[0].epochs": 200}), tmp_path / "spec.toml")
     child = subprocess.Popen(
-        [*EVE, "run", spec, "--store", store.path],
+        [*EVE, "run", spec, "--store", store.path, *options],
         stderr=subprocess.PIPE,
         text=True,
+        process_group=0,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it as ignored
     )
     while child.poll() is None and not store.refs.names("journals/small/original/repairs/"):
         time.sleep(0.01)
-    child.send_signal(signal.SIGINT)
+    os.killpg(child.pid, signal.SIGINT)  # as a terminal does
     said = [line for line in child.stderr.read().splitlines() if not re.match(r" *\d+% ", line)]
     assert (said, child.wait()) == (["error: interrupted"], 130)
 

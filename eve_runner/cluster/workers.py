@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -90,18 +92,19 @@ class Workers:
         if target is None:
             self._cleanup.callback(_restore_environment, dict(os.environ))  # Dask sets its workers' in this process
             self._cleanup.enter_context(dask.config.set(LOCAL_SETTINGS))
-            target = self._cleanup.enter_context(
-                LocalCluster(
-                    n_workers=self._count,
-                    threads_per_worker=1,
-                    memory_limit=0,  # a worker's memory is its model, which Dask could not spill
-                    host="127.0.0.1",
-                    security=True,  # throw-away TLS keys: whoever can talk to a scheduler can run code as its owner
-                    dashboard_address=None,
-                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                    silence_logs=logging.CRITICAL,
+            with _deaf_to_interrupts():
+                target = self._cleanup.enter_context(
+                    LocalCluster(
+                        n_workers=self._count,
+                        threads_per_worker=1,
+                        memory_limit=0,  # a worker's memory is its model, which Dask could not spill
+                        host="127.0.0.1",
+                        security=True,  # throw-away TLS keys: whoever can talk to a scheduler can run code as its owner
+                        dashboard_address=None,
+                        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                        silence_logs=logging.CRITICAL,
+                    )
                 )
-            )
         try:
             client: Client = self._cleanup.enter_context(Client(target, set_as_default=False))
         except (OSError, ValueError) as error:
@@ -116,6 +119,15 @@ def open_workers(count: int | None, address: str | None) -> Iterator[Workers | N
         raise EveError("give either --workers, of one or more, or --cluster")
     with ExitStack() as cleanup:
         yield None if count is None and address is None else Workers(count, address, cleanup)
+
+
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """A terminal sends Ctrl-C to the workers too. Started like this they ignore it, and this process stops them."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
 
 
 def _restore_environment(original: dict[str, str]) -> None:
