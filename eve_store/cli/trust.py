@@ -40,7 +40,10 @@ def verify(
     elif _means_a_file(store, target):
         report = eve_store.verify_file(Path(target), store, **options)
     else:
-        report = eve_store.verify(store, target, **options)
+        try:
+            report = eve_store.verify(store, target, **options)
+        except eve_store.UnknownRef as error:
+            raise eve_store.UnknownRef(f"there is no file {target!r}, and {error}") from None
     emit(report, as_json, lambda: _report_text(report))
     if report.verdict == "failed":
         click.get_current_context().exit(EXIT_UNVERIFIED)

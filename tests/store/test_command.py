@@ -84,3 +84,8 @@ for line in sys.argv[1:]:
 
 def test_every_exported_name_exists():
     assert all(getattr(eve_store, name).__name__ == name for name in eve_store.__all__)
+
+
+def test_verifying_what_is_neither_a_file_nor_a_ref_says_both(tmp_path):
+    result = CliRunner().invoke(main, ["verify", "release.zip", "--store", str(tmp_path)])
+    assert "there is no file 'release.zip', and no ref" in result.output
