@@ -5,7 +5,7 @@
 Columns are grouped in the order in which they are taken, which the frame pays for.
 """
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import numpy as np
 from msgspec import Meta
@@ -137,7 +137,7 @@ def _feed_errors(weight: Array, moment: Array, damping: float, bits: int, size: 
 
     unit, pivots, _ = factorize(moment, damping, "damping")
     # [i, j]: the share of input i's error that input j takes over
-    feed = lapack.strtri(unit.T, lower=True, unitdiag=True, overwrite_c=True)[0].T
+    feed = lapack.strtri(cast(Array, unit).T, lower=True, unitdiag=True, overwrite_c=True)[0].T
     importance, rows = np.square(pivots), np.arange(weight.shape[1])
     steps, codes, errors = [], np.empty(weight.shape, np.uint8), np.empty_like(weight)
     for first in range(0, len(weight), size):

@@ -119,9 +119,8 @@ def _by_projection(pieces: Sequence[Piece]) -> tuple[list[Piece], list[list[Piec
     tables = [piece for piece in pieces[:1] if piece.header.kind == "tables"]
     groups = [list(group) for _, group in groupby(pieces[len(tables) :], lambda piece: piece.header.projection)]
     kinds = {tuple(piece.header.kind for piece in group) for group in groups}
-    if kinds - {("quantizer",), ("quantizer", "repair")} or len({it[0].header.projection for it in groups}) < len(
-        groups
-    ):
+    named = {group[0].header.projection for group in groups}
+    if kinds - {("quantizer",), ("quantizer", "repair")} or len(named) < len(groups):
         raise FrameError("each projection needs one quantizer frame, followed by one repair frame at most")
     return tables, groups
 

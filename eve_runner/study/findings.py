@@ -1,6 +1,7 @@
 """What an audit must find, and within what tolerance."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import Catalog
@@ -14,6 +15,11 @@ BRIDGE = "gauge bridge"
 TEACHER = "(teacher)"  # no candidate can have this name
 
 ROUNDING = 1e-9  # far above FP64's error in a sum over a vocabulary, and far below any loss
+
+
+def overall(check: str, errors: list[float]) -> float:
+    """A replay is judged by its mean over the contexts, and whatever is exact by its worst case."""
+    return fmean(errors) if check in (REPLAYS, TOP_IDS) else max(errors)
 
 
 def findings_owed(protocol: Protocol, catalog: Catalog) -> Iterator[tuple[str, str, float]]:

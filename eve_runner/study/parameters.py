@@ -14,7 +14,7 @@ class Sampling(Parameters, frozen=True, kw_only=True):
     context: int
 
 
-class Hashing(Parameters, frozen=True, kw_only=True):
+class Listing(Parameters, frozen=True, kw_only=True):
     projections: list[str]
 
 
@@ -34,12 +34,14 @@ class Quantizing(Parameters, frozen=True, kw_only=True):
     method: Method
 
 
-class Initializing(Parameters, frozen=True, kw_only=True):
+class Applying(Parameters, frozen=True, kw_only=True):
+    """A family, on some projections."""
+
     projections: list[str]
     method: Method
 
 
-class Fitting(Initializing, frozen=True, kw_only=True):
+class Fitting(Applying, frozen=True, kw_only=True):
     """`projections` holds every target, and `part` says which of them this step encodes."""
 
     part: str
@@ -47,7 +49,7 @@ class Fitting(Initializing, frozen=True, kw_only=True):
     budget: int | None
 
 
-class Training(Initializing, frozen=True, kw_only=True):
+class Training(Applying, frozen=True, kw_only=True):
     contexts: int
     batch_contexts: int
     learning_rate: float
@@ -61,3 +63,5 @@ class Once(Parameters, frozen=True, kw_only=True):
 
 class Replaying(Once, frozen=True, kw_only=True):
     candidates: list[str]
+    contexts: tuple[int, int]
+    """The first, and the one after the last."""

@@ -164,9 +164,9 @@ class Catalog(Record, tag="eve.catalog.v1", frozen=True):
 
 
 class Measured(Record, tag="eve.audit-measurements.v1", frozen=True):
-    """By check, then by subject."""
+    """One step's part of an audit: by check, then by subject."""
 
-    errors: dict[str, dict[str, float]]
+    errors: dict[str, dict[str, list[float]]]
 
 
 class Finding(msgspec.Struct, frozen=True):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -153,15 +152,10 @@ def _insist(request: Request, freeze: Link) -> None:
         )
 
 
-def _counts(executor: Executor, reused: int = 0) -> dict[str, Any]:
-    steps = executor.trace().steps
-    return {"computed": sum(not step.reused for step in steps), "reused": reused + sum(step.reused for step in steps)}
-
-
 def _stopped(executor: Executor, protocol: Link, evidence: Mapping[Stage, Link]) -> StudyRun:
     freeze = evidence["freeze"].id if "freeze" in evidence else None
     stopped = partial(StudyRun, ref=None, result=None, receipt=None, summary=None)
-    return stopped(protocol=protocol.id, stage=list(evidence)[-1], freeze=freeze, **_counts(executor))
+    return stopped(protocol=protocol.id, stage=list(evidence)[-1], freeze=freeze, **stages.step_counts(executor))
 
 
 def _finished(executor: Executor, replication: Replication, receipt: Link, reused: int = 0) -> StudyRun:
@@ -174,7 +168,7 @@ def _finished(executor: Executor, replication: Replication, receipt: Link, reuse
         stage="evaluate",
         freeze=summary.freeze,
         summary=summary,
-        **_counts(executor, reused),
+        **stages.step_counts(executor, reused),
     )
 
 

@@ -1,6 +1,7 @@
 """The work of each stage, as the evidence that it ends with. Journals are the caller's business."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from eve_runner.graph.code import code_ids
 from eve_runner.graph.environment import thread_count
@@ -8,7 +9,7 @@ from eve_runner.graph.executor import Executor
 from eve_runner.graph.step import Step
 from eve_runner.spec.tables import require_pin
 from eve_runner.study import selection
-from eve_runner.study.findings import findings_owed
+from eve_runner.study.findings import findings_owed, overall
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import (
     Audit,
@@ -60,17 +61,23 @@ def foreseen(graph: StudyGraph, executor: Executor, evaluated: bool) -> list[Ste
     return list(graph.steps.values())
 
 
+def step_counts(executor: Executor, reused: int = 0) -> dict[str, Any]:
+    steps = executor.trace().steps
+    return {"computed": sum(not step.reused for step in steps), "reused": reused + sum(step.reused for step in steps)}
+
+
 def audit_steps(graph: StudyGraph, catalog: Catalog) -> list[Step]:
     scores = {name: graph.score(catalog.by_name[name].alias_of or name) for name in selection.selected(catalog)}
     return graph.audits(graph.targets, graph.envelopes, scores)
 
 
 def audit(protocol: Protocol, catalog: Catalog, executor: Executor, steps: list[Step]) -> Audit:
-    errors: dict[str, dict[str, float]] = {}
-    for link in executor.outputs(steps):
-        errors |= executor.workspace.store.load(link, Measured).errors
-    owed = findings_owed(protocol, catalog)
-    return Audit([Finding(check, subject, errors[check][subject], allowed) for check, subject, allowed in owed])
+    parts = [executor.workspace.store.load(link, Measured).errors for link in executor.outputs(steps)]
+    findings = []
+    for check, subject, allowed in findings_owed(protocol, catalog):
+        errors = [error for part in parts if check in part for error in part[check][subject]]
+        findings.append(Finding(check, subject, overall(check, errors), allowed))
+    return Audit(findings)
 
 
 class Stages:
@@ -125,8 +132,10 @@ class Stages:
 
     def evaluate(self, catalog: Catalog) -> Evaluation:
         distinct = [candidate.name for candidate in catalog.candidates if candidate.alias_of is None]
-        windows = {}
-        for terms in self._protocol.fresh:
+        fresh, windows = self._protocol.fresh, {}
+        # Asked for together, so that no window waits for another.
+        self._executor.outputs(self._graph.evaluation(terms, name) for terms in fresh for name in distinct)
+        for terms in fresh:
             losses = self._outputs({name: self._graph.evaluation(terms, name) for name in distinct})
             teacher = self._executor.load(self._graph.fresh_teacher(terms), FreshTeacher).losses
             windows[terms.id] = WindowLosses(

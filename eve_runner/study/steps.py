@@ -11,6 +11,7 @@ import msgspec
 from eve_plugins import GroupQuantizer, Statistic, installed
 from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_runner.engine.projection import Projection
+from eve_runner.engine.spans import spans
 from eve_runner.graph.environment import has_bfloat16
 from eve_runner.graph.placement import place
 from eve_runner.graph.step import Step
@@ -21,6 +22,7 @@ from eve_runner.study.spec import ExecutionTable, Stage
 from eve_store import Link
 
 OPERATIONS = "eve_runner.study.operations"
+REPLAY_TOKENS = 512  # in one step of the audit, which holds all their logits twice
 SENSITIVITY_TOKENS = 16384  # the most that are taken backward, which costs three forward passes
 
 
@@ -48,7 +50,7 @@ class StudyGraph:
 
         self.windows = {terms.id: windows.get(terms.id) or self._sample(terms) for terms in protocol.windows}
         self._calibration = self.windows[protocol.calibration.id]
-        hashing = parameters.Hashing(projections=protocol.projections)
+        hashing = parameters.Listing(projections=protocol.projections)
         self.weights = self._step("inputs", "weights", "teacher:hash_weights", hashing)
         self.targets = self._step(
             "teacher",
@@ -78,13 +80,16 @@ class StudyGraph:
         for name, losses in selected.items():
             inputs |= {f"envelope/{name}": envelopes[name], f"losses/{name}": losses}
         packages = tuple(sorted({package for used in self._packages.values() for package in used}))
-        decoding = self._step("audit", "audit/decode", "decoding:decode", self._once, envelopes, packages=packages)
-        replaying = parameters.Replaying(replication=self._once.replication, candidates=list(selected))
-        cost = 2 * (1 + len(selected)) * self.protocol.calibration.tokens * self._token_cost(0)
-        replay = self._step(
-            "audit", "audit/replay", "replay:replay", replaying, inputs, packages=packages, cost=cost, mode="reference"
-        )
-        return [decoding, replay]
+        steps = [self._step("audit", "audit/decode", "decoding:decode", self._once, envelopes, packages=packages)]
+        calibration = self.protocol.calibration
+        step = partial(self._step, "audit", inputs=inputs, packages=packages, mode="reference")
+        for span in spans(calibration.contexts, max(1, REPLAY_TOKENS // calibration.context)):
+            replaying = parameters.Replaying(
+                replication=self._once.replication, candidates=list(selected), contexts=(span.start, span.stop)
+            )
+            cost = 2 * (1 + len(selected)) * (span.stop - span.start) * calibration.context * self._token_cost(0)
+            steps.append(step(f"audit/replay/{span.start}", "replay:replay", replaying, cost=cost))
+        return steps
 
     def fresh_teacher(self, terms: WindowTerms) -> Step:
         inputs, cost = {"window": self.windows[terms.id]}, 1.6 * terms.tokens * self._token_cost(0)
@@ -145,7 +150,7 @@ class StudyGraph:
         if isinstance(family, GroupQuantizer) or STUDENT_STATISTICS.intersection(wanted):
             operation, listing, frames = "envelopes:fitted", None, {"fitted": self._fit_in_turn(base, statistics)}
         else:
-            operation, listing = "envelopes:bare", parameters.Hashing(projections=self.protocol.projections)
+            operation, listing = "envelopes:bare", parameters.Listing(projections=self.protocol.projections)
             frames = {
                 str(target): self._step(
                     "bases",
@@ -172,9 +177,9 @@ class StudyGraph:
             budget = family.budget(protocol.target_weights, msgspec.convert(method.options, family.options))
             surveys = {}
             for part, names in self._parts.items():
-                surveying = parameters.Initializing(projections=names, method=method)
+                surveying = parameters.Applying(projections=names, method=method)
                 surveys[part] = step(f"survey/{base.id}/{part}", "bases:survey", surveying, statistics[part])
-            gathering = parameters.Initializing(projections=protocol.projections, method=method)
+            gathering = parameters.Applying(projections=protocol.projections, method=method)
             inputs["surveys"] = step(f"tables/{base.id}", "bases:gather", gathering, surveys)
         contexts = protocol.calibration.base_contexts
         drifts = bool(STUDENT_STATISTICS.intersection(wanted_by("quantizer", method)))
@@ -214,7 +219,7 @@ class StudyGraph:
                 "repairs",
                 f"fit/{name}",
                 "fitting:train" if epoch else "fitting:initialize",
-                training if epoch else parameters.Initializing(projections=projections, method=repair.method),
+                training if epoch else parameters.Applying(projections=projections, method=repair.method),
                 inputs,
                 packages=packages,
                 seeded=True,

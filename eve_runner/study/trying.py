@@ -45,12 +45,10 @@ def try_study(study: Study, executor: Executor) -> Trial:
         catalog = work.selection()
         weights = executor.load(graph.weights, Weights)
         standings = summary.standings(store, study.spec.study.name, protocol, weights, catalog, Evaluation({}))
-    reused = [step.reused for step in executor.trace().steps]
     return Trial(
         **msgspec.structs.asdict(standings),
         previous=_exchange(store, f"try/{standings.name}", Tried(standings.candidates)),
-        computed=reused.count(False),
-        reused=reused.count(True),
+        **stages.step_counts(executor),
     )
 
 

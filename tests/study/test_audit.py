@@ -7,6 +7,7 @@ import eve_runner
 from eve_plugins import installed
 from eve_runner import AuditFailed
 from eve_runner.engine.heads import PiecewiseHead
+from eve_runner.study.operations import scoring
 from eve_runner.study.operations.replay import gauge_bound, identities
 from eve_store import Journal
 
@@ -28,6 +29,17 @@ def test_a_faulty_tuned_head_fails_the_audit_and_nothing_is_evaluated(small, sto
         with pytest.raises(AuditFailed, match="scalar2: replays"):
             eve_runner.run(small(), store=store, resume=True)
     assert not Journal(store, "small", "original").entries("freeze")
+
+
+def test_a_fault_in_the_last_context_alone_fails_the_audit(small, store, monkeypatch):
+    def score(job, parameters, honest=scoring.score):
+        losses = honest(job, parameters)
+        losses.kl[-1] += 0.1
+        return losses
+
+    monkeypatch.setattr(scoring, "score", score)
+    with pytest.raises(AuditFailed, match=r"scalar2: replays: off by 0\.00417"):  # a 24th of it
+        eve_runner.run(small({"repairs": []}), store=store)
 
 
 def test_weights_left_in_memory_are_not_free(small, store, monkeypatch):

@@ -68,7 +68,7 @@ def test_one_more_repair_computes_only_what_it_needs(small, store):
         "score/scalar2+rank@1"
     }
     assert {name for name in computed(store, run) if not name.startswith(afresh)} == own
-    assert {"audit/decode", "audit/replay", "evaluate/fresh/binary"} <= computed(store, run)
+    assert {"audit/decode", "audit/replay/0", "evaluate/fresh/binary"} <= computed(store, run)
     assert (run.summary.label, run.summary.attempts) == ("retry", ["original"])
     assert run.result == eve_runner.run(spec, store=store.path.with_name("empty")).result
     assert verify(store, run.ref, complete=True).verdict == "verified"

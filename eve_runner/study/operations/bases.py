@@ -16,7 +16,7 @@ from eve_runner.study.operations import drift
 from eve_runner.study.operations.batches import window_tokens
 from eve_runner.study.operations.envelopes import frame_header, put_frame, read_piece
 from eve_runner.study.operations.statistics import statistics_for
-from eve_runner.study.parameters import Fitting, Initializing, Quantizing
+from eve_runner.study.parameters import Applying, Fitting, Quantizing
 from eve_runner.study.protocol import Method
 from eve_runner.study.records import Fitted, Frame, Surveys
 from eve_store import Link
@@ -30,7 +30,7 @@ def quantize(job: Job, parameters: Quantizing) -> Frame:
     return put_frame(job, "quantizer", method, projection, frame)
 
 
-def survey(job: Job, parameters: Initializing) -> Surveys:
+def survey(job: Job, parameters: Applying) -> Surveys:
     family, options = _family(parameters.method)
     arrays = {}
     for projection in map(Projection.parse, parameters.projections):
@@ -40,7 +40,7 @@ def survey(job: Job, parameters: Initializing) -> Surveys:
     return Surveys(arrays, None)
 
 
-def gather(job: Job, parameters: Initializing) -> Surveys:
+def gather(job: Job, parameters: Applying) -> Surveys:
     """Every block's surveys in one record, with the frame of tables that the family makes of them."""
     family, options = _family(parameters.method)
     arrays = {name: link for role in job.inputs for name, link in job.load(role, Surveys).arrays.items()}

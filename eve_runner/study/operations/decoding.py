@@ -22,7 +22,7 @@ def decode(job: Job, _: Once) -> Measured:
     if child.returncode:
         raise EveError(f"the audit's process failed: {child.stderr.decode(errors='replace').strip()[-2000:]}")
     states = msgspec.json.decode(child.stdout.splitlines()[-1], type=dict[str, str | None])
-    return Measured({DECODES: {name: float(states[name] != job.load(name, Envelope).state) for name in job.inputs}})
+    return Measured({DECODES: {name: [float(states[name] != job.load(name, Envelope).state)] for name in job.inputs}})
 
 
 def _main() -> None:

@@ -15,7 +15,7 @@ from eve_runner.study.envelope import (
     read_envelope,
     write_envelope,
 )
-from eve_runner.study.parameters import Hashing, Parameters
+from eve_runner.study.parameters import Listing, Parameters
 from eve_runner.study.protocol import Method
 from eve_runner.study.records import Checkpoint, Envelope, Fitted, Frame
 from eve_store import Link, link_to
@@ -39,7 +39,7 @@ def frame_header(job: Job, kind: FrameKind, method: Method, projection: Projecti
     )
 
 
-def bare(job: Job, parameters: Hashing) -> Envelope:
+def bare(job: Job, parameters: Listing) -> Envelope:
     return _put_envelope(job, [read_piece(job, job.inputs[name]) for name in parameters.projections])
 
 

@@ -20,7 +20,7 @@ from eve_runner.study.envelope import decode
 from eve_runner.study.operations.batches import batches, read, window_tokens
 from eve_runner.study.operations.envelopes import put_frame
 from eve_runner.study.operations.statistics import statistics_for
-from eve_runner.study.parameters import Initializing, Training
+from eve_runner.study.parameters import Applying, Training
 from eve_runner.study.protocol import Method
 from eve_runner.study.records import Checkpoint, Targets
 
@@ -30,7 +30,7 @@ State = dict[str, Tensor]
 """`projection/parameter/part`, as in a checkpoint."""
 
 
-def initialize(job: Job, parameters: Initializing) -> Checkpoint:
+def initialize(job: Job, parameters: Applying) -> Checkpoint:
     family = _family(parameters)
     options = msgspec.convert(parameters.method.options, family.options)
     rng = np.random.default_rng(job.seed)
@@ -95,11 +95,11 @@ def train(job: Job, parameters: Training) -> Checkpoint:
     return _checkpoint(job, parameters, state, previous.updates + len(draws))
 
 
-def _family(parameters: Initializing) -> AnyRepair:
+def _family(parameters: Applying) -> AnyRepair:
     return installed().repair(parameters.method.family, parameters.method.wire_version).value
 
 
-def _bases(job: Job, parameters: Initializing) -> Iterator[tuple[Projection, Base]]:
+def _bases(job: Job, parameters: Applying) -> Iterator[tuple[Projection, Base]]:
     """The repaired projections, as the bare base has them."""
     held = pieces(job.store, job.inputs["envelope"])
     tables = [piece for piece in held if piece.header.kind == "tables"]
@@ -132,7 +132,7 @@ def _values(state: Mapping[str, Tensor], projection: str) -> dict[str, Tensor]:
     return values
 
 
-def _checkpoint(job: Job, parameters: Initializing, state: State, updates: int) -> Checkpoint:
+def _checkpoint(job: Job, parameters: Applying, state: State, updates: int) -> Checkpoint:
     def values(projection: Projection) -> dict[str, Array]:
         return {key: it.cpu().numpy() for key, it in _values(state, str(projection)).items()}
 

@@ -3,7 +3,6 @@
 It uses calibration tokens only, takes no next-token loss, and shares no kernel or head with the scores that it checks.
 """
 
-from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -13,9 +12,9 @@ from eve_runner.engine.heads import divergence, split_logits
 from eve_runner.graph.step import Job
 from eve_runner.study.candidates import replacements
 from eve_runner.study.findings import BRIDGE, GEOMETRY, REPLAYS, TEACHER, TOP_IDS
-from eve_runner.study.operations.batches import batch_spans, context_means, read, window_tokens
+from eve_runner.study.operations.batches import context_means, read
 from eve_runner.study.parameters import Replaying
-from eve_runner.study.records import Losses, Measured, Targets
+from eve_runner.study.records import Losses, Measured, Targets, Window
 
 ROWS = 8  # positions at a time, so that their FP64 logits stay in cache
 
@@ -32,32 +31,38 @@ class Identities(NamedTuple):
 
 
 def replay(job: Job, parameters: Replaying) -> Measured:
-    model, tokens, targets = job.model, window_tokens(job), job.load("targets", Targets)
-    decoded = {name: replacements(job.store, job.inputs[f"envelope/{name}"]) for name in parameters.candidates}
-    drift, missed = [], []
-    found: dict[str, list[Identities]] = {name: [] for name in decoded}
-    for span in batch_spans(tokens):
-        job.report(span.start / len(tokens))
-        ids, stored = (read(job, link, span).flatten(0, 1).split(ROWS) for link in (targets.ids, targets.categories))
-        teacher = model.network(tokens[span], use_cache=False).logits.flatten(0, 1).split(ROWS)
-        for logits, chosen, recorded in zip(teacher, ids, stored, strict=True):
-            categories = split_logits(logits - logits.amax(-1, keepdim=True), chosen).double()
-            drift.append(divergence(recorded.double(), categories))
-            shares = logits.softmax(-1)
-            missed.append(shares.topk(chosen.shape[1]).values.sum(-1) - shares.gather(-1, chosen).sum(-1))
-        for name, weights in decoded.items():
-            with model.installed(weights):
-                student = model.network(tokens[span], use_cache=False).logits.flatten(0, 1).split(ROWS)
-            found[name] += map(identities, teacher, student, ids)
+    model, span, targets = job.model, slice(*parameters.contexts), job.load("targets", Targets)
+    envelopes = {name: job.inputs[f"envelope/{name}"] for name in parameters.candidates}
+    decoded = model.keep(
+        "replayed",
+        (parameters.replication, *envelopes.items()),
+        lambda: {name: replacements(job.store, link) for name, link in envelopes.items()},
+    )
+    tokens = read(job, job.load("window", Window).tokens, span)
+    ids, stored = (read(job, link, span).flatten(0, 1).split(ROWS) for link in (targets.ids, targets.categories))
 
-    errors = {REPLAYS: {TEACHER: torch.cat(drift).mean().item()}, TOP_IDS: {TEACHER: torch.cat(missed).mean().item()}}
-    for name, parts in found.items():
-        kl, geometry, bridge = (torch.cat(column) for column in zip(*parts, strict=True))
-        pairs = zip(context_means(kl, tokens), job.load(f"losses/{name}", Losses).kl, strict=True)
-        errors[REPLAYS][name] = fmean(abs(replayed - recorded) for replayed, recorded in pairs)
-        errors.setdefault(GEOMETRY, {})[name] = geometry.max().item()
-        errors.setdefault(BRIDGE, {})[name] = bridge.max().item()
+    def logits() -> tuple[Tensor, ...]:
+        whole: Tensor = model.network(tokens, use_cache=False).logits
+        return whole.flatten(0, 1).split(ROWS)  # type: ignore[no-any-return]
+
+    teacher = logits()
+    drift, missed = map(torch.cat, zip(*map(_teacher_errors, teacher, ids, stored), strict=True))
+    errors = {REPLAYS: {TEACHER: context_means(drift, tokens)}, TOP_IDS: {TEACHER: context_means(missed, tokens)}}
+    for name, weights in decoded.items():
+        with model.installed(weights):
+            kl, geometry, bridge = map(torch.cat, zip(*map(identities, teacher, logits(), ids), strict=True))
+        pairs = zip(context_means(kl, tokens), job.load(f"losses/{name}", Losses).kl[span], strict=True)
+        errors[REPLAYS][name] = [abs(replayed - recorded) for replayed, recorded in pairs]
+        errors.setdefault(GEOMETRY, {})[name] = [geometry.max().item()]
+        errors.setdefault(BRIDGE, {})[name] = [bridge.max().item()]
     return Measured(errors)
+
+
+def _teacher_errors(logits: Tensor, ids: Tensor, recorded: Tensor) -> tuple[Tensor, Tensor]:
+    """For each position, the KL from the recorded categories, and the probability that the recorded ids miss."""
+    categories, shares = split_logits(logits - logits.amax(-1, keepdim=True), ids), logits.softmax(-1)
+    missed = shares.topk(ids.shape[1]).values.sum(-1) - shares.gather(-1, ids).sum(-1)
+    return divergence(recorded.double(), categories.double()), missed
 
 
 def identities(teacher: Tensor, student: Tensor, ids: Tensor) -> Identities:

@@ -10,11 +10,11 @@ from eve_runner.engine.projection import HEAD, Projection
 from eve_runner.errors import EveError, SpecError
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import batches
-from eve_runner.study.parameters import Hashing, Teaching
+from eve_runner.study.parameters import Listing, Teaching
 from eve_runner.study.records import Targets, Weights
 
 
-def hash_weights(job: Job, parameters: Hashing) -> Weights:
+def hash_weights(job: Job, parameters: Listing) -> Weights:
     model = job.model
     targets = [Projection.parse(name) for name in parameters.projections]
     if HEAD in targets and model.is_tied:
