@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from eve_plugins import Array, FrameReader, FrameWriter, Options, Quantizer, Rescalable, Statistics, hookimpl
-from eve_plugins.wire import rescaled
+from eve_plugins import Array, FrameReader, FrameWriter, Options, Quantizer, Statistics, hookimpl
+from eve_plugins.quantizers.row_scales import RowScales
 
 
 def write_signs(writer: FrameWriter, values: Array) -> None:
@@ -14,7 +14,7 @@ def read_signs(reader: FrameReader, *shape: int) -> Array:
     return reader.codes(1, *shape).astype(np.float32) * 2 - 1
 
 
-class Binary(Quantizer[Options], Rescalable):
+class Binary(Quantizer[Options], RowScales):
     """Signs and one FP16 scale a row."""
 
     name = "binary"
@@ -32,12 +32,6 @@ class Binary(Quantizer[Options], Rescalable):
         weight: Array = reader.halves(rows, 1) * read_signs(reader, rows, columns)
         reader.finish()
         return weight
-
-    def scale_groups(self, frame: bytes) -> Array:
-        return np.zeros(FrameReader(frame).shape()[1], np.int64)
-
-    def rescale(self, frame: bytes, gains: Array) -> bytes:
-        return rescaled(frame, 8, gains)
 
 
 @hookimpl

@@ -5,9 +5,21 @@ from typing import Annotated, TypeAlias
 import numpy as np
 from msgspec import Meta
 
-from eve_plugins import Array, FrameError
+from eve_plugins import Array, FrameError, FrameReader
 
+MAX_BITS = 8
+
+Bits: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_BITS)]
 GroupSize: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
+
+
+def read_sizes(reader: FrameReader) -> tuple[int, int, int, int]:
+    """The rows, the columns, the bits of a code and the size of a group."""
+    rows, columns = reader.shape()
+    bits, size = reader.integers(2)
+    if not 1 <= bits <= MAX_BITS:
+        raise FrameError(f"a frame's codes have 1 to {MAX_BITS} bits, not {bits}")
+    return rows, columns, bits, size
 
 
 def group_count(columns: int, group_size: int) -> int:

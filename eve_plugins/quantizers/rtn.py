@@ -3,14 +3,10 @@
 weight = group scale * (code - group zero)
 """
 
-from typing import Annotated
-
 import numpy as np
-from msgspec import Meta
 
 from eve_plugins import (
     Array,
-    FrameError,
     FrameReader,
     FrameWriter,
     Grid,
@@ -21,15 +17,12 @@ from eve_plugins import (
     Statistics,
     hookimpl,
 )
-from eve_plugins.quantizers.groups import GroupSize, group_count, spread
+from eve_plugins.quantizers.groups import Bits, GroupSize, group_count, read_sizes, spread
 from eve_plugins.wire import SMALLEST_HALF, rescaled, to_half
-
-MAX_BITS = 8
-SCALES_AT = 16
 
 
 class RtnOptions(Options, frozen=True):
-    bits: Annotated[int, Meta(ge=1, le=MAX_BITS)] = 4
+    bits: Bits = 4
     group_size: GroupSize = 128
 
 
@@ -61,10 +54,7 @@ class Rtn(Quantizer[RtnOptions], Rescalable, Gridded):
 
     def grid(self, frame: bytes) -> Grid:
         reader = FrameReader(frame)
-        rows, columns = reader.shape()
-        bits, size = reader.integers(2)
-        if not 1 <= bits <= MAX_BITS:
-            raise FrameError(f"an rtn frame has 1 to {MAX_BITS} bits, not {bits}")
+        rows, columns, bits, size = read_sizes(reader)
         scales = reader.halves(rows, group_count(columns, size))
         zeros, codes = reader.codes(bits, *scales.shape), reader.codes(bits, rows, columns)
         reader.finish()
@@ -77,11 +67,13 @@ class Rtn(Quantizer[RtnOptions], Rescalable, Gridded):
         return weight
 
     def scale_groups(self, frame: bytes) -> Array:
-        _, columns, _, size = FrameReader(frame).integers(4)
+        _, columns, _, size = read_sizes(FrameReader(frame))
         return np.arange(columns) // size
 
     def rescale(self, frame: bytes, gains: Array) -> bytes:
-        return rescaled(frame, SCALES_AT, gains)
+        reader = FrameReader(frame)
+        read_sizes(reader)
+        return rescaled(frame, reader.offset, gains)
 
 
 @hookimpl

@@ -22,10 +22,9 @@ from eve_plugins import (
     hookimpl,
 )
 from eve_plugins.quantizers.curvature import factorize
-from eve_plugins.quantizers.groups import GroupSize, group_count, spread
+from eve_plugins.quantizers.groups import Bits, GroupSize, group_count, read_sizes, spread
 from eve_plugins.wire import SMALLEST_HALF, index_bits, rescaled, to_half
 
-MAX_BITS = 8
 PANEL = 32  # columns that the errors before them reach in one product
 CLIPS = np.geomspace(1, 0.15, 12, dtype=np.float32)  # shares of a group's largest weight that its grid may span
 STRETCHES = np.float32(1.1) ** np.arange(-2, 4, dtype=np.float32)  # multiples of a fitted step that are tried
@@ -33,7 +32,7 @@ SIZE_POWER = 2.5  # of a column's mean squared weight in its priority; chosen on
 
 
 class ScalarOptions(Options, frozen=True):
-    bits: Annotated[int, Meta(ge=1, le=MAX_BITS)] = 2
+    bits: Bits = 2
     group_size: GroupSize = 128
     damping: Annotated[float, Meta(gt=0)] = 0.1
     """Added to the moment's diagonal: this share of each entry, and of their median. Never raised silently."""
@@ -82,10 +81,7 @@ class Scalar(Quantizer[ScalarOptions], Rescalable):
 
 def _read_layout(reader: FrameReader) -> tuple[int, int, int, Array]:
     """The rows, the bits, the group's size, and each column's place in the frame's order."""
-    rows, columns = reader.shape()
-    bits, size = reader.integers(2)
-    if not 1 <= bits <= MAX_BITS:
-        raise FrameError(f"a scalar frame has 1 to {MAX_BITS} bits, not {bits}")
+    rows, columns, bits, size = read_sizes(reader)
     order = reader.codes(index_bits(columns), columns)
     place = np.argsort(order)
     if not np.array_equal(order[place], np.arange(columns)):

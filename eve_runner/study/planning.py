@@ -9,7 +9,7 @@ from eve_runner.outcomes import LIBRARY_BYTES, Plan, PlannedStep
 from eve_runner.study import stages
 from eve_runner.study.journaling import Replication
 from eve_runner.study.resolution import Study
-from eve_runner.study.steps import SENSITIVITY_TOKENS, StudyGraph, wanted_by
+from eve_runner.study.steps import SENSITIVITY_TOKENS, StudyGraph
 from eve_store import Store, link_to
 
 ASSUMED_BITS = 3  # no plugin is asked its size
@@ -54,7 +54,7 @@ def _memory(study: Study) -> float:
     batch = max((repair.batch_contexts for repair in protocol.repairs), default=0) * protocol.calibration.context
     saved = batch * sizes.layers * (10 * sizes.width + 2 * sizes.mlp_width)
     logits = 2 * max(1024, protocol.calibration.context) * sizes.vocabulary
-    wanted = {name for base in protocol.bases for name in wanted_by("quantizer", base.method)}
+    wanted = {name for base in protocol.bases for name in base.method.wants("quantizer")}
     tokens = protocol.calibration.tokens
     streams = ("sensitivity" in wanted) * min(tokens, SENSITIVITY_TOKENS) * sizes.layers * sizes.width
     drift = bool(wanted & STUDENT_STATISTICS) * tokens * (14 * sizes.width + 4 * sizes.mlp_width)

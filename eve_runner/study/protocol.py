@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from eve_plugins import Statistic, installed
 from eve_runner.engine.projection import Projection
 from eve_runner.inputs.model import ModelPin
 from eve_runner.study.spec import RoleTable, Tolerances
@@ -50,6 +51,15 @@ class Method(msgspec.Struct, frozen=True):
     family: str
     wire_version: int
     options: dict[str, Any]
+
+    def load(self, kind: str) -> tuple[Any, Any]:
+        """The installed quantizer or repair, and these options in its own type."""
+        family = installed().find(kind, self.family, self.wire_version).value
+        return family, msgspec.convert(self.options, family.options)
+
+    def wants(self, kind: str) -> tuple[Statistic, ...]:
+        family, options = self.load(kind)
+        return tuple(family.wants(options))
 
 
 class BaseTerms(msgspec.Struct, frozen=True):

@@ -6,8 +6,6 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-import msgspec
-
 from eve_plugins import GroupQuantizer, Statistic, installed
 from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_runner.engine.projection import Projection
@@ -17,7 +15,7 @@ from eve_runner.graph.placement import place
 from eve_runner.graph.step import Step
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.study import parameters
-from eve_runner.study.protocol import BaseTerms, Entry, Method, Protocol, RepairTerms, WindowTerms
+from eve_runner.study.protocol import BaseTerms, Entry, Protocol, RepairTerms, WindowTerms
 from eve_runner.study.spec import ExecutionTable, Stage
 from eve_store import Link
 
@@ -143,7 +141,7 @@ class StudyGraph:
 
     def _add_base(self, base: BaseTerms) -> None:
         provided = installed().quantizer(base.method.family)
-        family, wanted = provided.value, wanted_by("quantizer", base.method)
+        family, wanted = provided.value, base.method.wants("quantizer")
         packages = self._packages[base.id] = (provided.package,)
         contexts = self.protocol.calibration.base_contexts
         statistics = {part: self._statistics(wanted, part, contexts) for part in self._parts}
@@ -169,12 +167,13 @@ class StudyGraph:
 
     def _fit_in_turn(self, base: BaseTerms, statistics: Mapping[str, Mapping[str, Step]]) -> Step:
         """The last of a chain of steps, one for each block or table."""
-        protocol, method, family = self.protocol, base.method, installed().quantizer(base.method.family).value
+        protocol, method = self.protocol, base.method
+        family, options = method.load("quantizer")
         step = partial(self._step, "bases", packages=self._packages[base.id])
         inputs: dict[str, Step | Link] = {"window": self._calibration}
         budget = None
         if isinstance(family, GroupQuantizer):
-            budget = family.budget(protocol.target_weights, msgspec.convert(method.options, family.options))
+            budget = family.budget(protocol.target_weights, options)
             surveys = {}
             for part, names in self._parts.items():
                 surveying = parameters.Applying(projections=names, method=method)
@@ -182,7 +181,7 @@ class StudyGraph:
             gathering = parameters.Applying(projections=protocol.projections, method=method)
             inputs["surveys"] = step(f"tables/{base.id}", "bases:gather", gathering, surveys)
         contexts = protocol.calibration.base_contexts
-        drifts = bool(STUDENT_STATISTICS.intersection(wanted_by("quantizer", method)))
+        drifts = bool(STUDENT_STATISTICS.intersection(method.wants("quantizer")))
         following = 7 * drifts * contexts * protocol.calibration.context * self._block_weights
         for part, names in self._parts.items():
             fitting = parameters.Fitting(
@@ -212,7 +211,7 @@ class StudyGraph:
         )
         inputs: dict[str, Step | Link] = {"envelope": bare}
         for block in self.protocol.blocks:
-            inputs |= self._statistics(wanted_by("repair", repair.method), str(block), calibration.train_contexts)
+            inputs |= self._statistics(repair.method.wants("repair"), str(block), calibration.train_contexts)
         for epoch in range(repair.epochs + 1):
             name = Entry(base, repair.id, epoch).name
             checkpoint = self.checkpoints[name] = self._step(
@@ -271,8 +270,3 @@ class StudyGraph:
     def _token_cost(self, first_block: int) -> float:
         sizes = self.protocol.model.dimensions
         return 2.0 * ((sizes.layers - first_block) * self._block_weights + sizes.vocabulary * sizes.width)
-
-
-def wanted_by(kind: str, method: Method) -> tuple[Statistic, ...]:
-    family = installed().find(kind, method.family, method.wire_version).value
-    return tuple(family.wants(msgspec.convert(method.options, family.options)))

@@ -12,17 +12,15 @@ from msgspec import Meta
 
 from eve_plugins import (
     Array,
-    FrameReader,
     Group,
     GroupQuantizer,
     Options,
     PluginError,
-    Rescalable,
     Statistic,
     Statistics,
     hookimpl,
 )
-from eve_plugins.wire import rescaled
+from eve_plugins.quantizers.row_scales import RowScales
 
 MAX_BITS = 12
 TOLERANCE = 0.003  # the share of its allowance that the last frame may leave unspent
@@ -46,7 +44,7 @@ class EntropyOptions(Options, frozen=True):
             raise ValueError("give exactly one of `bits_per_weight` and `max_bytes`")
 
 
-class Entropy(GroupQuantizer[EntropyOptions], Rescalable):
+class Entropy(GroupQuantizer[EntropyOptions], RowScales):
     """Trellis-coded levels under two-sided error feedback, entropy-coded to one byte budget."""
 
     name = "entropy"
@@ -107,12 +105,6 @@ class Entropy(GroupQuantizer[EntropyOptions], Rescalable):
         from eve_plugins.quantizers.entropy.frame import read_frame
 
         return read_frame(frame).weight()
-
-    def scale_groups(self, frame: bytes) -> Array:
-        return np.zeros(FrameReader(frame).shape()[1], np.int64)
-
-    def rescale(self, frame: bytes, gains: Array) -> bytes:
-        return rescaled(frame, 8, gains)
 
 
 @hookimpl

@@ -1,13 +1,11 @@
 """Quantizing: one projection by itself, or a block at a time for a family that shares a budget or follows the drift."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from eve_plugins import AnyQuantizer, Array, Group, GroupQuantizer, PluginError, Quantizer, Statistic, installed
+from eve_plugins import Array, Group, GroupQuantizer, PluginError, Statistic
 from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_runner.engine.projection import EMBEDDINGS, Projection, Replacement
 from eve_runner.graph.step import Job
@@ -17,35 +15,34 @@ from eve_runner.study.operations.batches import window_tokens
 from eve_runner.study.operations.envelopes import frame_header, put_frame, read_piece
 from eve_runner.study.operations.statistics import statistics_for
 from eve_runner.study.parameters import Applying, Fitting, Quantizing
-from eve_runner.study.protocol import Method
 from eve_runner.study.records import Fitted, Frame, Surveys
 from eve_store import Link
 
 
 def quantize(job: Job, parameters: Quantizing) -> Frame:
     method, projection = parameters.method, Projection.parse(parameters.projection)
-    family, options = _family(method)
+    family, options = method.load("quantizer")
     statistics = statistics_for(job, family.wants(options), projection)
-    frame = cast(Quantizer[Any], family).encode(_weight(job, projection), statistics, options)
+    frame = family.encode(_weight(job, projection), statistics, options)
     return put_frame(job, "quantizer", method, projection, frame)
 
 
 def survey(job: Job, parameters: Applying) -> Surveys:
-    family, options = _family(parameters.method)
+    family, options = parameters.method.load("quantizer")
     arrays = {}
     for projection in map(Projection.parse, parameters.projections):
         statistics = statistics_for(job, family.wants(options), projection)
-        summary = cast(GroupQuantizer[Any], family).survey(_weight(job, projection), statistics, options)
+        summary = family.survey(_weight(job, projection), statistics, options)
         arrays[str(projection)] = job.tx.put_array(np.asarray(summary)).as_private()
     return Surveys(arrays, None)
 
 
 def gather(job: Job, parameters: Applying) -> Surveys:
     """Every block's surveys in one record, with the frame of tables that the family makes of them."""
-    family, options = _family(parameters.method)
+    family, options = parameters.method.load("quantizer")
     arrays = {name: link for role in job.inputs for name, link in job.load(role, Surveys).arrays.items()}
     surveys = [job.store.read_array(arrays[name]) for name in parameters.projections]
-    tables = cast(GroupQuantizer[Any], family).tables(surveys, options)
+    tables = family.tables(surveys, options)
     frame = put_frame(job, "tables", parameters.method, Projection.parse(parameters.projections[0]), tables)
     return Surveys(arrays, job.tx.put_record(frame) if tables else None)
 
@@ -76,7 +73,7 @@ class _Fitter:
 
     def __init__(self, job: Job, parameters: Fitting) -> None:
         self._job, self._parameters = job, parameters
-        self._family, self._options = _family(parameters.method)
+        self._family, self._options = parameters.method.load("quantizer")
         self.wanted = self._family.wants(self._options)
         self.targets = [Projection.parse(name) for name in parameters.projections]
         surveyed = job.load("surveys", Surveys) if "surveys" in job.inputs else Surveys({}, None)
@@ -131,11 +128,6 @@ class _Fitter:
         # No length will have more digits than the budget.
         unknown = [replace(frame_header(self._job, "quantizer", method, it, b""), length=budget) for it in coming]
         return budget - overhead([*done, *unknown]) - sum(header.length for header in done)
-
-
-def _family(method: Method) -> tuple[AnyQuantizer, Any]:
-    family = installed().quantizer(method.family, method.wire_version).value
-    return family, msgspec.convert(method.options, family.options)
 
 
 def _weight(job: Job, projection: Projection) -> Array:

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 
-import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eve_plugins import AnyRepair, Array, Base, Retuning, installed
+from eve_plugins import Array, Base, Retuning, installed
 from eve_runner.engine.projection import Projection
 from eve_runner.graph.step import Job
 from eve_runner.study.candidates import first_changed, pieces, replacements
@@ -31,19 +30,13 @@ State = dict[str, Tensor]
 
 
 def initialize(job: Job, parameters: Applying) -> Checkpoint:
-    family = _family(parameters)
-    options = msgspec.convert(parameters.method.options, family.options)
+    family, options = parameters.method.load("repair")
     rng = np.random.default_rng(job.seed)
     state: State = {}
     for projection, base in _bases(job, parameters):
         statistics = statistics_for(job, family.wants(options), projection)
-        if isinstance(family, Retuning):
-            initial = family.initialize(base, statistics, options, rng)
-        else:
-            initial = family.initialize(
-                job.model.weight(projection).cpu().numpy() - base.weight, statistics, options, rng
-            )
-        for name, parameter in initial.items():
+        start = base if isinstance(family, Retuning) else job.model.weight(projection).cpu().numpy() - base.weight
+        for name, parameter in family.initialize(start, statistics, options, rng).items():
             value = torch.from_numpy(np.array(parameter.value))
             parts = {"value": value.float() if value.is_floating_point() else value}
             if parameter.scale is not None:
@@ -55,7 +48,7 @@ def initialize(job: Job, parameters: Applying) -> Checkpoint:
 
 def train(job: Job, parameters: Training) -> Checkpoint:
     """One epoch, with the base frozen."""
-    model, family = job.model, _family(parameters)
+    model, (family, _) = job.model, parameters.method.load("repair")
     projections = [Projection.parse(name) for name in parameters.projections]
     decoded = replacements(job.store, job.inputs["envelope"])
     first, dtype = first_changed(decoded), getattr(torch, parameters.gradients)
@@ -68,7 +61,7 @@ def train(job: Job, parameters: Training) -> Checkpoint:
     draws = order.split(parameters.batch_contexts)
 
     def add_effect(projection: Projection, _: nn.Module, arguments: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
-        effect = family.effect(arguments[0].float(), _values(state, str(projection))).to(outputs.dtype)
+        effect: Tensor = family.effect(arguments[0].float(), _values(state, str(projection))).to(outputs.dtype)
         return (
             outputs + effect
             if effect.shape == outputs.shape
@@ -93,10 +86,6 @@ def train(job: Job, parameters: Training) -> Checkpoint:
             optimizer.step()
             optimizer.zero_grad()
     return _checkpoint(job, parameters, state, previous.updates + len(draws))
-
-
-def _family(parameters: Applying) -> AnyRepair:
-    return installed().repair(parameters.method.family, parameters.method.wire_version).value
 
 
 def _bases(job: Job, parameters: Applying) -> Iterator[tuple[Projection, Base]]:
@@ -136,7 +125,7 @@ def _checkpoint(job: Job, parameters: Applying, state: State, updates: int) -> C
     def values(projection: Projection) -> dict[str, Array]:
         return {key: it.cpu().numpy() for key, it in _values(state, str(projection)).items()}
 
-    family, made = _family(parameters), []
+    (family, _), made = parameters.method.load("repair"), []
     if isinstance(family, Retuning):
         for projection, base in _bases(job, parameters):
             method = Method(base.family.name, base.family.wire_version, {})
