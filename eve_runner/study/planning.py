@@ -9,7 +9,7 @@ from eve_runner.outcomes import LIBRARY_BYTES, Plan, PlannedStep
 from eve_runner.study import stages
 from eve_runner.study.journaling import Replication
 from eve_runner.study.resolution import Study
-from eve_runner.study.steps import SENSITIVITY_TOKENS, StudyGraph
+from eve_runner.study.steps import REPLAY_TOKENS, SENSITIVITY_TOKENS, StudyGraph
 from eve_store import Store, link_to
 
 ASSUMED_BITS = 3  # no plugin is asked its size
@@ -46,18 +46,18 @@ def _output_sizes(study: Study) -> dict[str, float]:
 
 
 def _memory(study: Study) -> float:
+    """The weights, which stay, and the largest of the activations that come and go."""
     protocol = study.protocol
-    sizes = protocol.model.dimensions
-    blocks, head = sizes.layers * protocol.block_weights, sizes.vocabulary * sizes.width
-    # Besides each weight, the tuned kernels keep it packed, and for a backward pass its transpose too.
-    weights = blocks * (3 if protocol.repairs else 2) + 4 * head + 2 * protocol.target_weights
-    batch = max((repair.batch_contexts for repair in protocol.repairs), default=0) * protocol.calibration.context
-    saved = batch * sizes.layers * (10 * sizes.width + 2 * sizes.mlp_width)
-    logits = 2 * max(1024, protocol.calibration.context) * sizes.vocabulary
+    sizes, tokens, context = protocol.model.dimensions, protocol.calibration.tokens, protocol.calibration.context
     wanted = {name for base in protocol.bases for name in base.method.wants("quantizer")}
-    tokens = protocol.calibration.tokens
+    blocks, head = sizes.layers * protocol.block_weights, sizes.vocabulary * sizes.width
+    # Besides each weight, the tuned kernels keep it packed, and after a backward pass its transpose too.
+    copies = 3 if protocol.repairs or "sensitivity" in wanted else 2
+    weights = copies * blocks + 4 * head + 2 * protocol.target_weights
+    batch = max((repair.batch_contexts for repair in protocol.repairs), default=0) * context
+    training = batch * sizes.layers * (10 * sizes.width + 2 * sizes.mlp_width)
+    replay = 2 * max(REPLAY_TOKENS, context) * sizes.vocabulary
+    moments = 4 * sizes.mlp_width**2
     streams = ("sensitivity" in wanted) * min(tokens, SENSITIVITY_TOKENS) * sizes.layers * sizes.width
     drift = bool(wanted & STUDENT_STATISTICS) * tokens * (14 * sizes.width + 4 * sizes.mlp_width)
-    return LIBRARY_BYTES + 4 * (
-        weights + max(saved, logits, 4 * sizes.mlp_width**2, streams and blocks + streams, drift)
-    )
+    return LIBRARY_BYTES + 4 * (weights + max(training, replay, moments, streams, drift))
