@@ -1,6 +1,7 @@
 """The `eve` command. It only parses and prints; `eve_runner` has a call for each subcommand."""
 
 import gc
+import os
 
 import click
 
@@ -35,6 +36,7 @@ def run() -> None:
     Importing torch and transformers makes most of a million objects that never die, and each full collection walks
     them all. Young objects are collected as usual, so a short-lived cycle still gives its tensors back at once.
     """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or numpy's idle threads spin against torch's
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, 20 * old)
     try:
