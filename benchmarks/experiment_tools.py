@@ -16,7 +16,7 @@ import torch
 from safetensors.torch import save_file
 
 BATCH = 32
-LONG = 10  # seconds; a round that takes as long is not repeated
+LONG = 10  # seconds; such a round is run only twice, since the first pays for lazy loading and fresh memory
 
 
 def load(task):
@@ -220,7 +220,7 @@ def main(name, task_file, numbers_file):
         if name.startswith("capture"):  # one untimed batch, so that lazy loading is not counted
             work([f"{text} once" for text in task["texts"][:BATCH]])
         seconds = []
-        while len(seconds) < task["rounds"] and (not seconds or seconds[-1] < LONG):
+        while len(seconds) < task["rounds"] and (len(seconds) < 2 or seconds[-1] < LONG):
             started = time.perf_counter()
             numbers = work()
             seconds.append(time.perf_counter() - started)
