@@ -1,7 +1,4 @@
-"""Two studies side by side, and whether one is as good as a repeat of the other."""
-
-from collections.abc import Iterator
-from math import isclose
+"""Two studies side by side."""
 
 import msgspec
 
@@ -9,8 +6,7 @@ from eve_runner import text
 from eve_runner.comparison import compare_runs
 from eve_runner.outcomes import Comparison
 from eve_runner.study.records import Freeze, StudyReceipt
-from eve_runner.study.spec import Tolerances
-from eve_runner.study.summary import Row, Summary, summarize
+from eve_runner.study.summary import summarize
 from eve_store import Link, Store
 
 
@@ -61,35 +57,3 @@ def compare_studies(store: Store, left: Link, right: Link) -> StudyComparison:
             for name in tables[0] | tables[1]
         ],
     )
-
-
-def departures(published: Summary, repeated: Summary, tolerances: Tolerances) -> Iterator[str]:
-    """Where two runs of one protocol are further apart than it allows."""
-
-    def close(ours: float, theirs: float, share: float) -> bool:
-        return isclose(ours, theirs, rel_tol=share, abs_tol=tolerances.audit)
-
-    for ours, theirs in zip(published.candidates, repeated.candidates, strict=True):
-        for (what, old, share), (_, new, _) in zip(
-            _figures(ours, tolerances), _figures(theirs, tolerances), strict=True
-        ):
-            if not close(old, new, share):
-                yield f"{ours.name}: {what} is {new:.6g}, and was {old:.6g}"
-    for window, again in zip(published.windows, repeated.windows, strict=True):
-        if not close(window.teacher_nll, again.teacher_nll, tolerances.audit):
-            yield f"the teacher's NLL on {window.id} is {again.teacher_nll:.6g}, and was {window.teacher_nll:.6g}"
-    development = {row.name: row.development_kl for row in published.candidates}
-    for role, old_winner in published.roles.items():
-        new_winner = repeated.roles[role]
-        tied = old_winner and new_winner and close(development[old_winner], development[new_winner], tolerances.kl)
-        if old_winner != new_winner and not tied:
-            yield f"the role {role} goes to {new_winner}, and went to {old_winner}"
-
-
-def _figures(row: Row, tolerances: Tolerances) -> Iterator[tuple[str, float, float]]:
-    yield "the size", row.bytes, tolerances.bytes
-    yield "train KL", row.train_kl, tolerances.kl
-    yield "development KL", row.development_kl, tolerances.kl
-    for id, score in row.fresh.items():
-        yield f"KL on {id}", score.kl, tolerances.kl
-        yield f"NLL on {id}", score.nll, tolerances.nll

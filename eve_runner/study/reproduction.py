@@ -11,13 +11,13 @@ from eve_runner.graph.executor import Executor
 from eve_runner.outcomes import Reproduction
 from eve_runner.provenance import Provenance
 from eve_runner.recovery import restore_document
-from eve_runner.study.comparison import compare_studies, departures
+from eve_runner.study.comparison import compare_studies
+from eve_runner.study.equivalence import departures
 from eve_runner.study.journaling import unused_name
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import Result, StoredSpec, StudyReceipt
 from eve_runner.study.resolution import Study, resolve
 from eve_runner.study.running import Request, run_study
-from eve_runner.study.summary import summarize
 from eve_store import Link, Store, link_to
 
 
@@ -38,7 +38,7 @@ def reproduce_study(
         return Reproduction(verdict="exact", reproduced=True, ref=run.ref, reasons=[])
 
     again = store.resolve(str(run.ref))
-    reasons = list(departures(summarize(store, link), summarize(store, again), protocol.tolerances))
+    reasons = list(departures(store, link, again, protocol))
     verdict = "differs" if reasons else "equivalent"
     if parting := compare_studies(store, link, again).parting:
         reasons.append(f"the bits first differ at step {parting.step}: {'; '.join(parting.reasons)}")

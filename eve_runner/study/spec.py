@@ -120,6 +120,8 @@ class Tolerances(Table, frozen=True, kw_only=True):
     """This and the next two: the share by which a reproduction may differ and still be equivalent."""
     nll: Share = 0.01
     bytes: Share = 0.005
+    scatter: Annotated[float, Meta(ge=1)] = 3
+    """How many times its tolerance a loss may be off, where the scatter of its contexts explains that."""
 
 
 class ExecutionTable(Hardware, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 import eve_runner
 from eve_plugins import installed
 from eve_runner.graph.trace import Trace
-from eve_runner.study.comparison import departures
+from eve_runner.study.equivalence import losses_agree, other_winners
 from eve_runner.study.records import StudyReceipt
 from eve_runner.study.spec import Tolerances
 from eve_store import pack, unpack, verify
@@ -64,7 +64,23 @@ def test_another_quantizer_under_the_same_name_differs(small, store, monkeypatch
 def test_winners_must_be_the_same_up_to_ties(finished, winner, same):
     summary = finished.run.summary
     other = replace(summary, roles=summary.roles | {"extreme": winner})
-    assert (not list(departures(summary, other, Tolerances()))) == same
+    assert (not list(other_winners(summary, other, Tolerances()))) == same
+
+
+@pytest.mark.parametrize(
+    ("new", "scatter", "agree"),
+    [
+        ([1.05] * 4, 1, True),
+        ([1.2] * 4, 3, False),
+        ([0.8] * 4, 3, False),
+        ([1.2], 3, False),
+        ([0.7, 1.9, 0.8, 1.4], 3, True),
+        ([0.7, 1.9, 0.8, 1.4], 1, False),
+        ([1.0, 1.0, 1.0, 9.0], 3, False),
+    ],
+)
+def test_only_scatter_excuses_a_loss_and_only_so_far(new, scatter, agree):
+    assert losses_agree([1.0] * len(new), new, 0.1, Tolerances(scatter=scatter)) == agree
 
 
 def test_compare_finds_the_first_step_that_parts(small, store):
