@@ -7,6 +7,7 @@ import msgspec
 from eve_runner import text
 from eve_runner.graph.comparison import Parting
 from eve_runner.spec.reading import Default
+from eve_store.errors import some_of
 
 LIBRARY_BYTES = 450_000_000  # the memory of torch and transformers once imported, with which every plan starts
 
@@ -83,7 +84,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     def text(self) -> str:
         return text.fields(
             same_protocol=self.same_protocol,
-            they_differ_at=text.some(self.protocol_differences) or None,
+            they_differ_at=some_of(self.protocol_differences, 8) or None,
             same_result=self.same_result,
             first_parting=self.parting and f"step {self.parting.step}: {'; '.join(self.parting.reasons)}",
             runtime=" against ".join(f"{it.seconds:.1f} s and {text.size(it.peak_memory)}" for it in self.runtime),

@@ -20,10 +20,6 @@ def fields(**values: object) -> str:
     return "\n".join(f"{name.ljust(width)}  {_cell(value)}" for name, value in given.items())
 
 
-def some(items: Sequence[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
-
-
 def size(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 

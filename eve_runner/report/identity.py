@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from eve_runner import text
 from eve_runner.graph.trace import Trace
 from eve_runner.outcomes import Comparison
 from eve_runner.provenance import Provenance
 from eve_runner.receipt import Receipt
 from eve_runner.report.document import Block, Cell, Heading, Points, Table, counted
+from eve_store.errors import some_of
 
 
 def model_name(provenance: Provenance) -> str:
@@ -61,7 +61,7 @@ def verdicts(comparison: Comparison, names: tuple[str, str]) -> Points:
         ("Runs.", f"A is {names[0]}, and B is {names[1]}. The sections that follow this one describe A."),
         ("Same protocol.", "Both asked the same question.")
         if comparison.same_protocol
-        else ("Different protocols.", f"They differ at {text.some(comparison.protocol_differences)}."),
+        else ("Different protocols.", f"They differ at {some_of(comparison.protocol_differences, 8)}."),
     ]
     if comparison.same_result:
         return Points([*items, ("Same result.", "Every output has the same bits.")])

@@ -12,6 +12,7 @@ from eve_runner.graph.comparison import differing_paths
 from eve_runner.study.records import Commitment
 from eve_runner.study.spec import STAGES, Stage
 from eve_store import Journal, Link, Record, Store, escape_name, link_to
+from eve_store.errors import some_of
 
 
 class Replication:
@@ -34,7 +35,7 @@ class Replication:
             if receipt:  # nothing will be computed, so it may be looked at on any machine
                 ours["environment"] = theirs["environment"]
             if changed := list(differing_paths(theirs, ours)):
-                listed = ", ".join(changed[:8]) + (" and more" if len(changed) > 8 else "")
+                listed = some_of(changed, 8)
                 state = "has been evaluated" if self._finished("evaluate") else "has started"
                 raise Refused(f"{self._title} {state}, and this run differs in {listed}. {self._start_another()}")
         elif receipt:
