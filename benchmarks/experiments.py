@@ -29,18 +29,23 @@ WORDS = "the of and to in is that for it as was with be by on not he this are or
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key not in ("PYTHONDONTWRITEBYTECODE", "EVE_STORE")}
 
 
+def random_texts(rng, lengths):
+    """Random words, one token each, so that hardly any prefix is shared."""
+    return [" ".join([str(at % 500), *rng.choices(WORDS.split(), k=length - 1)]) for at, length in enumerate(lengths)]
+
+
 def prompts(count):
-    """Random words, one token each, so that hardly any prefix is shared. Lengths are log-normal, from 3 to 64."""
+    """Lengths are log-normal, from 3 to 64."""
     rng = random.Random(0)
     lengths = (min(64, max(3, round(rng.lognormvariate(2.4, 0.6)))) for _ in range(count))
-    return [" ".join([str(at % 500), *rng.choices(WORDS.split(), k=length - 1)]) for at, length in enumerate(lengths)]
+    return random_texts(rng, lengths)
 
 
 def passages(count, longest):
     """Long prompts of nearly one length, so that a peer's batch has little padding."""
     rng = random.Random(1)
     lengths = (rng.randint(longest * 9 // 10, longest) for _ in range(count))
-    return [" ".join([str(at), *rng.choices(WORDS.split(), k=length - 1)]) for at, length in enumerate(lengths)]
+    return random_texts(rng, lengths)
 
 
 def measure(name, task, python=sys.executable):

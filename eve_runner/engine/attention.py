@@ -31,8 +31,8 @@ Attend: TypeAlias = Callable[[Tensor, Tensor, Tensor, Scoring], Tensor]
 """From queries, keys and values, each [rows, heads, head width], to the heads' outputs."""
 
 
-def padded(length: int) -> int:
-    return -(-length // TILE) * TILE
+def padded(length: int, multiple: int = TILE) -> int:
+    return -(-length // multiple) * multiple
 
 
 @contextmanager

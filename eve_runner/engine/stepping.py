@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.engine.attention import TILE, Scoring, attend_steps
+from eve_runner.engine.attention import TILE, Scoring, attend_steps, padded
 from eve_runner.engine.model import Model
 from eve_runner.engine.prompts import PromptPass, embed, run_block
 from eve_runner.engine.tracks import INPUT, OUTPUT, Firing, Point, Track, Window
@@ -37,7 +37,7 @@ class _Run(NamedTuple):
 
 
 def room_for(track: Track) -> int:
-    return -(-(len(track.tokens) + track.new_tokens) // GRAIN) * GRAIN
+    return padded(len(track.tokens) + track.new_tokens, GRAIN)
 
 
 class StepPasses:
