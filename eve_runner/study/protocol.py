@@ -1,7 +1,7 @@
 """The question that a study asks, with nothing in it of names, places or machines."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -82,6 +82,23 @@ class RepairTerms(msgspec.Struct, frozen=True, kw_only=True):
         return not target.is_table and self.projection in ("all", target.name)
 
 
+class ToleranceTerms(Tolerances, frozen=True, kw_only=True):
+    """As stored. A key that a protocol was written without stays out of it, or the protocol's id would move."""
+
+    scatter: Annotated[float, msgspec.Meta(ge=1)] | msgspec.UnsetType = msgspec.UNSET  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, stated: Tolerances, recorded: "ToleranceTerms | None" = None) -> "ToleranceTerms":
+        """A spec's, less the keys that the `recorded` ones lack."""
+        values = msgspec.structs.asdict(stated)
+        absent = [key for key in values if recorded is not None and getattr(recorded, key) is msgspec.UNSET]
+        return cls(**{key: value for key, value in values.items() if key not in absent})
+
+    def filled(self) -> Tolerances:
+        """With a spec's default for each absent key."""
+        return msgspec.convert(msgspec.to_builtins(self), Tolerances)
+
+
 class Entry(NamedTuple):
     """A place in the catalog: a bare base, or a checkpoint of a repair on it."""
 
@@ -103,7 +120,7 @@ class Protocol(Record, tag="eve.study-protocol.v1", frozen=True, kw_only=True):
     bases: list[BaseTerms]
     repairs: list[RepairTerms]
     roles: list[RoleTable]
-    tolerances: Tolerances
+    tolerances: ToleranceTerms
 
     @property
     def windows(self) -> list[WindowTerms]:

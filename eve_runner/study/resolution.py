@@ -19,7 +19,15 @@ from eve_runner.inputs.tokenizer import load_tokenizer, token_hash
 from eve_runner.spec.reading import Default, Document
 from eve_runner.spec.tables import require_pin
 from eve_runner.study import windows
-from eve_runner.study.protocol import BaseTerms, CalibrationTerms, FreshTerms, Method, Protocol, RepairTerms
+from eve_runner.study.protocol import (
+    BaseTerms,
+    CalibrationTerms,
+    FreshTerms,
+    Method,
+    Protocol,
+    RepairTerms,
+    ToleranceTerms,
+)
 from eve_runner.study.spec import FamilyTable, StudySpec, WindowTable, check_split, read_spec
 
 if TYPE_CHECKING:
@@ -56,8 +64,11 @@ class Study:
         return {terms.id: field for terms, field in zip(self.protocol.windows, self.spec.windows, strict=False)}
 
 
-def resolve(document: Document, with_fresh: bool = True) -> Study:
-    """Runs no model and writes nothing. Without `with_fresh`, the fresh data is not even opened."""
+def resolve(document: Document, with_fresh: bool = True, recorded: Protocol | None = None) -> Study:
+    """Runs no model and writes nothing. Without `with_fresh`, the fresh data is not even opened.
+
+    `recorded` is the protocol of a run that is being repeated: the optional keys that it lacks are left out again.
+    """
     spec, defaults = read_spec(document)
     pinned = pin_model(spec.model, document.folder)
     targets = _targets(spec, pinned)
@@ -92,7 +103,7 @@ def resolve(document: Document, with_fresh: bool = True) -> Study:
         bases=bases,
         repairs=repairs,
         roles=spec.roles,
-        tolerances=spec.tolerances,
+        tolerances=ToleranceTerms.of(spec.tolerances, recorded.tolerances if recorded else None),
     )
     used = [installed().quantizer(base.family).package for base in spec.bases]
     used += [installed().repair(repair.family).package for repair in spec.repairs]

@@ -1,8 +1,17 @@
+from pathlib import Path
+
+import msgspec
 import pytest
 import studies
+from manual import ROOT
 
 import eve_runner
 from eve_runner import SpecError
+from eve_runner.spec.reading import Document
+from eve_runner.study.protocol import Protocol
+from eve_runner.study.records import StudyReceipt
+from eve_runner.study.resolution import resolve
+from eve_store import canonical, link_to, open_pack
 
 
 @pytest.mark.parametrize(
@@ -55,6 +64,20 @@ def test_the_protocol_ignores_names_places_defaults_and_execution(small, tiny_mo
     assert protocol(small()) == protocol(studies.spec(tiny_model(), tmp_path / "elsewhere é", same))
     assert protocol(small()) != protocol(small({"study.seed": 1})) != protocol(small({"data.fresh.start": 65}))
     assert not store.exists()
+
+
+def test_a_protocol_keeps_its_id_with_or_without_scatter(small):
+    with open_pack(ROOT / "schemas/runner/v1/runs.evepack") as pack:
+        link = pack.load(pack.resolve("runs/small/original"), StudyReceipt).protocol
+        old = pack.load(link, Protocol)
+    assert link_to(old) == link
+    assert old.tolerances.filled().scatter == 3
+
+    document = Document(small(), None, Path.cwd())
+    new = resolve(document).protocol
+    assert canonical(new.tolerances) == b'{"audit":0.0001,"bytes":0.005,"kl":0.1,"nll":0.01,"scatter":3}'
+    assert resolve(document, recorded=new).protocol == new
+    assert resolve(document, recorded=old).protocol == msgspec.structs.replace(new, tolerances=old.tolerances)
 
 
 @pytest.mark.parametrize("encode", [lambda it: it.encode("utf-8-sig"), lambda it: it.replace("\n", "\r\n").encode()])
