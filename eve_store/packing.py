@@ -9,6 +9,7 @@ from eve_store import limits
 from eve_store.compression import compress, decompress
 from eve_store.durable import refuse_existing
 from eve_store.errors import Damage, InvalidInput, LimitExceeded
+from eve_store.kinds import Directory, kind_of
 from eve_store.lookup import one_ref
 from eve_store.opening import open_source
 from eve_store.packfile import RAW, PackWriter
@@ -16,8 +17,13 @@ from eve_store.packview import Manifest
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link, encode_plain
+from eve_store.refs import Ref
 from eve_store.selection import Selection
-from eve_store.walking import walk
+from eve_store.walking import Seen, walk
+
+
+class Undecided(InvalidInput):
+    """The caller has to say what is to be handed on, because a guess could give too much away."""
 
 
 class Packed(msgspec.Struct, frozen=True):
@@ -39,18 +45,25 @@ def pack(
     public: bool = False,
     without: Sequence[str | Path] = (),
     *,
+    everything: bool = False,
     scan: bool = True,
 ) -> Packed:
     """Writes refs, with their journals and signatures, to a new file.
 
     `public` leaves private objects out and, if `scan`, refuses on any finding of the installed leak scanners.
+    `everything` takes them along. A ref with private objects needs one of the two, unless it is an added folder.
     `without` leaves out what the receiver has: a string names a ref, and a Path an earlier pack or their store.
     """
     path = Path(path)
     refuse_existing(path)
     if isinstance(refs, str) or not refs:
         raise InvalidInput("give a list of at least one ref to pack")
-    selection = Selection(store, [one_ref(store, text) for text in refs], public)
+    if public and everything:
+        raise Undecided("choose what to pack: --public or --everything, not both")
+    chosen = [one_ref(store, text) for text in refs]
+    selection = Selection(store, chosen, public)
+    if not (public or everything):
+        _refuse_unseen_private(store, chosen)
     if public and scan:
         selection.refuse_leaks()
     links = _lacking(store, selection.links, without, public)
@@ -67,6 +80,19 @@ def pack(
     return Packed(
         path, names, len(links), size, writer.size, len(selection.withheld), len(selection.links) - len(links)
     )
+
+
+def _refuse_unseen_private(store: Reader, refs: list[Ref]) -> None:
+    """Whoever added a folder knows what is in it. What a run holds was gathered for them."""
+    seen: Seen = set()
+    for ref in refs:
+        if not ref.target.private and store.kind(ref.target) == kind_of(Directory):
+            continue
+        if any(visit.link.private and store.has(visit.link) for visit in walk(store, [ref.target], seen=seen)):
+            raise Undecided(
+                f"{ref.name} has private objects, such as a corpus, a host name or paths; choose what to pack: "
+                "--public or --everything (in Python, public=True or everything=True)"
+            )
 
 
 def _lacking(source: Reader, links: list[Link], without: Sequence[str | Path], public: bool) -> list[Link]:

@@ -81,7 +81,7 @@ def archive(store: Store, ref: Ref, path: Path, given: Sequence[Path]) -> Archiv
         both = Reader(Shelves([store.shelf, scratch.shelf]), ListedRefs([*store.refs.entries(), *added]))
         if faults := [it.detail for it in check_archive(CheckContext(both), link) if it.status != "passed"]:
             raise InputsMissing(faults)
-        packed = pack(both, [it.name for it in (*runs, *added)], path)
+        packed = pack(both, [it.name for it in (*runs, *added)], path, everything=True)
     return Archived(
         path=path,
         ref=ref.name,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 @click.argument("refs", nargs=-1)
 @public_option
 @click.option("--everything", is_flag=True, help="Send private objects too: weights, corpora, hosts and paths.")
+@click.option("--all", "all_refs", is_flag=True, help="Send every ref. A public push needs this, or REFS.")
 @prefix_option
 @click.option("--resend", is_flag=True, help="Do not take the remote's word for what it has. Mends a damaged one.")
 @scan_option
@@ -31,6 +32,7 @@ def push(
     refs: tuple[str, ...],
     public: bool,
     everything: bool,
+    all_refs: bool,
     prefix: str | None,
     resend: bool,
     scan: bool,
@@ -42,9 +44,16 @@ def push(
     Example:
       eve-store push backup models/first --everything
     """
+    from eve_store.packing import Undecided
+
     if public == everything:
         raise click.UsageError("choose what to send: --public or --everything")
-    done = eve_store.push(store, remote, refs, public=public, prefix=prefix, scan=scan, resend=resend)
+    try:
+        done = eve_store.push(
+            store, remote, refs, public=public, all_refs=all_refs, prefix=prefix, scan=scan, resend=resend
+        )
+    except Undecided as error:
+        raise click.UsageError(str(error)) from None
     emit(done, as_json, lambda: _text(done, "sent"))
 
 

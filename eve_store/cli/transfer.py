@@ -61,6 +61,7 @@ def checkout(store: eve_store.Store, ref: str, directory: Path, as_json: bool) -
 @click.argument("refs", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, type=PATH, help="The new pack file.")
 @public_option
+@click.option("--everything", is_flag=True, help="Pack a run's private objects too: its corpus, host and paths.")
 @click.option(
     "--without",
     multiple=True,
@@ -75,19 +76,27 @@ def pack(
     refs: tuple[str, ...],
     output: Path,
     public: bool,
+    everything: bool,
     without: tuple[str, ...],
     scan: bool,
     as_json: bool,
 ) -> None:
     """Write refs, with their journals and signatures, to one compressed file.
 
+    A run that has private objects needs --public or --everything. An added folder is packed whole by default.
+
     \b
     Example:
       eve-store pack models/first -o first.evepack
       eve-store pack models/second --without models/first -o update.evepack
     """
+    from eve_store.packing import Undecided
+
     bases = [Path(base) if _means_a_path(store, base) else base for base in without]
-    done = eve_store.pack(store, refs, output, public, bases, scan=scan)
+    try:
+        done = eve_store.pack(store, refs, output, public, bases, everything=everything, scan=scan)
+    except Undecided as error:
+        raise click.UsageError(str(error)) from None
 
     def text() -> str:
         lines = [

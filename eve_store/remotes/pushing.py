@@ -11,7 +11,7 @@ from eve_store.importing import new_refs, under_prefix
 from eve_store.lookup import one_ref
 from eve_store.opening import store_at
 from eve_store.packfile import pack_in_memory
-from eve_store.packing import encode
+from eve_store.packing import Undecided, encode
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link
@@ -33,6 +33,7 @@ def push(
     refs: Sequence[str] = (),
     *,
     public: bool,
+    all_refs: bool = False,
     prefix: str | None = None,
     scan: bool = True,
     resend: bool = False,
@@ -40,11 +41,16 @@ def push(
     """Copies the named refs, or all, with their journals and signatures. No ref is created until they all verify.
 
     `public` leaves private objects out and, if `scan`, refuses on any finding of the installed leak scanners.
+    It sends all refs only if `all_refs` says so, since nothing published can be taken back.
     `resend` disregards the remote's list of what it has, which mends a damaged remote.
     Running it again resumes.
     """
     if isinstance(refs, str):
         raise InvalidInput("give the refs to push as a list")
+    if refs and all_refs:
+        raise Undecided("name the refs to push, or pass --all, not both")
+    if public and not (refs or all_refs):
+        raise Undecided("name the refs to publish, or pass --all (in Python, all_refs=True)")
     chosen = [one_ref(store, text) for text in refs] or store.refs.entries()
     if not chosen:
         raise InvalidInput("there are no refs to push; name the store with --store or EVE_STORE")

@@ -37,7 +37,7 @@ def test_a_current_run_source_pairs_rows_in_order_and_takes_each_targets_own_lay
 
 def test_a_source_from_another_layer_of_this_run_a_ref_or_a_pack(run, rows, store, tmp_path):
     baseline = run(name="baseline", captures=[capture()])
-    pack(store, [baseline], tmp_path / "baseline.pack")
+    pack(store, [baseline], tmp_path / "baseline.pack", everything=True)
     sources = [
         vector(rows(baseline)[0, 0]),
         current(layer=0),
@@ -49,7 +49,7 @@ def test_a_source_from_another_layer_of_this_run_a_ref_or_a_pack(run, rows, stor
     assert not np.array_equal(rows(refs[0]), rows(run(captures=[OUT])))
     assert eve_runner.compare(refs[2], refs[3], store=store).same_result
 
-    pack(store, [refs[2]], tmp_path / "alone.pack")
+    pack(store, [refs[2]], tmp_path / "alone.pack", everything=True)
     unpack(elsewhere := Store(tmp_path / "elsewhere"), tmp_path / "alone.pack")
     assert eve_runner.reproduce(refs[2], store=elsewhere).verdict == "exact-semantic"
 

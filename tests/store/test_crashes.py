@@ -124,7 +124,7 @@ def test_a_crash_while_the_store_is_created(tmp_path):
 
 def test_a_crash_in_an_import_never_leaves_a_run_without_its_journal(store, tmp_path):
     put_run(other := Store(tmp_path / "other"))
-    eve.pack(other, ["demo"], tmp_path / "run.evepack")
+    eve.pack(other, ["demo"], tmp_path / "run.evepack", everything=True)
     put_note(store, "first")
     during, _ = crash(store.path, lambda: eve.unpack(store, tmp_path / "run.evepack"))
     by_refs = {frozenset(path for path, _ in state if path.match("refs/[!.]*")): state for state in during}

@@ -108,7 +108,7 @@ class Machine(RuleBasedStateMachine):
             eve.push(self.store, self.folder / "remote", [name], public=False)
             eve.pull(self.store, self.folder / "remote", [name], prefix=prefix)
         else:
-            eve.unpack(self.store, eve.pack(self.store, [name], self.folder / prefix).path, prefix)
+            eve.unpack(self.store, eve.pack(self.store, [name], self.folder / prefix, everything=True).path, prefix)
         self.create(f"{prefix}/{name}", self.refs[name], lambda: None)
 
     @rule(forget_memo=st.booleans())

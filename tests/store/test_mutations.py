@@ -76,7 +76,7 @@ def test_mutated_records_with_true_ids_raise_only_declared_errors(store, tmp_pat
     put_run(store)
     eve.add(store, write_folder(tmp_path / "source", {"a": b"a", "b/c.safetensors": b"c"}), "data")
     eve.sign(store, "data", eve.create_key(tmp_path / "key").private_file)
-    objects = independent.read_pack(eve.pack(store, ["demo", "data"], path).path.read_bytes())[0]
+    objects = independent.read_pack(eve.pack(store, ["demo", "data"], path, everything=True).path.read_bytes())[0]
     records = [independent.parse(data) for data in objects.values() if data.startswith(b"{")]
     by_kind = {
         record["kind"]: record

@@ -35,7 +35,7 @@ def path(tmp_path):
 def test_a_run_travels_with_its_journal(store, other, path):
     put_run(store)
     put_note(store, "unrelated")
-    names = eve.pack(store, ["demo"], path).refs
+    names = eve.pack(store, ["demo"], path, everything=True).refs
     assert eve.unpack(other, path).created == names == store.refs.names()[:-1]
     assert eve.unpack(other, path).created == []
     assert independent.verify_pack(path) == independent.verify_store(other.path)
@@ -71,7 +71,7 @@ def test_a_public_pack_holds_no_private_object_and_can_be_completed(store, other
     eve.tag(other, "demo", "alias")
     eve.gc(other)
     assert not failed(eve.verify_pack(eve.pack(other, ["alias"], tmp_path / "onward").path))
-    eve.unpack(other, eve.pack(store, ["demo"], tmp_path / "whole").path)
+    eve.unpack(other, eve.pack(store, ["demo"], tmp_path / "whole", everything=True).path)
     eve.gc(other)
     assert eve.verify_all(other).withheld == 0
 
@@ -81,6 +81,23 @@ def test_added_files_are_private_by_default(store, path, tmp_path):
     assert (eve.pack(store, ["data"], path, public=True).objects, eve.verify_pack(path).withheld) == (1, 2)
 
 
+def test_private_objects_of_a_run_are_packed_only_on_request(store, path, tmp_path, cli):
+    put_run(store)
+    eve.tag(store, "demo", "alias")
+    eve.add(store, write_folder(tmp_path / "source", {"file": SECRET[:10]}), "data")
+    for refs in (["demo"], ["alias"], ["data", "demo"], store.refs.names("journals/")[:1]):
+        with pytest.raises(eve.InvalidInput, match="--public or --everything"):
+            eve.pack(store, refs, path)
+    command = ["--store", store.path, "pack", "demo", "-o", path]
+    for choice in ([], ["--public", "--everything"]):
+        assert "--public or --everything" in cli(*command, *choice, status=2)["error"]
+    assert not path.exists()
+    assert cli(*command, "--everything")["withheld"] == eve.verify_pack(path).withheld == 0
+    assert (
+        SECRET[:10] in independent.read_pack(eve.pack(store, ["data"], tmp_path / "data").path.read_bytes())[0].values()
+    )
+
+
 def test_a_leak_scanner_stops_a_public_pack_or_push(store, path, install):
     def scanner(publication):
         assert [ref.name for ref in publication.refs] == ["run"]
@@ -88,11 +105,11 @@ def test_a_leak_scanner_stops_a_public_pack_or_push(store, path, install):
 
     install("eve_store.leak_scanners", "tokens", scanner)
     put_note(store, "run", b"harmless", b"a token", private=[b"a private token"])
-    for publish in (lambda: eve.pack(store, ["run"], path, True), lambda: eve.push(store, path, public=True)):
+    for publish in (lambda: eve.pack(store, ["run"], path, True), lambda: eve.push(store, path, ["run"], public=True)):
         with pytest.raises(LeakFound, match=r"no-scan\n  run/links/1: a token \(tokens\)$"):
             publish()
         assert not path.exists()
-    assert eve.pack(store, ["run"], path.with_name("private")).objects == 4
+    assert eve.pack(store, ["run"], path.with_name("private"), everything=True).objects == 4
     assert eve.pack(store, ["run"], path, True, scan=False).objects == 3
 
 
@@ -108,8 +125,10 @@ def test_a_scanner_that_breaks_is_a_refusal(store, path, install, cli):
 def test_an_incremental_pack_holds_only_what_the_receiver_lacks(store, other, path, tmp_path, base):
     put_note(store, "first", b"shared", private=[SECRET])
     link = put_note(store, "second", b"shared", b"new", private=[SECRET])
-    eve.unpack(other, first := eve.pack(store, ["first"], tmp_path / "first").path)
-    eve.pack(store, ["second"], path, without=[{"ref": "first", "pack": first, "store": other.path}[base]])
+    eve.unpack(other, first := eve.pack(store, ["first"], tmp_path / "first", everything=True).path)
+    eve.pack(
+        store, ["second"], path, without=[{"ref": "first", "pack": first, "store": other.path}[base]], everything=True
+    )
     assert independent.read_pack(path.read_bytes())[0].keys() == {link.id, blob(b"new").id}
     with pytest.raises(VerificationFailed, match="incremental"):
         eve.unpack(Store(tmp_path / "third"), path)
@@ -122,7 +141,7 @@ def test_an_incremental_pack_holds_only_what_the_receiver_lacks(store, other, pa
 def test_a_conflict_refuses_the_whole_import_and_a_prefix_avoids_it(store, other, path):
     put_run(store, "runs/published")
     put_run(other, "runs/replication")
-    eve.pack(store, ["published"], path)
+    eve.pack(store, ["published"], path, everything=True)
     before = other.refs.entries()
     with pytest.raises(RefExists, match="--prefix"):
         eve.unpack(other, path)

@@ -102,7 +102,7 @@ def test_journals_cannot_be_dropped_or_imitated(store):
 @pytest.mark.parametrize("event", ["start", "resume-1", "result"])
 def test_a_removed_journal_entry_shows_and_can_be_restored(store, tmp_path, event):
     put_run(store)
-    backup = eve.pack(store, ["demo"], tmp_path / "backup.evepack").path
+    backup = eve.pack(store, ["demo"], tmp_path / "backup.evepack", everything=True).path
     store.refs.path(name := f"journals/%44emo/first/fit/{event}").unlink()
     (failure,) = eve.verify(store, "runs/demo").failures
     assert failure.name == "journals" and name in failure.detail

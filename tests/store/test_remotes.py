@@ -55,7 +55,7 @@ def test_only_what_is_missing_moves(store, other, remote):
 
 def test_a_public_push_holds_nothing_private_until_everything_follows(store, other, remote, tmp_path):
     put_run(store)
-    assert eve.push(store, remote, public=True).withheld == eve.pull(other, remote).withheld == 1
+    assert eve.push(store, remote, public=True, all_refs=True).withheld == eve.pull(other, remote).withheld == 1
     assert not any(
         SECRET[10:] in data for data in (read_folder(other.path) | read_folder(tmp_path / "remote")).values()
     )
@@ -143,6 +143,19 @@ def test_push_makes_the_user_choose(store, cli):
     put_note(store, "run")
     for choice in ([], ["--public", "--everything"]):
         assert "--public or --everything" in cli("--store", store.path, "push", "remote", *choice, status=2)["error"]
+
+
+def test_a_public_push_of_all_refs_has_to_be_asked_for(store, cli, tmp_path):
+    put_note(store, "run")
+    put_note(store, "draft")
+    command = ["--store", store.path, "push", "remote", "--public"]
+    for choice in ([], ["run", "--all"]):
+        assert "--all" in cli(*command, *choice, status=2)["error"]
+    with pytest.raises(eve.InvalidInput, match="all_refs"):
+        eve.push(store, "remote", [], public=True)
+    assert not (tmp_path / "remote").exists()
+    assert cli(*command, "run")["refs"] == ["run"]
+    assert cli(*command, "--all")["created"] == ["draft"]
 
 
 def test_pulling_everything_passes_over_what_was_dropped(store, other, folder):

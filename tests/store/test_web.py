@@ -29,7 +29,7 @@ def test_a_static_server_is_enough_to_pull_from(store, other, site, ranges):
     assert independent.verify_store(other.path) == independent.verify_store(store.path)
     assert ranges or len([path for path in site.requests if "packs" in path]) == 1
     with pytest.raises(InvalidInput, match="only be read"):
-        eve.push(store, site.url, public=True)
+        eve.push(store, site.url, public=True, all_refs=True)
 
 
 def test_ranges_spare_what_is_not_wanted(store, other, site):

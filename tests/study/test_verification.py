@@ -116,7 +116,7 @@ def test_a_flipped_byte_in_any_file_fails_by_name(small, store):
 
 
 def test_a_pack_verifies_elsewhere_without_torch(finished, store, tmp_path):
-    pack(finished.store, [finished.run.ref], tmp_path / "study.pack")
+    pack(finished.store, [finished.run.ref], tmp_path / "study.pack", everything=True)
     unpack(store, tmp_path / "study.pack")
     script = """if True:
         import sys, eve_runner, eve_store
