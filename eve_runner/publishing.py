@@ -53,16 +53,25 @@ def attest_tests(ref: str, command: str | Sequence[str], *, store: Where = None,
 
 
 def write_release(
-    ref: str, directory: Location, *, store: Where = None, pdf: Location | None = None, allow: Sequence[str] = ()
+    ref: str,
+    directory: Location,
+    *,
+    store: Where = None,
+    pdf: Location | None = None,
+    allow: Sequence[str] = (),
+    include_weights: bool = False,
+    include_plugins: bool = False,
 ) -> Release:
     """Write `release.zip` and its PDF to a new directory, or raise ReleaseRefused.
 
     The PDF is by default the file last reviewed. Text in `allow` is not taken for a path or a host name.
+    `include_weights` adds the envelopes of a study's winners, and `include_plugins` the source of the run's plugins.
     """
-    from eve_runner.release.packaging import release
+    from eve_runner.release.packaging import Choices, release
 
     source = open_store(store)
-    return release(source, _run_ref(source, ref), Path(directory), _path(pdf), allow)
+    choices = Choices(pdf=_path(pdf), allowed=allow, weights=include_weights, plugins=include_plugins)
+    return release(source, _run_ref(source, ref), Path(directory), choices)
 
 
 def check_release(
@@ -72,12 +81,15 @@ def check_release(
     store: Where = None,
     pdf: Location | None = None,
     allow: Sequence[str] = (),
+    include_weights: bool = False,
+    include_plugins: bool = False,
 ) -> Release:
     """Make every check of a release, and write nothing. A release that `directory` holds must still be current."""
-    from eve_runner.release.packaging import rehearse
+    from eve_runner.release.packaging import Choices, rehearse
 
     source = open_store(store)
-    return rehearse(source, _run_ref(source, ref), _path(directory), _path(pdf), allow)
+    choices = Choices(pdf=_path(pdf), allowed=allow, weights=include_weights, plugins=include_plugins)
+    return rehearse(source, _run_ref(source, ref), _path(directory), choices)
 
 
 def write_archive(ref: str, path: Location, *, store: Where = None, inputs: Sequence[Location] = ()) -> Archived:

@@ -45,7 +45,7 @@ Checker = Callable[[CheckContext, Link], Iterable[Check]]
 
 
 def run_check(name: str, check: Callable[[], str]) -> Check:
-    """Passes with the detail that `check` returns. Withheld input leaves it unchecked; any other error fails it."""
+    """Passes with the detail that `check` returns. Any error fails it, but for withheld input or a missing library."""
     try:
         return Check(name, "passed", check())
     except Exception as error:
@@ -55,4 +55,12 @@ def run_check(name: str, check: Callable[[], str]) -> Check:
 def check_from_error(name: str, error: Exception) -> Check:
     if isinstance(error, Withheld):
         return Check(name, "not-checked", str(error))
+    if why := missing_library(error):
+        return Check(name, "not-checked", why)
     return Check(name, "failed", str(error) if isinstance(error, StoreError) else f"{type(error).__name__}: {error}")
+
+
+def missing_library(error: Exception) -> str | None:
+    """The reason to give, if the error is a failed import or was raised from one."""
+    cause = next((it for it in (error, error.__cause__) if isinstance(it, ImportError)), None)
+    return f"it needs a library that is missing or broken here: {cause}" if cause else None

@@ -62,11 +62,13 @@ def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, 
 @click.option("--check", is_flag=True, help="Make every check and write nothing. With -o, check that release too.")
 @click.option("--pdf", type=PATH, help="The PDF to release. Default: the file that was last reviewed.")
 @click.option("--allow", metavar="TEXT", multiple=True, help="Text that only looks like a path or a host. Repeatable.")
+@click.option("--include-weights", is_flag=True, help="Publish the winners' envelopes, which derive from the model.")
+@click.option("--include-plugins", is_flag=True, help="Publish the source of the plugins that ran.")
 @plugin_option
 @store_option
 @json_option
 def release(ref: str, directory: Path | None, check: bool, store: Store, as_json: bool, **options: Any) -> None:
-    """Write a ZIP that a stranger can verify and reproduce, and that holds nothing private.
+    """Write a ZIP that a stranger can verify and reproduce, and that holds nothing private unless you add it.
 
     Example: eve release runs/demo/original -o release
     """

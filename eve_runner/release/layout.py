@@ -11,10 +11,11 @@ from eve_runner.inputs.pins import FilePin, pin_bytes
 from eve_runner.provenance import Package, Provenance
 from eve_runner.receipt import Receipt
 from eve_runner.study.records import Result, StoredSpec, StudyReceipt
-from eve_store import Link, Reader, Record
+from eve_store import Content, Link, Reader, Record
 
 ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"
 ATTESTATIONS, LIBRARIES = "attestations/", "source/requirements.txt"
+WEIGHTS, PLUGINS = "weights/", "plugins/"
 EXCLUSIONS = {
     INDEX: "An index cannot hold its own hash. SHA256SUMS holds it, and it is the release's id.",
     SUMS: "It holds the hash of this index. It lists every member but itself.",
@@ -36,6 +37,11 @@ def attestation_name(data: bytes) -> str:
 def checksums(files: Mapping[str, FilePin], index: bytes) -> bytes:
     """As `sha256sum -c` reads them."""
     return "".join(f"{it.sha256}  {name}\n" for name, it in sorted({**files, INDEX: pin_bytes(index)}.items())).encode()
+
+
+def pin_of(store: Reader, link: Link) -> FilePin:
+    content = store.load(link, Content)
+    return FilePin(content.size, content.sha256)
 
 
 def load_receipt(store: Reader, link: Link) -> Receipt:

@@ -15,16 +15,16 @@ import msgspec
 
 from eve_runner.checks import require
 from eve_runner.errors import EveError
-from eve_runner.inputs.pins import FilePin, pin_bytes, pin_stream
+from eve_runner.inputs.pins import FilePin, pin_bytes, pin_file, pin_stream
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, TestRun
-from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, SPEC, SUMS, Index
+from eve_runner.release.inclusions import check_plugins, check_weights
+from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, PLUGINS, SPEC, SUMS, WEIGHTS, Index
 from eve_runner.release.requirements import requirements
 from eve_runner.report import PDF
 from eve_store import (
     Check,
     CheckFailed,
-    Content,
     Options,
     Reader,
     Report,
@@ -38,7 +38,7 @@ from eve_store.names import is_reserved
 from eve_store.verification import require_verified
 
 MOST_BYTES = 1 << 30
-"""Of all members but the pack, which is not compressed again and so cannot grow when opened."""
+"""Of the compressed members. The pack and the weights are stored as they are, and so cannot grow when opened."""
 _UNREADABLE = (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 
 
@@ -65,6 +65,18 @@ def import_release(store: Store, path: Path) -> str:
         return f"{prefix}/{release.index.ref}"
 
 
+@contextmanager
+def release_weights(path: Path) -> Iterator[Path]:
+    """A temporary folder with the envelopes that a release includes, if any, each named by its SHA-256."""
+    with _opened(path) as release, TemporaryDirectory(prefix="eve-weights-") as folder:
+        for name, pin in release.under(WEIGHTS).items():
+            file = Path(folder, "unchecked")
+            release.extract(name, file)
+            require((found := pin_file(file)) == pin, f"{name} has another length or SHA-256 than the index gives")
+            file.replace(file.with_name(f"{found.sha256}.eeb1"))
+        yield Path(folder)
+
+
 def _is_zip(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == b"PK"
@@ -85,7 +97,7 @@ class _Release:
         self.archive = archive
         members = archive.infolist()
         require(INDEX in archive.namelist(), f"the ZIP has no {INDEX} at its root, so it is not a release")
-        unpacked = sum(it.file_size for it in members if it.filename != PACK or it.compress_type != ZIP_STORED)
+        unpacked = sum(it.file_size for it in members if it.compress_type != ZIP_STORED)
         require(unpacked <= MOST_BYTES, f"its members would take {unpacked:,} bytes, past the limit of {MOST_BYTES:,}")
         try:
             self.index_bytes = archive.read(INDEX)
@@ -113,9 +125,15 @@ class _Release:
     @contextmanager
     def pack(self) -> Iterator[Path]:
         with TemporaryDirectory() as folder:
-            with self.archive.open(PACK) as member, Path(folder, PACK).open("wb") as file:
-                copyfileobj(member, file)
+            self.extract(PACK, Path(folder, PACK))
             yield Path(folder, PACK)
+
+    def extract(self, name: str, path: Path) -> None:
+        with self.archive.open(name) as member, path.open("wb") as file:
+            copyfileobj(member, file)
+
+    def under(self, folder: str) -> dict[str, FilePin]:
+        return {name: pin for name, pin in self.index.files.items() if name.startswith(folder)}
 
     def _check_container(self) -> Iterator[Check]:
         counts, files = Counter(self.archive.namelist()), self.index.files
@@ -150,11 +168,11 @@ class _Release:
             return
         copies = {
             "receipts": {name: FilePin(it.size, it.id) for name, it in layout.receipts(pack, link).items()},
-            "source": {name: _pin(pack.load(it, Content)) for name, it in layout.sources(pack, link).items()}
+            "source": {name: layout.pin_of(pack, it) for name, it in layout.sources(pack, link).items()}
             | {LIBRARIES: pin_bytes(layout.libraries(pack, link))},
         }
         for folder, pins in copies.items():
-            found = {name: it for name, it in self.index.files.items() if name.startswith(f"{folder}/")}
+            found = self.under(f"{folder}/")
             faults = {name: "is not what the pack holds" for name in found | pins if found.get(name) != pins.get(name)}
             yield from _checks(f"release {folder}", faults, f"{len(pins):,} files are what the pack holds")
 
@@ -164,10 +182,15 @@ class _Release:
             return f"{SPEC} is the spec that the pack holds"
 
         yield run_check("release spec", spec)
+        receipt = layout.load_receipt(pack, link)
+        if weights := self.under(WEIGHTS):
+            yield run_check("release weights", lambda: check_weights(pack, receipt, weights, self.archive.read))
+        if plugins := self.under(PLUGINS):
+            yield run_check("release plugins", lambda: check_plugins(pack, receipt, plugins))
         attested, faults = self._attestations()
         yield from _checks("release attestations", faults, f"{len(attested)} are intact, and concern this run")
         pdf = self.index.files.get(PDF)
-        yield from requirements(pack, layout.load_receipt(pack, link), attested, pdf.sha256 if pdf else None, {})
+        yield from requirements(pack, receipt, attested, pdf.sha256 if pdf else None, {})
 
     def _attestations(self) -> tuple[Sequence[Review | TestRun], dict[str, str]]:
         attested, faults = [], {}
@@ -185,10 +208,6 @@ class _Release:
             else:
                 attested.append(record)
         return sorted(attested, key=lambda it: it.time), faults
-
-
-def _pin(content: Content) -> FilePin:
-    return FilePin(content.size, content.sha256)
 
 
 def _escapes(name: str) -> bool:

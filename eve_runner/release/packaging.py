@@ -17,9 +17,11 @@ from eve_runner.errors import EveError, ReleaseRefused
 from eve_runner.graph.code import source_files, source_id
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import pin_bytes, pin_file
+from eve_runner.receipt import Receipt
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, attestations, code_that_ran, installed_code
-from eve_runner.release.layout import INDEX, LIBRARIES, PACK, SPEC, SUMS, ZIP, Index
+from eve_runner.release.inclusions import plugin_members, weight_members
+from eve_runner.release.layout import INDEX, LIBRARIES, PACK, PLUGINS, SPEC, SUMS, ZIP, Index
 from eve_runner.release.leaks import Scanner
 from eve_runner.release.manuscript import Manuscript
 from eve_runner.release.opening import verify_release
@@ -28,7 +30,8 @@ from eve_runner.report import PAGE, PDF
 from eve_runner.report.document import typeset
 from eve_runner.report.page import render_page
 from eve_runner.report.writing import compose, sheets
-from eve_store import Check, Publication, Ref, Store, canonical, pack, run_check, staged_directory
+from eve_runner.study.records import StudyReceipt
+from eve_store import Check, Link, Publication, Ref, Report, Store, canonical, pack, run_check, staged_directory
 from eve_store.selection import Selection
 from eve_store.verification import verify
 
@@ -43,12 +46,22 @@ This is a release of {ref}, made with Eve.
   source/                            the code that ran, and the versions of the libraries under it
   index.json, SHA256SUMS             the length and SHA-256 of every member but themselves
 
-Weights, corpus tokens, the teacher's activations, fitted arrays, wire payloads and plugins' source are left out.
-Their hashes are in the records.
+The model, corpus tokens, the teacher's activations and fitted arrays are left out. So are the quantized weights and
+the plugins' source, unless the author added weights/ (the winners' envelopes) or plugins/. The records hold the
+hashes of all of them. Eve imports nothing from plugins/ unless you unzip it and pass `--input plugins`.
 
 To check it offline:  eve-store verify release.zip --expect {receipt}
 To run it again:      eve reproduce release.zip
 """
+
+
+class Choices(msgspec.Struct, frozen=True, kw_only=True):
+    """What the author decides about a release."""
+
+    pdf: Path | None
+    allowed: Sequence[str]
+    weights: bool
+    plugins: bool
 
 
 class Release(msgspec.Struct, frozen=True, kw_only=True):
@@ -67,9 +80,9 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
         return f"{text.table(('status', 'check', 'detail'), rows)}\n\n{facts}"
 
 
-def release(store: Store, ref: Ref, directory: Path, pdf: Path | None, allowed: Sequence[str]) -> Release:
+def release(store: Store, ref: Ref, directory: Path, choices: Choices) -> Release:
     with staged_directory(directory) as staging:
-        built = _build(store, ref, staging, pdf, allowed)
+        built = _build(store, ref, staging, choices)
         if built.verdict == "failed":
             failures = [f"{it.name}: {it.detail}" for it in built.checks if it.status == "failed"]
             more = [f"and {len(failures) - 12:,} more, which --check lists"] * (len(failures) > 12)
@@ -77,10 +90,10 @@ def release(store: Store, ref: Ref, directory: Path, pdf: Path | None, allowed: 
     return msgspec.structs.replace(built, verdict="released", zip=directory / ZIP, pdf=directory / PDF)
 
 
-def rehearse(store: Store, ref: Ref, directory: Path | None, pdf: Path | None, allowed: Sequence[str]) -> Release:
+def rehearse(store: Store, ref: Ref, directory: Path | None, choices: Choices) -> Release:
     """A whole release, thrown away. One that `directory` already holds must be that very release."""
     with TemporaryDirectory() as folder:
-        built = _build(store, ref, Path(folder), pdf, allowed)
+        built = _build(store, ref, Path(folder), choices)
         if built.verdict == "failed" or directory is None or not (directory / ZIP).exists():
             return built
 
@@ -93,24 +106,27 @@ def rehearse(store: Store, ref: Ref, directory: Path | None, pdf: Path | None, a
         return _outcome([*built.checks, run_check("existing release", existing)], built.id, built.withheld)
 
 
-def _build(store: Store, ref: Ref, folder: Path, pdf: Path | None, allowed: Sequence[str]) -> Release:
+def _build(store: Store, ref: Ref, folder: Path, choices: Choices) -> Release:
     verified = verify(store, ref.name)
     if verified.failures:
         return _outcome([Check("verify", "failed", f"{it.name} at {it.path}: {it.detail}") for it in verified.failures])
     receipt = layout.load_receipt(store, ref.target)
     if receipt.result.private:
         raise EveError(f"{ref.name} is private as a whole (`output.private`), so it has nothing to release")
+    weights = weight_members(store, receipt) if choices.weights else {}
     attested = attestations(store, ref.target)
-    manuscript = _manuscript(store, [it for it in attested if isinstance(it, Review)], pdf)
+    manuscript = _manuscript(store, [it for it in attested if isinstance(it, Review)], choices.pdf)
     code = installed_code(code_that_ran(store.load(receipt.trace, Trace)))
     checks = [Check("verify", "passed", f"{verified.objects:,} objects, and every check of the run")]
+    checks += _paid_bytes(receipt, verified)
     checks += requirements(store, receipt, attested, manuscript.sha256 if manuscript else None, code)
 
     document = compose(store, ref.target)
     members = {PAGE: render_page(typeset(document)), SPEC: tomli_w.dumps(layout.spec_table(store, ref.target)).encode()}
     members |= sheets(document) | {"README.txt": README.format(ref=ref.name, receipt=ref.target.id).encode()}
     members |= {layout.attestation_name(data): data for data in map(canonical, attested)}
-    leaks = [Check("leak scan", "failed", it) for it in _leaks(store, ref, members, manuscript, allowed)]
+    members |= plugin_members(store, receipt) if choices.plugins else {}
+    leaks = [Check("leak scan", "failed", it) for it in _leaks(store, ref, members, manuscript, choices.allowed)]
     checks += leaks or [Check("leak scan", "passed", "no private bytes, absolute path or host name was found")]
     if manuscript is None or any(check.status == "failed" for check in checks):
         return _outcome(checks)
@@ -119,7 +135,7 @@ def _build(store: Store, ref: Ref, folder: Path, pdf: Path | None, allowed: Sequ
     members |= {name: store.read(link) for name, link in layout.receipts(store, ref.target).items()}
     members |= {name: store.read_bytes(link) for name, link in layout.sources(store, ref.target).items()}
     members |= {LIBRARIES: layout.libraries(store, ref.target), PDF: manuscript.data}
-    id = _write_zip(store, ref, folder, members)
+    id = _write_zip(store, ref, folder, members, weights)
     (folder / PDF).write_bytes(manuscript.data)
     reopened = verify_release(folder / ZIP, expect=[id, ref.target.id])
     assert reopened is not None
@@ -145,6 +161,16 @@ def _build(store: Store, ref: Ref, folder: Path, pdf: Path | None, allowed: Sequ
     return _outcome(checks, id, reopened.withheld)
 
 
+def _paid_bytes(receipt: Receipt, verified: Report) -> list[Check]:
+    """A reader takes on trust the envelopes that a release withholds, so its maker must not."""
+    if not isinstance(receipt, StudyReceipt):
+        return []
+    (envelopes,) = (it for it in verified.checks if it.name == "envelopes")
+    if envelopes.status == "passed":
+        return [Check("paid bytes", "passed", f"of the envelopes, all {envelopes.detail}")]
+    return [Check("paid bytes", "failed", f"they can no longer be checked: {envelopes.detail}")]
+
+
 def _manuscript(store: Store, reviews: list[Review], given: Path | None) -> Manuscript | None:
     """By default the file that was last reviewed, as it is now."""
     if given or not reviews:
@@ -161,22 +187,28 @@ def _leaks(
     selection = Selection(store, [ref], public=True)
     scanner = Scanner(Publication(store, selection.refs, tuple(selection.links)), allowed)
     yield from (f"{selection.path_of(leak.link)} {leak.detail}" for leak in scanner.objects())
-    findings = {name: list(scanner.findings(data)) for name, data in members.items()}
+    findings = {
+        name: list(scanner.findings(data, is_source=name.startswith(PLUGINS))) for name, data in members.items()
+    }
     if manuscript:
         findings[PDF] = [it for data in (manuscript.data, *manuscript.streams()) for it in scanner.in_binary(data)]
         findings[PDF] += scanner.findings(manuscript.text().replace("\0", "").encode(errors="replace"))
     yield from (f"{name} holds {finding}" for name, found in findings.items() for finding in dict.fromkeys(found))
 
 
-def _write_zip(store: Store, ref: Ref, folder: Path, members: Mapping[str, bytes]) -> str:
+def _write_zip(store: Store, ref: Ref, folder: Path, members: Mapping[str, bytes], weights: Mapping[str, Link]) -> str:
     """Nothing of the time, the machine or the order of work reaches it. Gives the release's id."""
     packed = pack(store, [ref.name], folder / PACK, public=True, scan=False).path
     files = {name: pin_bytes(data) for name, data in members.items()} | {PACK: pin_file(packed)}
+    files |= {name: layout.pin_of(store, link) for name, link in weights.items()}
     index = Index(ref=ref.name, receipt=ref.target.id, files=files, excluded=layout.EXCLUSIONS)
     listing = msgspec.json.format(canonical(index)) + b"\n"
     with ZipFile(folder / ZIP, "x") as archive:
         for name, data in sorted({**members, INDEX: listing, SUMS: layout.checksums(files, listing)}.items()):
             archive.writestr(_entry(name, len(data), ZIP_DEFLATED), data, compresslevel=9)
+        for name, link in sorted(weights.items()):
+            with archive.open(_entry(name, files[name].size, ZIP_STORED), "w") as member:
+                member.writelines(store.stream(link))
         with packed.open("rb") as source, archive.open(_entry(PACK, files[PACK].size, ZIP_STORED), "w") as member:
             copyfileobj(source, member)
     packed.unlink()

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import msgspec
 
-from eve_plugins.errors import NotInstalled
 from eve_runner.checks import check_run, require
+from eve_runner.graph.trace import Trace
 from eve_runner.inputs.tokenizer import token_hash
+from eve_runner.release.attestations import code_that_ran
 from eve_runner.study import records, selection, windows
-from eve_runner.study.envelope import States, read_envelope
+from eve_runner.study.decodability import Decoder
+from eve_runner.study.envelope import read_envelope
 from eve_runner.study.findings import findings_owed
 from eve_runner.study.history import history, opening, outcome
 from eve_runner.study.protocol import Protocol
@@ -92,16 +94,17 @@ class _Evidence:
         return "each cost is the sum of its envelope's header, frames and checksum, and no projection is left out"
 
     def envelopes(self) -> str:
-        states = States()
+        decoder = Decoder(code_that_ran(self.store.load(self.receipt.trace, Trace)))
         for candidate in self.catalog.candidates:
             envelope = self.store.load(candidate.envelope, records.Envelope)
-            header, pieces = read_envelope(self.store.read_bytes(envelope.data))
-            require(header == envelope.header, f"the envelope of {candidate.name} has another header than recorded")
             try:
-                state = states.of(pieces)
-            except NotInstalled as error:
-                raise Withheld(f"{candidate.name} cannot be decoded here: {error}") from None
-            require(state == envelope.state, f"the envelope of {candidate.name} decodes to other weights than recorded")
+                header, pieces = read_envelope(self.store.read_bytes(envelope.data))
+            except Withheld:
+                decoder.set_aside(candidate.name, "is private and not here")
+                continue
+            require(header == envelope.header, f"the envelope of {candidate.name} has another header than recorded")
+            decoder.hold(candidate.name, pieces, envelope.state)
+        decoder.require_all_checked()
         return f"{len(self.catalog.candidates)} decode strictly, to the recorded weights"
 
     def aliases(self) -> str:

@@ -9,11 +9,11 @@ import eve_runner
 from eve_store import Store
 
 
-def attest_and_release(store, ref, folder):
+def attest_and_release(store, ref, folder, **options):
     pdf = eve_runner.write_report(ref, folder / "report", store=store).pdf
     eve_runner.attest_tests(ref, [sys.executable, "-c", "pass"], store=store)
     eve_runner.attest_review(ref, pdf, "test suite", store=store)
-    return eve_runner.write_release(ref, folder / "release", store=store)
+    return eve_runner.write_release(ref, folder / "release", store=store, **options)
 
 
 @pytest.fixture(scope="session")

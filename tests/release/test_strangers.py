@@ -96,6 +96,7 @@ def foreign(tiny_model, tmp_path_factory, publish):
             ref = eve_runner.run(spec, store=store).ref
             eve_runner.export(ref, kept / "expected", store=store, candidate="primary")
             publish(store, ref, kept)
+            eve_runner.write_release(ref, kept / "whole", store=store, include_plugins=True)
             packs = sorted(store.path.glob("packs/*"))
             archived = eve_runner.write_archive(ref, kept / "archive.pack", store=store)
             assert sorted(store.path.glob("packs/*")) == packs
@@ -162,6 +163,18 @@ def test_reproduce_lists_all_that_is_missing_and_then_takes_it_by_path(foreign, 
     assert eve_runner.reproduce(kept / "release/release.zip", store=store, inputs=inputs).verdict == "exact"
     assert os.environ.get("PYTHONPATH") == environment
     assert PLUGIN.name not in {it.package for it in installed().provided}
+
+
+def test_an_included_package_is_imported_only_once_it_is_lent(foreign, tiny_model, store, tmp_path):
+    kept, _ = foreign
+    release, inputs = kept / "whole/release.zip", [tiny_model("gpt2"), *kept.glob("renamed-*")]
+    assert "release plugins" in {it.name for it in verify_file(release).checks if it.status == "passed"}
+    (reason,) = eve_runner.reproduce(release, store=store, inputs=inputs).reasons
+    assert reason.startswith("plugin eve_example") and PLUGIN.name not in sys.modules
+    shutil.unpack_archive(release, tmp_path / "unzipped")
+    assert (
+        eve_runner.reproduce(release, store=store, inputs=[*inputs, tmp_path / "unzipped/plugins"]).verdict == "exact"
+    )
 
 
 def test_a_single_file_plugin_and_a_dataset_travel_too(tiny_model, store, tmp_path, monkeypatch):

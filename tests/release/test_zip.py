@@ -1,4 +1,3 @@
-import hashlib
 import json
 import shutil
 import subprocess
@@ -9,39 +8,12 @@ from zipfile import ZipFile
 
 import manual
 import pytest
+from zips import replacing, rewritten, sha256
 
 import eve_runner
 from eve_runner.release import opening
 from eve_store import VerificationFailed, open_pack, verify_file
 from eve_store.walking import walk
-
-
-def rewritten(released, path, change, reindex=False):
-    """The release with changed members. With `reindex`, both indices are forged to match."""
-    with ZipFile(released.release.zip) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    change(members)
-    if reindex:
-        index, _ = json.loads(members.pop("index.json")), members.pop("SHA256SUMS")
-        index["files"] = {name: {"size": len(it), "sha256": sha256(it)} for name, it in members.items()}
-        members["index.json"] = json.dumps(index).encode()
-        members["SHA256SUMS"] = "".join(f"{sha256(members[name])}  {name}\n" for name in sorted(members)).encode()
-    with ZipFile(path, "w") as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return path
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
-
-
-def replacing(prefix, old, new):
-    def change(members):
-        name = next(name for name, data in members.items() if name.startswith(prefix) and old in data)
-        members[name] = members[name].replace(old, new, 1)
-
-    return change
 
 
 def test_ordinary_tools_can_check_it(released, tmp_path):
@@ -100,12 +72,15 @@ def test_verify_counts_what_is_withheld_and_holds_it_to_an_id(released, failures
     ],
 )
 def test_a_changed_zip_fails_by_name(released, tmp_path, failures, change, reindex, check, named):
-    report = verify_file(rewritten(released, tmp_path / "release.zip", change, reindex))
+    report = verify_file(rewritten(released.release, tmp_path / "release.zip", change, reindex))
     assert report.verdict == "failed" and named in failures(report)[check]
 
 
 def test_repacking_alone_fails_nothing(released, tmp_path):
-    assert verify_file(rewritten(released, tmp_path / "it.zip", lambda _: None, reindex=True)).verdict == "verified"
+    assert (
+        verify_file(rewritten(released.release, tmp_path / "it.zip", lambda _: None, reindex=True)).verdict
+        == "verified"
+    )
 
 
 def test_damage_a_doubled_member_and_a_bomb_fail_by_name(released, tmp_path, failures, monkeypatch):
@@ -125,7 +100,7 @@ def test_damage_a_doubled_member_and_a_bomb_fail_by_name(released, tmp_path, fai
 
 
 def test_a_changed_zip_is_not_imported(released, store, tmp_path):
-    path = rewritten(released, tmp_path / "release.zip", lambda members: members.update({"extra": b""}))
+    path = rewritten(released.release, tmp_path / "release.zip", lambda members: members.update({"extra": b""}))
     with pytest.raises(VerificationFailed, match="release members"):
         eve_runner.reproduce(path, store=store)
     assert not store.exists()
