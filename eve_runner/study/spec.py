@@ -27,6 +27,10 @@ Stage: TypeAlias = Literal["inputs", "teacher", "bases", "repairs", "selection",
 STAGES: tuple[Stage, ...] = get_args(Stage)
 Share: TypeAlias = Annotated[float, Meta(ge=0)]
 
+# Near where the records of a window and of a trace would pass the store's limit, which only a run's end would show.
+MAX_SAMPLED_TOKENS = 2**25
+MAX_CANDIDATES = 10_000
+
 
 class WindowTable(Table, frozen=True, kw_only=True):
     """A run of tokens: from a file (`path`), from a dataset's split, or drawn from the model (`sampled`)."""
@@ -153,6 +157,10 @@ class StudySpec(Table, frozen=True, kw_only=True):
     def windows(self) -> dict[str, WindowTable]:
         return {"data.calibration": self.data.calibration, **self.fresh}
 
+    @property
+    def checkpoints(self) -> int:
+        return sum((it.epochs + 1) * len(self.bases if it.bases == "all" else it.bases) for it in self.repairs)
+
 
 F = TypeVar("F", bound=FamilyTable)
 FAMILY_TABLES: dict[str, tuple[str, type[FamilyTable]]] = {
@@ -166,11 +174,13 @@ def read_spec(document: Document) -> tuple[StudySpec, list[Default]]:
     table = dict(document.table)
     for key, (_, kind) in FAMILY_TABLES.items():
         if isinstance(table.get(key), list):
+            _limit_candidates(key, len(table[key]))  # before the time that it takes to read them
             table[key] = [_gather_options(entry, kind) for entry in table[key]]
     try:
         spec, defaults = convert(table, StudySpec)
     except SpecError as error:  # an option is written beside the table's own keys
         raise SpecError(error.field.replace("].options.", "]."), error.problem) from None
+    _limit_candidates("repairs", len(spec.bases) + spec.checkpoints)
     spec = replace(
         spec,
         bases=_resolve_options("bases", spec.bases, defaults),
@@ -192,6 +202,12 @@ def check_split(table: CalibrationTable, contexts: int) -> None:
     if table.development_contexts >= contexts:
         problem = f"{table.development_contexts} of the {contexts} contexts would leave none to train on"
         raise SpecError("data.calibration.development_contexts", problem)
+
+
+def _limit_candidates(field: str, count: int) -> None:
+    if count > MAX_CANDIDATES:
+        problem = f"{count:,} candidates are over the limit of {MAX_CANDIDATES:,}"
+        raise SpecError(field, f"{problem}; each base is one, and so is each epoch of a repair on each of its bases")
 
 
 def _gather_options(entry: Any, kind: type[FamilyTable]) -> Any:
@@ -222,8 +238,13 @@ def _resolve_options(key: str, tables: list[F], defaults: list[Default]) -> list
 
 def _check(spec: StudySpec) -> None:
     spec.model.check()
+    sampled = 0
     for field, window in spec.windows.items():
         window.check(field)
+        sampled += int(window.tokens) if window.sampled else 0
+        if sampled > MAX_SAMPLED_TOKENS:
+            problem = f"the study would sample {sampled:,} tokens, which is over the limit of {MAX_SAMPLED_TOKENS:,}"
+            raise SpecError(f"{field}.tokens", problem)
     calibration = spec.data.calibration
     if calibration.tokens != "all":
         check_split(calibration, calibration.tokens // calibration.context)
@@ -238,7 +259,7 @@ def _check(spec: StudySpec) -> None:
             listed = [(f"repairs[{index}].bases[{place}]", base) for place, base in enumerate(repair.bases)]
             require_unique(listed)
             mentions += listed
-    bases = [base.id for base in spec.bases]
+    bases = {base.id for base in spec.bases}
     for field, base in mentions:
         if base not in bases:
             raise SpecError(field, f"no base has the id {base!r}; {suggest(base, bases)}")

@@ -10,6 +10,7 @@ from eve_plugins import GroupQuantizer, Statistic, installed
 from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_runner.engine.projection import Projection
 from eve_runner.engine.spans import spans
+from eve_runner.errors import EveError
 from eve_runner.graph.environment import has_bfloat16
 from eve_runner.graph.placement import place
 from eve_runner.graph.step import Step
@@ -22,6 +23,7 @@ from eve_store import Link
 OPERATIONS = "eve_runner.study.operations"
 REPLAY_TOKENS = 512  # in one step of the audit, which holds all their logits twice
 SENSITIVITY_TOKENS = 16384  # the most that are taken backward, which costs three forward passes
+MAX_STEPS = 50_000  # the trace of more would not fit in a record
 
 
 class StudyGraph:
@@ -248,6 +250,9 @@ class StudyGraph:
         }
         step = Step(name, f"{OPERATIONS}.{operation}", values or parameters.Parameters(), inputs or {}, **settings)
         self.steps[name] = step
+        if len(self.steps) > MAX_STEPS:
+            remedy = "take fewer candidates, blocks, fresh windows or calibration tokens"
+            raise EveError(f"the study is over the limit of {MAX_STEPS:,} steps, at {name}; {remedy}")
         return step
 
     @cached_property
