@@ -5,12 +5,20 @@ from collections.abc import Iterable
 import msgspec
 
 from eve_plugins import PluginError, installed
-from eve_plugins.errors import NotInstalled, suggest
+from eve_plugins.errors import suggest
 from eve_runner.engine.projection import Replacement
 from eve_runner.errors import EveError
 from eve_runner.inputs.model import ModelPin
 from eve_runner.release.archives import archived_candidate, read_decoded
-from eve_runner.study.envelope import EnvelopeHeader, Piece, decode, read_envelope
+from eve_runner.study.envelope import (
+    EnvelopeHeader,
+    NotAsScored,
+    Piece,
+    decode,
+    read_envelope,
+    require_scored,
+    state_of,
+)
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import Catalog, Envelope, Result, StudyReceipt
 from eve_store import Link, Reader
@@ -73,10 +81,16 @@ def first_changed(decoded: Iterable[Replacement]) -> int:
 
 
 def replacements(store: Reader, envelope: Link) -> list[Replacement]:
-    """What `Model.installed` takes, decoded from the envelope's bytes alone. Without its plugin, an archive's copy."""
+    """What `Model.installed` takes, decoded from the envelope's bytes alone and held to its recorded state.
+
+    Where its plugin is missing or has changed, an archive's copy serves.
+    """
+    described, frames = store.load(envelope, Envelope), pieces(store, envelope)
     try:
-        return list(decode(pieces(store, envelope)))
-    except NotInstalled:
-        if decoded := archived_candidate(store, envelope):
-            return read_decoded(store, decoded)
+        decoded = list(decode(frames))
+        require_scored(described.header, state_of(decoded), described.state)
+    except (PluginError, NotAsScored):
+        if archived := archived_candidate(store, envelope):
+            return read_decoded(store, archived)
         raise
+    return decoded

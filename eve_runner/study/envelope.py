@@ -12,16 +12,22 @@ import msgspec
 import numpy as np
 from blake3 import blake3
 
-from eve_plugins import Array, FrameError, Repair, installed
+from eve_plugins import Array, Correction, FrameError, Repair, installed
 from eve_plugins.contracts import decode_frame
 from eve_runner.engine.projection import Projection, Replacement
+from eve_runner.errors import EveError
 from eve_store import canonical
+from eve_store.errors import VerificationFailed
 
 MAGIC = b"EEB1"
 PREAMBLE = len(MAGIC) + 4
 CHECKSUM = 32
 
 FrameKind: TypeAlias = Literal["tables", "quantizer", "repair"]
+
+
+class NotAsScored(EveError, VerificationFailed):
+    """An envelope's frames give other weights here than the ones that were scored."""
 
 
 class FrameHeader(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -92,9 +98,29 @@ def decode(pieces: Sequence[Piece]) -> Iterator[Replacement]:
     return (_decode_projection(tables, group) for group in groups)
 
 
+def decode_repair(piece: Piece) -> Correction:
+    header, frame = piece
+    repair = installed().repair(header.family, header.wire_version).value
+    if not isinstance(repair, Repair):
+        raise FrameError(f"the repair {header.family!r} has no frames of its own")
+    correction = repair.decode(frame)
+    bias = None if correction.bias is None else _checked(header, correction.bias, header.shape[:1])
+    return Correction(_checked(header, correction.weight, header.shape), bias)
+
+
 def state_of(replacements: Iterable[Replacement]) -> str:
     """What `States` gives, from weights that are already decoded."""
     return hashlib.sha256(b"".join(map(_digest, replacements))).hexdigest()
+
+
+def require_scored(header: EnvelopeHeader, found: str, scored: str, reading: str = "decodes to") -> None:
+    """`found` is the state of the weights at hand, and `scored` the one that the study recorded."""
+    if found != scored:
+        families = " or ".join(sorted({repr(frame.family) for frame in header.frames}))
+        raise NotAsScored(
+            f"the envelope {reading} other weights than were scored, so the code of {families} has changed or is at "
+            "fault; restore the code that ran, or correct it and run the study again"
+        )
 
 
 class States:
@@ -132,14 +158,10 @@ def _decode_projection(tables: Sequence[Piece], group: Sequence[Piece]) -> Repla
         raise FrameError(f"the envelope's tables are not those of the quantizer {base.family!r}")
     weight = _checked(base, decode_frame(family, frame, b"".join(piece.data for piece in tables)), base.shape)
     bias = None
-    for header, frame in repairs:
-        repair = installed().repair(header.family, header.wire_version).value
-        if not isinstance(repair, Repair):
-            raise FrameError(f"the repair {header.family!r} has no frames of its own")
-        correction = repair.decode(frame)
-        weight = _checked(header, weight + _checked(header, correction.weight, base.shape), header.shape)
-        if correction.bias is not None:
-            bias = _checked(header, correction.bias, base.shape[:1])
+    for piece in repairs:
+        correction = decode_repair(piece)
+        added = _checked(piece.header, correction.weight, base.shape)
+        weight, bias = _checked(piece.header, weight + added, base.shape), correction.bias
     return Replacement(Projection.parse(base.projection), weight, bias)
 
 

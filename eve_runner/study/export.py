@@ -15,7 +15,8 @@ from eve_runner.outcomes import Export
 from eve_runner.provenance import Provenance
 from eve_runner.recovery import recover_model
 from eve_runner.study.candidates import find_candidate, pieces, replacements
-from eve_runner.study.envelope import Piece
+from eve_runner.study.envelope import require_scored, state_of
+from eve_runner.study.loading import description_of
 from eve_runner.study.records import Envelope, Result, StudyReceipt
 from eve_runner.study.summary import summarize
 from eve_store import Link, Store, staged_directory
@@ -44,22 +45,25 @@ def export_candidate(
     with staged_directory(directory) as staging:
         if format == "eeb1":
             (staging / ENVELOPE_FILE).write_bytes(store.read_bytes(store.load(candidate.envelope, Envelope).data))
+            description_of(staging / ENVELOPE_FILE).write_bytes(store.read(candidate.envelope))
         else:
             pinned = recover_model(store, provenance, candidate.model, given)
             if format == "dense":
                 save_dense(pinned, replacements(store, candidate.envelope), staging)
             else:
-                _save_grids(pinned, pieces(store, candidate.envelope), staging)
+                _save_grids(pinned, store, candidate.envelope, staging)
             for file in pinned.pin.files.keys() & set(TOKENIZER_FILES):
                 shutil.copyfile(pinned.folder / file, staging / file)
     return _written(directory)
 
 
-def _save_grids(pinned: PinnedModel, frames: list[Piece], folder: Path) -> None:
+def _save_grids(pinned: PinnedModel, store: Store, envelope: Link, folder: Path) -> None:
     from eve_runner.engine.model import Model
-    from eve_runner.study.compressed_tensors import read_grids, save_compressed
+    from eve_runner.study.compressed_tensors import dequantize, read_grids, save_compressed
 
-    grids = read_grids(frames)
+    grids, described = read_grids(pieces(store, envelope)), store.load(envelope, Envelope)
+    found = state_of(Replacement(projection, dequantize(grid), None) for projection, grid in grids.items())
+    require_scored(described.header, found, described.state, "gives, through `grid`,")
     save_compressed(Model(pinned, "reference", Placement()), grids, folder)
 
 

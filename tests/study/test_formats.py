@@ -1,5 +1,6 @@
 """A candidate as an EEB1 file and as compressed-tensors: each must give the logits of the dense export."""
 
+import shutil
 from types import SimpleNamespace
 
 import manual
@@ -50,6 +51,17 @@ def test_one_call_loads_an_envelope_whose_size_is_its_cost(study):
     assert torch.equal(loaded(IDS).logits, logits(study.export("entropy+rank@1", "dense")))
     assert not torch.equal(loaded(IDS).logits, logits(study.model))
     assert loaded.generate(IDS[:1], max_new_tokens=3, min_new_tokens=3).shape == (1, 23)
+
+
+def test_a_file_of_eves_own_families_loads_alone_but_not_beside_anothers_description(study, tmp_path):
+    file = shutil.copy(study.export("rtn4", "eeb1") / "model.eeb1", tmp_path)
+    assert torch.equal(eve_runner.load_model(file, study.model)(IDS).logits, logits(study.export("rtn4", "dense")))
+    shutil.copy(study.export("rtn3", "eeb1") / "model.eeb1.json", tmp_path)
+    with pytest.raises(EveError, match="describes another envelope"):
+        eve_runner.load_model(file, study.model)
+    (tmp_path / "model.eeb1.json").write_text("{}")
+    with pytest.raises(EveError, match="not the description of an envelope"):
+        eve_runner.load_model(file, study.model)
 
 
 def test_an_envelope_is_refused_for_another_model_or_when_damaged(study, tiny_model, tmp_path):
