@@ -1,10 +1,16 @@
-"""Percentile bootstrap intervals of means."""
+"""Percentile bootstrap intervals of means, with the same bits on every machine and under every numpy."""
+
+from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from eve_plugins import Array
 
-DRAWS_AT_ONCE = 2**21
+DRAWS_KEPT = 2**21
+DRAWS_AT_ONCE = 2**15
+MEANS_AT_ONCE = 2**18, 2**23
+"""Few enough for the processor's cache where the draws are kept, and more where each group has to draw them again."""
 
 
 def bootstrap(samples: Array, confidence: float = 0.95, resamples: int = 10_000, seed: int = 0) -> tuple[Array, Array]:
@@ -13,11 +19,49 @@ def bootstrap(samples: Array, confidence: float = 0.95, resamples: int = 10_000,
     Every column is resampled by the same draws, so a column of differences gives a paired interval.
     """
     count = len(samples)
-    flat = samples.reshape(count, -1).astype(np.float64)
-    rng = np.random.default_rng(seed)
-    means = np.empty((resamples, flat.shape[1]))
-    for part in np.array_split(means, -(-resamples * count // DRAWS_AT_ONCE)):
-        draws = rng.integers(count, size=(len(part), count)) + count * np.arange(len(part))[:, None]
-        part[:] = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape) @ flat / count
-    low, high = np.quantile(means, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0)
+    columns = _summable(samples.reshape(count, -1).T.astype(np.float64))
+    kept, bounds = resamples * count <= DRAWS_KEPT, []
+    for group in np.array_split(columns, max(1, -(-len(columns) * resamples // MEANS_AT_ONCE[0 if kept else 1]))):
+        tallies = (_kept_tallies if kept else _tallies)(count, resamples, seed)
+        sums = np.concatenate([group @ part.T for part in tallies], axis=1)
+        sums.sort()
+        bounds.append([_quantile(sums, count, share) for share in ((1 - confidence) / 2, (1 + confidence) / 2)])
+    low, high = np.concatenate(bounds, axis=1)
     return low.reshape(samples.shape[1:]), high.reshape(samples.shape[1:])
+
+
+def _summable(columns: Array) -> Array:
+    """Without the last few bits, so that any resample's sum is exact, in whatever order a BLAS takes it."""
+    _, exponent = np.frexp(np.abs(columns).max(axis=1, keepdims=True))
+    shift = 53 - columns.shape[1].bit_length() - exponent
+    return np.asarray(np.ldexp(np.rint(np.ldexp(columns, shift)), -shift))
+
+
+def _quantile(sums: Array, count: int, share: float) -> Array:
+    """Of the means, from rows of ascending sums. numpy's own would search every row again, at thrice the cost."""
+    below, between = divmod((sums.shape[1] - 1) * share, 1)
+    left, right = (sums[:, min(int(at), sums.shape[1] - 1)] / count for at in (below, below + 1))
+    return np.asarray(left + (right - left) * between if between < 0.5 else right - (right - left) * (1 - between))
+
+
+def _tallies(count: int, resamples: int, seed: int) -> Iterator[Array]:
+    """How often each resample holds each sample, as [resamples, count] in parts.
+
+    numpy promises that PCG64's bits never change, but not what `Generator.integers` makes of them, and stored intervals
+    must recompute. So the draws are made here, as it makes them in numpy 2: by Lemire's method, from 32 bits each.
+    """
+    bits, drawn = np.random.PCG64(seed), np.empty(0, np.int64)
+    step = max(1, DRAWS_AT_ONCE // count)
+    for rows in (min(step, resamples - done) for done in range(0, resamples, step)):
+        while (lacking := rows * count - len(drawn)) > 0:
+            scaled = bits.random_raw(-(-lacking // 2)).astype("<u8", copy=False).view("<u4") * np.int64(count)
+            drawn = np.concatenate([drawn, scaled[scaled.astype(np.uint32) >= 2**32 % count] >> 32])
+        draws, drawn = np.split(drawn, [rows * count])
+        places = draws.reshape(rows, count) + count * np.arange(rows)[:, None]
+        yield np.bincount(places.ravel(), minlength=places.size).reshape(places.shape).astype(np.float64)
+
+
+@lru_cache(maxsize=1)
+def _kept_tallies(count: int, resamples: int, seed: int) -> list[Array]:
+    """Every point of a sweep, and every site of a patching, is resampled alike."""
+    return list(_tallies(count, resamples, seed))

@@ -1,22 +1,22 @@
 """What `eve-store verify` checks in an experiment, beyond the hashes of its objects. Runs no model."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
-
-import msgspec
 
 from eve_runner.checks import check_run, require
 from eve_runner.experiment import records
 from eve_runner.experiment.deep_checks import check_files
+from eve_runner.experiment.figure_checks import figure_checks
+from eve_runner.experiment.protocol_checks import ProtocolChecks
 from eve_runner.experiment.recorded import Answer, Recorded
 from eve_runner.experiment.records import EFFECT, LENS
 from eve_runner.experiment.selection import select
 from eve_runner.experiment.sites import layers_of, positions_of
 from eve_runner.experiment.spec.analyses import intervention_sets
-from eve_runner.experiment.spec.experiment import ExperimentSpec
 from eve_runner.experiment.spec.hooks import SOURCELESS, Bundle, CurrentRun, Intervention
-from eve_runner.graph.trace import Trace
-from eve_store import Check, CheckContext, Link, Tensor, link_to, run_check
+from eve_runner.graph.trace import TakenStep, Trace
+from eve_store import Check, CheckContext, Link, StoreError, Tensor, link_to, run_check
 
 DTYPES = {"f32": "float32", "f16": "float16"}
 
@@ -30,7 +30,7 @@ def check_experiment(context: CheckContext, link: Link) -> Iterator[Check]:
     if first.status != "passed":
         return
     run = Recorded(context.store, link)
-    checks = _Checks(run)
+    checks, terms = _Checks(run), ProtocolChecks(run)
     named: dict[str, Callable[[], str]] = {
         "record kinds": checks.record_kinds,
         "required objects": checks.required_objects,
@@ -41,11 +41,19 @@ def check_experiment(context: CheckContext, link: Link) -> Iterator[Check]:
         "tensor payload": checks.tensor_payload,
         "token selection records": checks.token_selections,
         "intervention references": checks.intervention_references,
-        "semantic hash": checks.semantic_hash,
+        "semantic hash": terms.semantic_hash,
         "payload hash": checks.payload_hash,
         "step outputs": checks.step_outputs,
+        "pins": terms.pins,
+        "hook sites": terms.hook_sites,
+        "route": terms.route,
     }
     yield from (run_check(name, check) for name, check in named.items())
+    # The rest are those that the protocol calls for, and "result schema" has told of one that cannot be read.
+    with suppress(StoreError):
+        if run.protocol.bundle_rows:
+            yield run_check("source rows", terms.source_rows)
+        yield from (run_check(name, check) for name, check in figure_checks(run))
     yield from check_run(context, run.receipt)
     yield from check_files(context, run)
 
@@ -69,7 +77,7 @@ class _Checks:
         return "every record of prompts and outputs is here"
 
     def run_complete(self) -> str:
-        missing = [name for name in self._claimed if name not in self._taken]
+        missing = [name for name in self._claimed if name not in self._steps]
         require(not missing, f"the trace has no step {', '.join(missing)}")
         return f"the trace holds the {len(self._claimed)} step(s) that the result needs"
 
@@ -93,6 +101,10 @@ class _Checks:
             require(output.input == prompt.id, f"the output in the place of {prompt.id} is that of {output.input}")
             require(len(output.generated) <= protocol.generation.max_new_tokens, f"{prompt.id} has too many tokens")
             require(bool(output.lens) == (LENS in prompt.selections), f"the lens of {prompt.id} is missing or unasked")
+            require(
+                (output.logit_difference is None) == (prompt.contrast is None),
+                f"the logit difference of {prompt.id} is missing or unasked",
+            )
         return f"{count:,} output(s) and {len(run.pairs()):,} pair(s), one for each that is asked for"
 
     def capture_index(self) -> str:
@@ -109,29 +121,25 @@ class _Checks:
         return f"{count:,} capture(s) have the sites, layers and positions that were asked for"
 
     def tensor_payload(self) -> str:
-        run, count = self._run, 0
-        dtypes = {it.id: DTYPES[it.dtype] for it in run.protocol.captures}
+        tables, tensors = {it.id: it for it in self._run.protocol.captures}, []
         for _, (prompt, output, _) in self._answers():
             for it in output.captures:
-                name = f"{it.id}/{prompt.id}"
+                name, shape = f"{it.id}/{prompt.id}", (len(it.layers), len(it.positions), it.width)
                 require(len(it.summaries) == (0 if it.tensor else len(it.layers)), f"{name} lacks a summary a layer")
+                for summary in it.summaries:
+                    given = {value is not None for value in (summary.minimum, summary.maximum, summary.mean)}
+                    fits = 0 <= summary.finite <= shape[1] * shape[2] and given == {summary.finite > 0}
+                    require(fits, f"a summary of {name} does not fit its count of finite values")
                 if it.tensor:
-                    tensor, count = self._store.load(it.tensor, Tensor), count + 1
-                    expected = dtypes[it.id], (len(it.layers), len(it.positions), it.width)
-                    require(
-                        (tensor.dtype, tensor.shape) == expected,
-                        f"{name} is {tensor.dtype} {tensor.shape}, not {expected}",
-                    )
-        for site, summary in run.patching.sites.items() if run.patching else ():
-            values, mean, count = run.patched(site), self._store.read_array(summary.mean), count + 1
+                    require(it.tensor.private or not tables[it.id].private, f"{name} is private, but its tensor is not")
+                    tensors.append((name, it.tensor, (DTYPES[tables[it.id].dtype], shape)))
+        # A withheld tensor ends the check, so it comes after all that are here.
+        for name, link, expected in sorted(tensors, key=lambda it: it[1].private and not self._store.has(it[1])):
+            tensor = self._store.load(link, Tensor)
             require(
-                run.patching and values.shape[1:3] == (len(run.patching.layers), len(run.patching.positions)),
-                f"the grid of {site} has other axes",
+                (tensor.dtype, tensor.shape) == expected, f"{name} is {tensor.dtype} {tensor.shape}, not {expected}"
             )
-            require(
-                (values.mean(0, "float64").astype("float32") == mean).all(), f"the mean at {site} does not recompute"
-            )
-        return f"{count:,} tensor(s) have the shapes and dtypes that are stated"
+        return f"{len(tensors):,} tensor(s) have the shapes and dtypes that are stated"
 
     def token_selections(self) -> str:
         protocol, count = self._run.protocol, 0
@@ -167,10 +175,10 @@ class _Checks:
                 not isinstance(source, CurrentRun) or (source.capture_id, hook.site) in usable,
                 f"the source of {hook.id} is not declared",
             )
-            require(
-                isinstance(source, Bundle) == (hook.id in protocol.bundle_rows),
-                f"the rows of {hook.id} are not recorded",
-            )
+        bundled = {hook.id for hook in protocol.interventions if isinstance(hook.source, Bundle)}
+        require(
+            bundled == protocol.bundle_rows.keys(), "the recorded rows are not those of the sources from other runs"
+        )
         for hooks, (prompt, output, _) in self._answers():
             expected = [
                 (
@@ -178,33 +186,19 @@ class _Checks:
                     hook.site,
                     layer,
                     hook.operation.kind,
+                    hook.source.kind if hook.source else None,
                     list(positions_of(hook, prompt, len(output.generated))),
                 )
                 for hook in hooks
                 if hook.id in prompt.selections
                 for layer in layers_of(hook)
             ]
-            found = [(it.intervention, it.site, it.layer, it.operation, it.positions) for it in output.events]
+            found = [
+                (it.intervention, it.site, it.layer, it.operation, it.source, it.positions) for it in output.events
+            ]
             require(found == expected, f"the events of {prompt.id} are not the interventions that were asked for")
             count += len(found)
         return f"every source is declared, and {count:,} event(s) match the interventions"
-
-    def semantic_hash(self) -> str:
-        receipt, protocol = self._receipt, self._run.protocol
-        require(self._run.result.protocol.id == receipt.protocol.id, "the result answers another protocol")
-        spec = msgspec.json.decode(self._store.read_bytes(receipt.spec), type=ExperimentSpec)
-        agree = {
-            "name": spec.experiment.name == receipt.name,
-            "seed": spec.experiment.seed == protocol.seed,
-            "generation": spec.generation == protocol.generation,
-            "inputs": [it.id for it in spec.inputs] == [it.id for it in self._run.prompts()],
-            "hooks": [it.id for it in spec.hooks.values()]
-            == [it.id for it in (*protocol.captures, *protocol.interventions)],
-        }
-        require(
-            all(agree.values()), f"the recorded spec disagrees on: {', '.join(it for it in agree if not agree[it])}"
-        )
-        return f"the result {receipt.result.id[:12]} answers the receipt's protocol, which its spec agrees with"
 
     def payload_hash(self) -> str:
         id = self._run.receipt_link.id
@@ -217,12 +211,26 @@ class _Checks:
 
     def step_outputs(self) -> str:
         for name, id in self._claimed.items():
-            require(self._taken.get(name) == id, f"the result does not hold what the step {name} gave")
+            require(
+                name in self._steps and self._steps[name].output == id,
+                f"the result does not hold what the step {name} gave",
+            )
+        for name, (role, link) in self._asked().items():
+            require(self._steps[name].recipe.inputs.get(role) == link.id, f"the step {name} was given other {role}")
         return f"the result holds exactly what {len(self._claimed)} step(s) gave"
 
     @cached_property
-    def _taken(self) -> dict[str, str]:
-        return {step.name: step.output for step in self._store.load(self._receipt.trace, Trace).steps}
+    def _steps(self) -> dict[str, TakenStep]:
+        return {step.name: step for step in self._store.load(self._receipt.trace, Trace).steps}
+
+    def _asked(self) -> dict[str, tuple[str, Link]]:
+        """The prompts or pairs that each step must have been given, going by the protocol."""
+        protocol = self._run.protocol
+        asked = {f"patching/{at}": ("pairs", link) for at, link in enumerate(protocol.pairs)}
+        groups = range(len(intervention_sets(protocol.interventions, protocol.sweep)))
+        for number, link in enumerate(protocol.prompts if protocol.runs_inputs else ()):
+            asked |= {records.shard_step(number, group): ("prompts", link) for group in groups}
+        return asked
 
     @cached_property
     def _claimed(self) -> dict[str, str]:

@@ -1,23 +1,32 @@
 """Lining up the pairs of a patching sweep, or refusing them."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from eve_plugins.sites.architecture import Dimensions
 from eve_runner.errors import SpecError
-from eve_runner.experiment.prompts import Subject, select_in
+from eve_runner.experiment.prompts import select_in
 from eve_runner.experiment.records import AlignedPair, Pairs, Prompt
-from eve_runner.experiment.sites import locate_site
 from eve_runner.experiment.spec.analyses import Pair, Patching
 from eve_runner.experiment.spec.selectors import MatchedSpan, indices
 
 PAIRS_A_STEP = 8
 
 
-def align(table: Patching, subject: Subject, prompts: Mapping[str, Prompt]) -> tuple[Patching, list[Pairs]]:
+class Vocabulary(Protocol):
+    """What settling a spec asks of its model: a `Subject`, or what a run recorded of one."""
+
+    dimensions: Dimensions
+
+    def token(self, field: str, token: int | str) -> int: ...
+
+    def contrast(self, field: str, target: int | str, foil: int | str) -> tuple[int, int]: ...
+
+
+def align(table: Patching, subject: Vocabulary, prompts: Mapping[str, Prompt]) -> tuple[Patching, list[Pairs]]:
     """The table with its axes as lists and its pairs taken out, and those pairs in groups."""
-    for index, site in enumerate(table.sites):
-        locate_site(f"patching.sites[{index}]", site, subject.pinned.architecture)
     pairs = table.fields
     lengths = {field: len(prompts[pair.clean].tokens.ids) for field, pair in pairs.items()}
     first = next(iter(lengths.values()))
@@ -40,7 +49,7 @@ def align(table: Patching, subject: Subject, prompts: Mapping[str, Prompt]) -> t
 
 
 def _align(
-    field: str, pair: Pair, positions: list[int | str], subject: Subject, prompts: Mapping[str, Prompt]
+    field: str, pair: Pair, positions: list[int | str], subject: Vocabulary, prompts: Mapping[str, Prompt]
 ) -> AlignedPair:
     clean, corrupted = prompts[pair.clean], prompts[pair.corrupted or pair.clean]
     count = len(clean.tokens.ids)

@@ -58,6 +58,11 @@ class Findings:
             for prompt, output in zip(self.store.load(link, records.Prompts).prompts, outputs, strict=True):
                 yield Answer(prompt, output, texts)
 
+    def every_answer(self) -> Iterator[Answer]:
+        """Those of the run or its baseline, and then those of each point of its sweep."""
+        for point in (None, *range(len(self.sweep.points) if self.sweep else 0)):
+            yield from self.answers(point)
+
     def lens(self, output: Output) -> list[records.LensReading]:
         return self.store.load(output.lens, records.LensReadings).readings if output.lens else []
 

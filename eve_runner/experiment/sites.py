@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from eve_plugins import PluginError, installed
 from eve_plugins.sites.architecture import Architecture, Dimensions
-from eve_plugins.sites.site import Location
+from eve_plugins.sites.site import Descriptor, Location
 from eve_runner.errors import SpecError
 from eve_runner.experiment.records import Prompt
 from eve_runner.experiment.spec.hooks import Capture, Hook, is_open_ended
@@ -16,11 +16,9 @@ from eve_runner.experiment.spec.selectors import AbsoluteToken, Indices, indices
 H = TypeVar("H", bound=Hook)
 
 
-def placed(field: str, hook: H, architecture: Architecture, dimensions: Dimensions) -> H:
+def placed(field: str, hook: H, site: Descriptor, dimensions: Dimensions) -> H:
     """The hook with its layers and heads as lists, known to exist in the model."""
-    locate_site(f"{field}.site", hook.site, architecture)
-    per_layer = installed().site(hook.site).value.descriptor.per_layer
-    layers = indices(f"{field}.layers", hook.layers, dimensions.layers) if per_layer else [0]
+    layers = indices(f"{field}.layers", hook.layers, dimensions.layers) if site.per_layer else [0]
     heads = hook.heads and indices(f"{field}.heads", hook.heads, dimensions.heads, "head")
     return replace(hook, layers=layers, heads=heads)
 

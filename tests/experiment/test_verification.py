@@ -2,16 +2,22 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
+import msgspec
 import numpy as np
 import pytest
+import scipy.special
 from experiment.specs import TEXT, capture, current, edit, span
 from msgspec.structs import replace
 
 from eve_runner.experiment import records
+from eve_runner.experiment.figure_checks import counted_tail
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.graph.trace import Trace
-from eve_store import verify
+from eve_store import pack, verify, verify_pack
+from eve_store.checks import Report
 
 
 class Forger:
@@ -95,9 +101,9 @@ def test_a_forgery_fails_its_check(store, ref, name, forge):
 
 def test_a_flipped_byte_in_a_capture_is_named(store, ref):
     rows = store.read_bytes(next(Recorded(store, store.resolve(ref)).answers()).output.captures[0].tensor)
-    for pack in store.path.glob("packs/*"):
-        pack.chmod(0o644)
-        pack.write_bytes(pack.read_bytes().replace(rows, bytes([rows[0] ^ 1]) + rows[1:]))
+    for file in store.path.glob("packs/*"):
+        file.chmod(0o644)
+        file.write_bytes(file.read_bytes().replace(rows, bytes([rows[0] ^ 1]) + rows[1:]))
     (failure,) = [it for it in verify(store, ref).failures if it.name == "objects"]
     assert "captures" in failure.path
 
@@ -112,3 +118,92 @@ def test_the_deep_checks(store, ref, tiny_model, tmp_path):
     (model / "tokenizer.json").write_text(TEXT)
     expected = {"deep model sha256", "deep model layer count", "deep tokenizer sha256"}
     assert failed(verify(store, ref, model=model, tokenizer=model)) == expected
+
+
+def unchecked(report):
+    return {check.name: check.detail for check in report.checks if check.status == "not-checked"}
+
+
+def swept(run, **more):
+    inputs = [{"id": it, "text": TEXT + it} for it in "abc"]
+    sweep = {"layers": [0], "effect": {"targets": [{"input": it, "target": 5, "foil": 6} for it in "abc"]}}
+    return run(inputs=inputs, interventions=[edit()], sweep=sweep, **more)
+
+
+def with_effect(store, ref, change):
+    with store.transaction() as tx:
+        forger = Forger(store, tx, ref)
+        points = [replace(it, effect=change(it.effect)) for it in forger.run.sweep.points]
+        link = forger.result(sweep=tx.put_record(records.SweepResult(points)))
+        tx.create_ref(f"forged/{link.id}", link)
+    return f"forged/{link.id}"
+
+
+def test_a_figure_may_differ_in_its_last_bits(store, run):
+    def rounded(effect):
+        names = ("mean", "standard_deviation", "standard_error", "low", "high", "sign_test")
+        return replace(effect, **{name: getattr(effect, name) * (1 + 1e-14) for name in names})
+
+    assert verify(store, with_effect(store, swept(run), rounded), complete=True).verdict == "verified"
+
+
+def test_a_withheld_capture_leaves_only_what_rests_on_it_unchecked(store, run, tmp_path):
+    ref = swept(run, captures=[capture(private=True)])
+    pack(store, [ref], tmp_path / "honest", public=True)
+    report = verify_pack(tmp_path / "honest")
+    assert report.verdict == "verified"
+    assert unchecked(report).keys() == {"withheld", "tensor payload", "sweep distances"}
+    pack(store, [with_effect(store, ref, lambda it: replace(it, mean=4.2))], tmp_path / "forged", public=True)
+    assert failed(verify_pack(tmp_path / "forged")) == {"sweep figures"}
+
+
+SITE = """
+from eve_plugins import hookimpl
+from eve_plugins.sites.site import Descriptor, HookSite, Location
+
+class Stream(HookSite):
+    descriptor = Descriptor(name="stream", order=5, tensor="The block's input.")
+
+    def locate(self, architecture):
+        return Location("input")
+
+    def width(self, dimensions):
+        return dimensions.width
+
+@hookimpl
+def eve_sites():
+    return [Stream()]
+"""
+
+
+def test_a_missing_or_changed_plugin_leaves_its_site_unchecked(store, run, tmp_path, monkeypatch):
+    plugin = tmp_path / "stream_site.py"
+    plugin.write_text(SITE)
+    monkeypatch.setenv("EVE_PLUGINS", str(plugin))
+    ref = run(captures=[capture(site="stream")])
+    assert verify(store, ref, complete=True).verdict == "verified"
+    plugin.write_text(SITE.replace("dimensions.width", "1"))
+    changed = verified_afresh(store, ref)
+    monkeypatch.setenv("EVE_PLUGINS", "")
+    for report, reason in ((changed, "is not the code that ran"), (verify(store, ref), "unknown site 'stream'")):
+        assert report.verdict == "verified" and unchecked(report).keys() == {"hook sites", "route"}
+        assert reason in unchecked(report)["hook sites"]
+
+
+def verified_afresh(store, ref):
+    """In a process of its own, which must not load a slow library."""
+    script = f"""
+import sys, msgspec, eve_store
+print(msgspec.json.encode(eve_store.verify(eve_store.Store({str(store.path)!r}), {ref!r})).decode())
+assert not {{"torch", "scipy"}} & sys.modules.keys()"""
+    return msgspec.json.decode(subprocess.check_output([sys.executable, "-c", script]), type=Report)
+
+
+def test_verify_loads_neither_torch_nor_scipy(store, run):
+    report = verified_afresh(store, swept(run))
+    assert {it.name: it.status for it in report.checks}["sweep figures"] == "passed"
+
+
+@pytest.mark.parametrize(("most", "count"), [(0, 1), (3, 40), (20, 40), (400, 1000), (9_800, 20_000)])
+def test_the_counted_sign_test_is_scipys(most, count):
+    assert counted_tail(most, count) == pytest.approx(scipy.special.bdtr(most, count, 0.5), rel=1e-9, abs=0)

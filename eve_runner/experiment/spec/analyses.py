@@ -117,6 +117,11 @@ class Sweep(Table, frozen=True, kw_only=True):
         return hook
 
 
+def variants(hook: Intervention, sweep: Sweep | None) -> list[Intervention]:
+    """The forms that an intervention takes in a run."""
+    return [sweep.moved(hook, point) for point in sweep.points()] if sweep and sweep.moves(hook) else [hook]
+
+
 def intervention_sets(interventions: list[Intervention], sweep: Sweep | None) -> list[list[list[Intervention]]]:
     """The sets of interventions that each input runs under, in groups of one step each. A sweep starts with none."""
     if sweep is None:
