@@ -16,6 +16,7 @@ from .errors import (
     LimitExceeded as LimitExceeded,
     MissingObject as MissingObject,
     Nondeterminism as Nondeterminism,
+    OnlyCopy as OnlyCopy,
     RefExists as RefExists,
     RemoteError as RemoteError,
     StoreError as StoreError,
@@ -24,6 +25,7 @@ from .errors import (
     VerificationFailed as VerificationFailed,
     Withheld as Withheld,
 )
+from .eviction import evict as evict
 from .healing import repair as repair
 from .journal import Journal as Journal, journal_entries as journal_entries
 from .kinds import (
@@ -36,7 +38,7 @@ from .kinds import (
 )
 from .leaks import Leak as Leak, Publication as Publication
 from .names import escape_name as escape_name
-from .naming import drop as drop, evict as evict, tag as tag
+from .naming import drop as drop, tag as tag
 from .packing import pack as pack
 from .packview import open_pack as open_pack
 from .reader import Reader as Reader

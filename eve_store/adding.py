@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from eve_store.errors import RefExists
+from eve_store.holding import note_held
 from eve_store.names import check_free_name
 from eve_store.store import Store
 
@@ -34,6 +35,6 @@ def add(
                 transaction.create_ref(name, link)
             elif existing != link:
                 raise RefExists(f"the ref {name} already names other content, and is never moved; choose another name")
-        store.refs.unmark_evicted(name)
+        note_held(store, [name])
     record = store.load_directory(link)
     return Added(name, link.id, record.count, record.size, created=existing is None)

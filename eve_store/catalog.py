@@ -83,6 +83,12 @@ class Catalog(Shelf):
         """Writers rely only on packs that are not retired."""
         return os.open(self._prefix + pack + ACTIVE, os.O_RDONLY)
 
+    def is_active(self, pack: str) -> bool:
+        return os.path.exists(self._prefix + pack + ACTIVE)  # noqa: PTH110 (a Path each is much slower)
+
+    def is_durable(self, digest: bytes) -> bool:
+        return any(self.is_active(pack) for pack, _ in self.copies(digest))
+
     def label(self, pack: str) -> str:
         return f"packs/{pack}{DRAFT if self.is_draft(pack) else ACTIVE}"
 

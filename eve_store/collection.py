@@ -67,13 +67,14 @@ def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: 
         return Collected(len(dead), sum(dead) + leftovers, len(surplus), [], dry_run=True)
     for entry in surplus:
         store.memo.forget(entry.key)
+    store.memo.remove_pins(unfinished_too=forget_memo)
     freed = remove_leftovers(store)
     swept = sweep(store, [held.pack for held in holdings if not live.issuperset(held.objects)], wait)
     return Collected(swept.objects, swept.bytes + freed, len(surplus), swept.deferred)
 
 
 def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None = None) -> Collected:
-    """Retires packs, then deletes their dead objects: all, or only the given ones."""
+    """Retires packs, then deletes their dead objects: all, or for an eviction only the given ones."""
     for pack in packs:
         store.shelf.retire(pack)
     # Listed before the leases: whoever relied on one of these packs took a lease before it was retired.
@@ -81,9 +82,10 @@ def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None =
     if not retired:
         return Collected(0, 0, 0, [])
     if writers := _wait_for_writers(store, wait):
-        reason = f"{len(retired)} retired pack(s) wait for {', '.join(map(str, writers))}; run gc again after that"
+        again = f"run {'gc' if only is None else 'evict'} again after that"
+        reason = f"{len(retired)} retired pack(s) wait for {', '.join(map(str, writers))}; {again}"
         return Collected(0, 0, 0, [reason])
-    live = mark(store)
+    live = mark(store, evicting=() if only is None else store.refs.evicted())
 
     def wanted(digest: bytes) -> bool:
         return digest in live or (only is not None and digest not in only)

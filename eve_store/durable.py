@@ -70,7 +70,7 @@ def create_file(path: Path, data: bytes, *, secret: bool = False, synced: bool =
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Only for a file whose right content is fixed, so that replacing it can only mend it."""
+    """Only for a file of which any version is true, so that it does not matter which writer comes last."""
     with NewFile(path) as file:
         write_at(file.fd, data, 0)
         os.fsync(file.fd)
@@ -101,6 +101,19 @@ def create_marker(path: Path, *, synced: bool = True) -> None:
         make_folder(path.parent)
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
     if synced:
+        sync_folder(path.parent)
+
+
+def append_to(path: Path, data: bytes) -> None:
+    """For a cache with one writer. It is not synced."""
+    make_folder(path.parent)
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def remove_marker(path: Path) -> None:
+    if path.exists():
+        path.unlink(missing_ok=True)
         sync_folder(path.parent)
 
 

@@ -59,6 +59,10 @@ class VerificationFailed(StoreError):
     """An operation was refused because its input does not verify."""
 
 
+class OnlyCopy(StoreError):
+    """An eviction was refused because no other copy could be verified."""
+
+
 class LeakFound(StoreError):
     """A leak scanner objects to what was about to be made public."""
 

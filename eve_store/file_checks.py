@@ -11,7 +11,7 @@ from eve_store.errors import Damage, StoreError
 from eve_store.indexes import MergedIndex
 from eve_store.memo import MemoEntry
 from eve_store.packfile import PackFile
-from eve_store.refs import Ref
+from eve_store.refs import Ref, read_held
 from eve_store.scanning import damaged_frames
 from eve_store.sealed import read_sealed
 from eve_store.shelves import Shelf
@@ -39,7 +39,10 @@ def format_failures(store: Store) -> Iterator[Check]:
 
 
 def index_failures(store: Store) -> Iterator[Check]:
-    return _failures("indexes", store, store.shelf.merged_indexes(), lambda path: MergedIndex(path).check())
+    """Of the files that can be derived again from the packs: merged indexes, and lists of held objects."""
+    yield from _failures("indexes", store, store.shelf.merged_indexes(), lambda path: MergedIndex(path).check())
+    folder = store.path / "held"
+    yield from _failures("indexes", store, [folder / file for file in sorted(listing(folder))], read_held)
 
 
 def memo_failures(store: Store) -> Iterator[Check]:

@@ -14,6 +14,7 @@ from eve_store.companions import Companions
 from eve_store.durable import closing_fd, make_folder, sync_folder
 from eve_store.errors import StoreError
 from eve_store.graph_checks import GraphCheck
+from eve_store.holding import note_held
 from eve_store.journal import entry_ref
 from eve_store.kinds import JournalEntry
 from eve_store.opening import open_source
@@ -61,9 +62,11 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
         if dry_run:
             return Repaired(found, affected, affected, 0, [], dry_run=True)
         _restore_layout(store, disposable)
-        _salvage(store, list(packs))
         _restore_refs(store, donors, broken_refs)
-        fetched = _fetch(store, donors) if affected and donors else 0
+        if found:  # While the damaged packs still show what has been here.
+            note_held(store, [ref.name for ref in file_checks.read_all_refs(store)[0]])
+        _salvage(store, list(packs))
+        fetched = _fetch(store, donors) if (affected or packs) and donors else 0
         unrepaired = []
         if affected or packs:
             refs, broken_refs = file_checks.read_all_refs(store)

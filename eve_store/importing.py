@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from eve_store.errors import LimitExceeded, RefExists, some_of
+from eve_store.holding import note_held
 from eve_store.names import check_free_name, check_name, is_reserved
 from eve_store.records import Link
 from eve_store.refs import Ref, Refs
@@ -43,7 +44,5 @@ def add_refs(transaction: Transaction, refs: Iterable[Ref]) -> None:
 
 
 def undo_evictions(store: Store, refs: Iterable[Ref]) -> None:
-    """An evicted ref that has arrived whole holds its private objects again."""
-    for ref in refs:
-        if not ref.withheld:
-            store.refs.unmark_evicted(ref.name)
+    """After an import: a ref that was evicted, or came without its private objects, holds those that are now here."""
+    note_held(store, [ref.name for ref in refs])

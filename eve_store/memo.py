@@ -2,16 +2,20 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eve_store import limits
-from eve_store.durable import listing
+from eve_store.durable import append_to, listing
 from eve_store.errors import Damage, InvalidRecord, Nondeterminism
-from eve_store.reader import Reader
 from eve_store.records import Link, Record
 from eve_store.sealed import create_sealed, read_sealed
 from eve_store.walking import Seen, walk
+
+if TYPE_CHECKING:
+    from eve_store.store import Store
 
 DEFAULT_LIMIT = 20 << 30
 _ENTRY_BYTES = 4096  # what an entry's own file takes on disk
@@ -25,9 +29,9 @@ class MemoEntry(Record, tag="eve.memo-entry.v1", frozen=True):
 class Memo:
     """One file an entry. Its modification time is its last use, which decides nothing but the order of eviction."""
 
-    def __init__(self, source: Reader, folder: Path) -> None:
+    def __init__(self, source: "Store") -> None:
         self._source = source
-        self.folder = folder
+        self.folder, self._pins = source.path / "memo", source.path / "pins"
 
     @property
     def limit(self) -> int:
@@ -67,15 +71,43 @@ class Memo:
                     dated.append(((self.folder / file).stat().st_mtime_ns, entry))
         return [entry for _, entry in sorted(dated, key=lambda pair: -pair[0])]
 
+    def pin(self, keys: Iterable[str], until: str) -> None:
+        """Spares the keys' entries, present or to come, from eviction until the ref `until` has been created."""
+        lines = "".join(f"{_file_name(key)}\n" for key in keys)
+        append_to(self._pins / self._source.refs.path(until).name, lines.encode())
+
+    def by_pin(self) -> tuple[list[MemoEntry], list[MemoEntry]]:
+        """The entries that unfinished work needs, and the others."""
+        entries, files = self.entries(), set()  # Entries first, since a key is pinned before it is remembered.
+        for pin in filter(self._is_unfinished, listing(self._pins)):
+            with suppress(FileNotFoundError):
+                files.update((self._pins / pin).read_text("ascii", "replace").split())
+        pinned = {entry.key for entry in entries if files and _file_name(entry.key) in files}
+        return [it for it in entries if it.key in pinned], [it for it in entries if it.key not in pinned]
+
+    def remove_pins(self, *, unfinished_too: bool) -> None:
+        for pin in listing(self._pins):
+            if unfinished_too or not self._is_unfinished(pin):
+                (self._pins / pin).unlink(missing_ok=True)
+
     def within_limit(self) -> tuple[list[MemoEntry], list[MemoEntry]]:
-        """The entries that fit under the limit, and the rest. Objects that entries share count once."""
-        entries, room = self.entries(), self.limit
+        """The entries that are kept, and the rest. Objects that entries share count once, and pinned ones not at all.
+
+        An entry that does not fit takes no room from older ones that do.
+        """
+        (kept, others), surplus, room = self.by_pin(), [], self.limit
         seen: Seen = set()
-        for position, entry in enumerate(entries):
-            room -= _ENTRY_BYTES + sum(visit.link.size for visit in walk(self._source, [entry.output], seen=seen))
-            if room < 0:
-                return entries[:position], entries[position:]
-        return entries, []
+        for _ in walk(self._source, [entry.output for entry in kept], seen=seen):
+            pass
+        for entry in others:
+            links = [visit.link for visit in walk(self._source, [entry.output], seen=seen)]
+            if (size := _ENTRY_BYTES + sum(link.size for link in links)) <= room:
+                kept.append(entry)
+                room -= size
+            else:
+                surplus.append(entry)
+                seen.difference_update((link.id, link.type, link.size) for link in links)
+        return kept, surplus
 
     def trim_if_due(self, added: int) -> None:
         """Trimming reads every entry, so it happens about once for each sixteenth of the limit that is added.
@@ -98,7 +130,15 @@ class Memo:
         return None
 
     def _path(self, key: str) -> Path:
-        return self.folder / hashlib.sha256(key.encode()).hexdigest()
+        return self.folder / _file_name(key)
+
+    def _is_unfinished(self, pin: str) -> bool:
+        refs = self._source.refs
+        return not ((refs.folder / pin).exists() or refs.has_tombstone(pin))
+
+
+def _file_name(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
 
 
 def refuse_second_output(key: str, earlier: Link | None, output: Link) -> None:

@@ -49,6 +49,11 @@ def signature_subject(name: str) -> str | None:
     return match[1] if match else None
 
 
+def is_attestation(name: str) -> bool:
+    """Also under the prefix that an import may have added. A run may happen to have that name."""
+    return bool(re.search(r"(?<!/runs)/attestations/", f"/{name}"))
+
+
 def is_reserved(name: str) -> bool:
     return bool(journal_suffix(name) or signature_subject(name))
 

@@ -1,15 +1,16 @@
-"""`tag`, `drop` and `evict`: giving a name, and giving up a name or its private objects."""
+"""`tag` and `drop`: giving a name, and giving one up."""
+
+from contextlib import suppress
 
 import msgspec
 
-from eve_store.catalog import ACTIVE
-from eve_store.collection import WAIT_SECONDS, read_holdings, sweep
 from eve_store.companions import Companions
-from eve_store.errors import Damage, InvalidInput
+from eve_store.errors import Damage, InvalidInput, StoreError
+from eve_store.holding import note_held
 from eve_store.lookup import one_ref, refs_for
-from eve_store.marking import mark
-from eve_store.names import check_free_name, journal_suffix, spell_name
+from eve_store.names import check_free_name, is_attestation, journal_suffix, spell_name
 from eve_store.records import Link
+from eve_store.refs import Ref
 from eve_store.store import Store
 from eve_store.walking import walk
 
@@ -17,16 +18,6 @@ from eve_store.walking import walk
 class Named(msgspec.Struct, frozen=True):
     ref: str
     id: str
-
-
-class Evicted(msgspec.Struct, frozen=True):
-    """`kept` counts private objects that stay because another ref needs them."""
-
-    refs: list[str]
-    objects: int
-    bytes: int
-    kept: int
-    deferred: list[str]
 
 
 def tag(store: Store, target: str | Link, name: str) -> Named:
@@ -37,48 +28,42 @@ def tag(store: Store, target: str | Link, name: str) -> Named:
         link = _as_reached(store, link)
     with store.transaction() as transaction:
         transaction.create_ref(name, link)
+    note_held(store, [name])
     return Named(name, link.id)
 
 
 def drop(store: Store, ref: str) -> Named:
-    """Ends a ref for good: its name is never reused. Its objects stay until gc."""
+    """Ends a ref for good: its name is never reused. Its objects stay until gc.
+
+    Its journals stay for ever, but from now on keep only their public parts.
+    """
+    found = None
     try:
         found = one_ref(store, ref)
-        name, id = found.name, found.target.id
+        name = found.name
     except Damage:  # A damaged ref stops gc, so there must be a way to give it up.
-        name, id = spell_name(ref), ""
+        name = spell_name(ref)
         if not store.refs.path(name).exists():
             raise
     if journal_suffix(name):
         raise InvalidInput(f"{name} is a journal entry, and journals cannot be dropped")
+    if is_attestation(name):
+        raise InvalidInput(f"{name} is an attestation, and attestations cannot be dropped")
+    # First, so that a crash leaves a ref that can be dropped again. Until then it keeps all that they reach.
+    for journal in journals_of(store, found) if found else ():
+        store.refs.mark_orphaned(journal)
     store.refs.mark_dropped(name)
-    return Named(name, id)
+    return Named(name, found.target.id if found else "")
 
 
-def evict(store: Store, ref: str, *, wait: float = WAIT_SECONDS) -> Evicted:
-    """Deletes the private objects of a ref and its journals, unless another ref needs them. The ref still verifies."""
-    subject = one_ref(store, ref)
-    if subject.target.private:
-        raise InvalidInput(f"{subject.name} is private as a whole, so nothing would be left of it; drop it instead")
-    names, private = {subject.name}, set()
-    companions = Companions(store.refs)
-    for visit in walk(store, [subject.target]):
-        if visit.link.private:
-            private.add(bytes.fromhex(visit.link.id))
-        elif visit.fault:
-            raise visit.fault
-        elif entry := visit.journal_entry():
-            names.add(companions.journal_ref(visit.link, entry, near=subject.name).name)
-    for name in sorted(names):
-        store.refs.mark_evicted(name)
-    memo = store.memo.entries()
-    doomed = private - mark(store, ignoring=memo)
-    for cached in memo:
-        if any(bytes.fromhex(visit.link.id) in doomed for visit in walk(store, [cached.output])):
-            store.memo.forget(cached.key)
-    holdings = read_holdings(store, store.shelf.pack_names(ACTIVE))
-    swept = sweep(store, [held.pack for held in holdings if not doomed.isdisjoint(held.objects)], wait, only=doomed)
-    return Evicted(sorted(names), swept.objects, swept.bytes, len(private - doomed), swept.deferred)
+def journals_of(store: Store, ref: Ref) -> list[str]:
+    """The refs of the journal entries that a ref reaches in public, as far as they can be read."""
+    names, companions = [], Companions(store.refs)
+    for visit in walk(store, [ref.target], unfollowed=[]):
+        with suppress(StoreError):
+            if entry := visit.journal_entry():
+                names.append(companions.journal_ref(visit.link, entry, near=ref.name).name)
+    return names
 
 
 def _as_reached(store: Store, link: Link) -> Link:

@@ -3,13 +3,14 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from eve_store.durable import create_marker, listing, replace_file, sync_folder
+from eve_store.durable import create_marker, listing, make_folder, remove_marker, replace_file
 from eve_store.errors import Damage, RefExists, StoreError
 from eve_store.names import check_name
-from eve_store.records import Link, Record
-from eve_store.sealed import create_sealed, read_sealed, seal
+from eve_store.records import Digest, Link, Record
+from eve_store.sealed import create_sealed, read_sealed, seal, unseal
 
 _FILE_NAME_BYTES = 240
 _SHORTENED = "="
@@ -22,6 +23,12 @@ class Ref(Record, tag="eve.ref.v1", frozen=True):
     target: Link
     time: str
     withheld: bool = False
+
+
+class Held(Record, tag="eve.held.v1", frozen=True):
+    """The private objects that a store has had of a ref that lacks others."""
+
+    ids: tuple[Digest, ...]
 
 
 class Refs(ABC):
@@ -40,14 +47,15 @@ class Refs(ABC):
     def entries(self, prefix: str = "") -> list[Ref]:
         return [ref for name in self.names(prefix) if (ref := self.entry(name))]
 
-    def is_evicted(self, name: str) -> bool:
-        return False
-
     def is_dropped(self, name: str) -> bool:
         return False
 
     def may_withhold(self, ref: Ref) -> bool:
-        return ref.withheld or self.is_evicted(ref.name)
+        return ref.withheld
+
+    def held(self, name: str) -> tuple[str, ...]:
+        """The ids that must be present even though the ref may lack private objects."""
+        return ()
 
 
 class ListedRefs(Refs):
@@ -64,7 +72,12 @@ class ListedRefs(Refs):
 
 
 class StoredRefs(Refs):
-    """One file a ref, all in one folder: listing takes one call, and `a` can exist beside `a/b`."""
+    """One file a ref, all in one folder: listing takes one call, and `a` can exist beside `a/b`.
+
+    Markers in other folders say more of a ref. Copying one store over another brings old markers back, so none of
+    them may do harm when it is stale: `evicted` only excuses absence, and `held`, which overrules it, is only ever
+    in a store together with its objects.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -94,8 +107,25 @@ class StoredRefs(Refs):
     def has_tombstone(self, file_name: str) -> bool:
         return (self._root / "dropped" / file_name).exists()
 
-    def is_evicted(self, name: str) -> bool:
-        return (self._root / "evicted" / _file_name(name)).exists()
+    def evicted(self) -> set[str]:
+        return {name for name in self.names() if self._has("evicted", name) and not self._has("held", name)}
+
+    def is_orphaned(self, name: str) -> bool:
+        """Whether this is a journal entry of a dropped ref, which keeps only its public part."""
+        return self._has("orphaned", name) and self._has("evicted", name)
+
+    def may_withhold(self, ref: Ref) -> bool:
+        if not (ref.withheld or self._has("evicted", ref.name)):
+            return False
+        with suppress(FileNotFoundError):
+            return self._marker("held", ref.name).stat().st_size > 0 or self.is_orphaned(ref.name)
+        return True
+
+    def held(self, name: str) -> tuple[str, ...]:
+        with suppress(FileNotFoundError, StoreError):  # A damaged list is for `verify` to report.
+            ids = read_held(self._marker("held", name))
+            return () if self.is_orphaned(name) else ids
+        return ()
 
     def refuse_if_taken(self, name: str) -> None:
         if self.is_dropped(name):
@@ -119,19 +149,42 @@ class StoredRefs(Refs):
             replace_file(self.path(ref.name), seal(ref))
 
     def mark_dropped(self, name: str) -> None:
-        create_marker(self._root / "dropped" / _file_name(name))
+        create_marker(self._marker("dropped", name))
 
     def mark_evicted(self, name: str) -> None:
-        create_marker(self._root / "evicted" / _file_name(name))
+        create_marker(self._marker("evicted", name))
+        remove_marker(self._marker("held", name))
 
-    def unmark_evicted(self, name: str) -> None:
-        if self.is_evicted(name):
-            (self._root / "evicted" / _file_name(name)).unlink(missing_ok=True)
-            sync_folder(self._root / "evicted")
+    def mark_orphaned(self, name: str) -> None:
+        self.mark_evicted(name)
+        create_marker(self._marker("orphaned", name))
+
+    def mark_whole(self, name: str) -> None:
+        self._write_held(name, b"")
+        remove_marker(self._marker("evicted", name))
+
+    def mark_held(self, name: str, ids: set[str]) -> None:
+        if not ids.issubset(earlier := self.held(name)):
+            self._write_held(name, seal(Held(tuple(sorted(ids.union(earlier))))))
+
+    def _write_held(self, name: str, data: bytes) -> None:
+        make_folder(self._root / "held")
+        replace_file(self._marker("held", name), data)
+
+    def _has(self, marker: str, name: str) -> bool:
+        return self._marker(marker, name).exists()
+
+    def _marker(self, marker: str, name: str) -> Path:
+        return self._root.joinpath(marker, _file_name(name))
 
     def _full_name(self, file_name: str) -> str:
         ref = self.read_file(file_name)
         return ref.name if ref else file_name
+
+
+def read_held(path: Path) -> tuple[str, ...]:
+    data = path.read_bytes()
+    return unseal(data, Held, "a list of held objects", path).ids if data else ()
 
 
 def _file_name(name: str) -> str:

@@ -28,7 +28,7 @@ class Format(msgspec.Struct, frozen=True):
 
 
 FORMAT, REMOTE_FORMAT = Format("eve.store.v1"), Format("eve.remote.v1")
-FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "memo", "leases")
+FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned", "memo", "pins", "leases")
 
 
 class Store(Reader):
@@ -40,7 +40,7 @@ class Store(Reader):
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).absolute()
         super().__init__(Catalog(self.path), StoredRefs(self.path))
-        self.memo = Memo(self, self.path / "memo")
+        self.memo = Memo(self)
         self._created = False
         with suppress(Damage):  # Reading goes on, so that `verify` can report it and `repair` mend it.
             self.check_format()

@@ -228,9 +228,7 @@ class Transaction:
 
     def _is_active(self, pack: str) -> bool:
         if pack not in self._active_packs:
-            try:
-                os.close(self.store.shelf.open_active(pack))
-            except FileNotFoundError:
+            if not self.store.shelf.is_active(pack):
                 return False
             self._active_packs.add(pack)
         return True

@@ -41,7 +41,7 @@ def du(store: Store) -> Usage:
     roots: dict[str, list[tuple[Link, bool]]] = {}
     for ref in store.refs.entries():
         name = ref.name.rsplit("/", 2)[0] + "/" if journal_suffix(ref.name) else ref.name
-        roots.setdefault(name, []).append((ref.target, store.refs.is_evicted(ref.name)))
+        roots.setdefault(name, []).append((ref.target, store.refs.is_orphaned(ref.name)))
     memo = store.memo.within_limit()[0]
     roots["(memo)"] = [(entry.output, False) for entry in memo]
 
@@ -63,9 +63,9 @@ def du(store: Store) -> Usage:
 
 
 def _held(store: Store, roots: list[tuple[Link, bool]]) -> dict[bytes, bool]:
-    """Each object under some roots, and whether it is private. An evicted root holds only its public part."""
-    visits = [*walk(store, [link for link, evicted in roots if not evicted])]
-    visits += walk(store, [link for link, evicted in roots if evicted], unfollowed=[])
+    """Each object under some roots, and whether it is private. An orphaned root holds only its public part."""
+    visits = [*walk(store, [link for link, orphaned in roots if not orphaned])]
+    visits += walk(store, [link for link, orphaned in roots if orphaned], unfollowed=[])
     return {bytes.fromhex(visit.link.id): visit.link.private for visit in visits}
 
 

@@ -94,11 +94,14 @@ def _as_directory(data: bytes) -> Directory | None:
 
 
 def walk_refs(source: Reader, refs: Iterable[Ref], seen: Seen | None = None) -> Iterator[tuple[Visit, bool]]:
-    """`walk`, which also says of each object whether it may be absent: private, and under no ref that has it all."""
+    """`walk`, which also says of each object whether it may be absent: private, and under no ref that has had it."""
     seen = set() if seen is None else seen
     targets: tuple[list[Link], list[Link]] = ([], [])
+    held: set[str] = set()
     for ref in refs:
-        targets[source.refs.may_withhold(ref)].append(ref.target)
+        targets[lenient := source.refs.may_withhold(ref)].append(ref.target)
+        if lenient:
+            held.update(source.refs.held(ref.name))
     for lenient in (False, True):
         for visit in walk(source, targets[lenient], seen=seen):
-            yield visit, lenient and visit.link.private
+            yield visit, lenient and visit.link.private and visit.link.id not in held

@@ -45,6 +45,8 @@ class Executor:
         self._taken: dict[str, TakenStep] = {}
         self._sequence: dict[str, Step] = {}
         self._settings: dict[tuple[object, ...], tuple[str, environment.Environment]] = {}
+        self._keys: set[str] = set()
+        self._awaited_ref: str | None = None
 
     def output(self, step: Step) -> Link:
         """The step's output, after computing whatever it needs."""
@@ -83,6 +85,12 @@ class Executor:
         if self._workers is not None and coming:
             kinds = {(step.packages, self._setting(step)[0]): step for step in coming}
             self._workers.admit(self.workspace, [self._order(step, {}) for step in kinds.values()])
+
+    def keep_until(self, ref: str) -> None:
+        """Keeps every step of this run in the memo, whatever its limit, until the ref exists: resuming needs them."""
+        if self._memoize:
+            self._awaited_ref = ref
+            self.workspace.store.memo.pin(self._keys, ref)
 
     def trace(self) -> Trace:
         """In the order that one process takes, however the steps really ran."""
@@ -143,7 +151,13 @@ class Executor:
         )
 
     def _recall(self, order: Order) -> Link | None:
-        return self.workspace.store.memo.get(order.key) if self._memoize else None
+        if not self._memoize:
+            return None
+        memo = self.workspace.store.memo
+        if self._awaited_ref and order.key not in self._keys:
+            memo.pin([order.key], self._awaited_ref)
+        self._keys.add(order.key)
+        return memo.get(order.key)
 
     def _order(self, step: Step, inputs: Mapping[str, Link]) -> Order:
         # Any step may ask its job for the model, so the model and its table are in every key.

@@ -45,16 +45,20 @@ def drop(store: eve_store.Store, ref: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("ref")
+@click.option(
+    "--copy", "copies", multiple=True, metavar="COPY", help="A store, pack or remote that holds them. Repeatable."
+)
+@click.option("--force", is_flag=True, help="Delete them without verifying a copy.")
 @store_option
 @json_option
-def evict(store: eve_store.Store, ref: str, as_json: bool) -> None:
-    """Delete a ref's private objects. It still verifies, with those withheld.
+def evict(store: eve_store.Store, ref: str, copies: tuple[str, ...], force: bool, as_json: bool) -> None:
+    """Delete a ref's private objects, after verifying another copy. It still verifies, with those withheld.
 
     \b
     Example:
-      eve-store evict models/first
+      eve-store evict models/first --copy first.evepack
     """
-    done = eve_store.evict(store, ref)
+    done = eve_store.evict(store, ref, copies=copies, force=force)
     summary = f"freed {counted(done.objects, 'object')}, {size(done.bytes)}; other refs still need {done.kept:,}"
     emit(done, as_json, lambda: "\n".join([summary, *done.deferred]))
 
@@ -84,7 +88,7 @@ def du(store: eve_store.Store, as_json: bool) -> None:
 
 @click.command()
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would be freed, and change nothing.")
-@click.option("--forget-memo", is_flag=True, help="Also give up every memo entry.")
+@click.option("--forget-memo", is_flag=True, help="Also give up every memo entry, those of unfinished runs too.")
 @store_option
 @json_option
 def gc(store: eve_store.Store, dry_run: bool, forget_memo: bool, as_json: bool) -> None:

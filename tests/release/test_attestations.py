@@ -10,12 +10,12 @@ from pypdf import PdfWriter
 import eve_runner
 from eve_runner.release import packaging
 from eve_runner.release.attestations import attestations
-from eve_store import drop, verify_all
+from eve_store import verify_all
 
 
 def test_a_report_and_a_check_attest_nothing(released, copy, tmp_path, failures):
     for name in copy.refs.names("attestations/"):
-        drop(copy, name)
+        copy.refs.path(name).unlink()
     eve_runner.write_report(released.ref, tmp_path / "report", store=copy)
     assert failures(eve_runner.check_release(released.ref, store=copy)).keys() == {"test receipt", "review receipt"}
     assert not copy.refs.names("attestations/")

@@ -117,7 +117,12 @@ def verify_store(folder):
         short = f"{flat[:128]}={sha256(ref['name'].encode()).hexdigest()}"
         need(path.name == (flat if len(flat) <= 240 else short), "file name")
         if not (folder / "dropped" / path.name).exists():
-            refs.append(ref | {"withheld": ref["withheld"] or (folder / "evicted" / path.name).exists()})
+            lenient = ref["withheld"] or (folder / "evicted" / path.name).exists()
+            if (held := folder / "held" / path.name).exists() and not (folder / "orphaned" / path.name).exists():
+                listed = held.read_bytes()
+                need(not listed or objects.keys() >= set(unseal(listed)["ids"]), "held")
+                lenient = lenient and bool(listed)
+            refs.append(ref | {"withheld": lenient})
     return Graph(objects, refs).verify()
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,11 @@ def write_folder(folder, files):
 
 def read_folder(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def copy_over(source, destination):
+    """What `rsync -a` does: nothing is deleted."""
+    return shutil.copytree(source, destination, dirs_exist_ok=True)
 
 
 def put_note(store, name, *blobs, private=()):

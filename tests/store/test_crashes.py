@@ -36,7 +36,7 @@ OPERATIONS = {
     "merge indexes": merge_indexes,
     "journal": lambda store: Journal(store, "a", "b").start("c", store.refs.get("kept")),
     "drop": lambda store: eve.drop(store, "spare"),
-    "evict": lambda store: eve.evict(store, "kept", wait=0),
+    "evict": lambda store: eve.evict(store, "kept", force=True, wait=0),
     "gc": lambda store: eve.gc(store, wait=0),
     "repack": eve.repack,
     "unpack": lambda store: eve.unpack(store, Path("other.evepack")),

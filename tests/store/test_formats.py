@@ -16,6 +16,8 @@ import eve_store as eve
 from eve_store import Store, limits
 from eve_store.compression import decompress
 from eve_store.directories import spell_file_name
+from eve_store.refs import Held
+from eve_store.sealed import seal
 
 ROOT = Path(__file__).parents[2]
 SCHEMAS = ROOT / "schemas" / "store"
@@ -29,6 +31,7 @@ def test_the_schemas_describe_real_files():
     values = [manifest, *(json.loads(data) for data in objects.values() if b'"kind":"eve.' in data)]
     for pattern in ("store/refs/*", "store/memo/*", "remote/pushes/*"):
         values += [independent.unseal(path.read_bytes()) for path in FROZEN.glob(pattern)]
+    values.append(independent.unseal(seal(Held(tuple(objects)))))
     report = msgspec.to_builtins(eve.verify_pack(FROZEN / "public.evepack"))
     by_kind = {value["kind"]: value for value in values} | {"verify-report": report}
     for path in SCHEMAS.glob("*.schema.json"):

@@ -79,6 +79,31 @@ def test_the_least_recently_used_entries_go_first(store, monkeypatch):
     assert eve.gc(store).bytes > 100_000
 
 
+def test_an_entry_past_the_limit_goes_alone(store, monkeypatch):
+    remember(store, "small", b"shared")
+    monkeypatch.setenv("EVE_MEMO_LIMIT", "100K")
+    remember(store, "huge", noise(200_000))
+    eve.gc(store)
+    assert [entry.key for entry in store.memo.entries()] == ["small"]
+
+
+@pytest.mark.parametrize("ending", ["finished", "forgotten"])
+def test_pinned_entries_outlast_the_limit_and_take_no_room_until_their_ref_exists(store, monkeypatch, ending):
+    monkeypatch.setenv("EVE_MEMO_LIMIT", "100K")
+    remember(store, "other", b"small")
+    store.memo.pin(["a", "b"], until="runs/a")
+    for key in "ab":
+        remember(store, key, noise(200_000, key))
+    put_note(store, "sharing", private=[noise(200_000, "a")])
+    assert eve.evict(store, "sharing", force=True).kept == 1
+    eve.gc(Store(store.path))
+    assert all(map(store.memo.get, ["a", "b", "other"]))
+    if ending == "finished":
+        put_note(store, "runs/a")
+    eve.gc(store, forget_memo=ending == "forgotten")
+    assert not any(map(store.memo.get, "ab")) and not list((store.path / "pins").iterdir())
+
+
 def test_a_limit_that_is_not_a_size_is_named(store, monkeypatch):
     monkeypatch.setenv("EVE_MEMO_LIMIT", "lots")
     with pytest.raises(InvalidInput, match="EVE_MEMO_LIMIT"):

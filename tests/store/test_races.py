@@ -60,7 +60,7 @@ def name_again(store):
 @pytest.mark.parametrize("write", [store_again, name_again])
 @pytest.mark.parametrize(
     "collect",
-    [lambda store: gc(store, wait=0, forget_memo=True), repack, lambda store: evict(store, "kept", wait=0)],
+    [lambda store: gc(store, wait=0, forget_memo=True), repack, lambda store: evict(store, "kept", force=True, wait=0)],
     ids=["gc", "repack", "evict"],
 )
 @pytest.mark.parametrize("writer_is_interrupted", [True, False])

@@ -79,7 +79,7 @@ def test_the_only_copy_of_a_damaged_object_is_not_thrown_away(store, collect):
 def test_evict_deletes_private_bytes_and_the_run_still_verifies(store):
     put_run(store)
     remember(store, "key", SECRET[10:])
-    assert len(eve.evict(store, "demo").refs) == 4
+    assert len(eve.evict(store, "demo", force=True).refs) == 4
     assert not on_disk(store, SECRET[10:])
     report = eve.verify_all(store)
     assert (failed(report), report.withheld, store.memo.get("key")) == (set(), 1, None)
@@ -90,7 +90,7 @@ def test_evict_spares_what_another_ref_needs_and_adding_again_undoes_it(store, t
     source = write_folder(tmp_path / "source", {"shared": b"shared", "own": SECRET})
     eve.add(store, source, "data")
     put_note(store, "other", private=[b"shared"])
-    evicted = eve.evict(store, "data")
+    evicted = eve.evict(store, "data", force=True)
     assert (evicted.objects, evicted.kept) == (1, 1)
     with pytest.raises(Withheld):
         eve.checkout(store, "data", tmp_path / "out")

@@ -193,7 +193,7 @@ def test_a_checker_passes_fails_or_lacks_its_input(store, install):
     install("eve_store.checkers", "lab.note", checker)
     put_note(store, "run", private=[SECRET])
     assert statuses(eve.verify(store, "run"))["reads"] == "passed"
-    eve.evict(store, "run")
+    eve.evict(store, "run", force=True)
     assert statuses(report := eve.verify(store, "run"))["reads"] == "not-checked"
     assert failed(report) == {"refutes", "lab.note"}
 

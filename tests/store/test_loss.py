@@ -1,0 +1,164 @@
+"""No command that tidies, mends or frees deletes the last copy of what a ref has had."""
+
+import shutil
+
+import pytest
+from store import independent
+from store.samples import SECRET, blob, copy_over, damage, failed, flip, noise, place, put_note, put_run, write_folder
+
+import eve_store as eve
+from eve_store import Damage, InvalidInput, OnlyCopy, Store, eviction
+
+pytestmark = pytest.mark.usefixtures("unsynced")
+FILES = {"weights": SECRET, "more.safetensors": noise(100)}
+
+
+@pytest.fixture
+def source(other, tmp_path):
+    eve.add(other, folder := write_folder(tmp_path / "source", FILES), "data")
+    return folder
+
+
+def checked_out(store, tmp_path):
+    out = eve.checkout(Store(store.path), "data", tmp_path / "out").path
+    return {path.name: path.read_bytes() for path in out.iterdir()}
+
+
+@pytest.fixture(params=["pull", "add"])
+def completed(request, store, other, source):
+    eve.pull(store, other.path, public=True)
+    eve.pull(store, other.path) if request.param == "pull" else eve.add(store, source, "data")
+    return store
+
+
+@pytest.mark.parametrize("noted", [True, False], ids=["noted", "as earlier versions left it"])
+def test_repair_fetches_what_came_after_the_public_part(completed, other, tmp_path, noted):
+    if not noted:
+        shutil.rmtree(completed.path / "held")
+    damage(completed, blob(SECRET))
+    for _ in range(2):
+        alone = eve.repair(Store(completed.path))
+        assert alone.unrepaired == ["data"] and alone.set_aside[0].exists()
+    healed = eve.repair(Store(completed.path), [other.path])
+    assert (healed.fetched, healed.unrepaired) == (1, [])
+    assert checked_out(completed, tmp_path) == FILES
+
+
+def test_losing_what_came_after_the_public_part_is_damage(completed):
+    place(completed, blob(SECRET))[0].unlink()
+    assert failed(eve.verify_all(Store(completed.path))) == {"objects"}
+    with pytest.raises(independent.Bad):
+        independent.verify_store(completed.path)
+    with pytest.raises(Damage):
+        eve.gc(Store(completed.path))
+
+
+def test_losing_part_of_a_part_is_damage(store, other, source):
+    eve.pull(store, other.path, public=True)
+    put_note(other, "needs-one", private=[SECRET])
+    eve.evict(other, "data", force=True)
+    eve.pull(store, other.path, ["data"])
+    assert (failed(report := eve.verify_all(store)), report.withheld) == (set(), 1)
+    flip(store.path / "held" / "data", 20)
+    assert failed(eve.verify_all(store)) == {"indexes"}
+    assert not eve.repair(store).unrepaired
+    place(store, blob(SECRET))[0].unlink()
+    assert failed(eve.verify_all(Store(store.path))) == {"objects"}
+
+
+@pytest.mark.parametrize("added_again", [True, False])
+def test_gc_in_a_backup_keeps_what_the_original_evicted(store, source, tmp_path, added_again):
+    eve.add(store, source, "data")
+    backup = tmp_path / "backup"
+    if added_again:
+        eve.evict(store, "data", force=True)
+        copy_over(store.path, backup)
+        eve.add(store, source, "data")
+    else:
+        eve.evict(store, "data", copies=[copy_over(store.path, backup)])
+    backup = Store(copy_over(store.path, backup))
+    eve.gc(backup)
+    eve.repack(backup)
+    assert checked_out(backup, tmp_path) == FILES
+    assert not failed(eve.verify_all(backup, complete=True))
+
+
+def make_copy(kind, store, path, public=False):
+    if kind == "store":
+        eve.pull(Store(path), store.path, public=public)
+    elif kind == "pack":
+        eve.pack(store, ["data"], path, public=public)
+    else:
+        eve.push(store, path, ["data"], public=public)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["store", "pack", "remote"])
+def test_evict_reads_another_copy_first(store, source, tmp_path, cli, kind):
+    eve.add(store, source, "data")
+    good, spoiled = (make_copy(kind, store, tmp_path / name) for name in ("good", "spoiled"))
+    for path in [spoiled] if kind == "pack" else spoiled.glob("packs/*"):
+        path.write_bytes(path.read_bytes().replace(noise(100), bytes(100)))
+    evict = ("--store", store.path, "evict", "data")
+    assert "--force" in cli(*evict, status=1)["error"]
+    for copy in (spoiled, make_copy(kind, store, tmp_path / "public", public=True)):
+        assert cli(*evict, "--copy", copy, status=1)["type"] == "OnlyCopy"
+    assert not failed(eve.verify_all(store, complete=True)) and not eve.list_refs(store)[0].withheld
+    assert cli(*evict, "--copy", good)["objects"] == 3
+    eve.pull(store, good)
+    assert checked_out(store, tmp_path) == FILES
+
+
+def test_the_store_itself_and_anothers_garbage_are_no_copies(store, other, source, tmp_path):
+    eve.add(store, source, "data")
+    eve.drop(other, "data")
+    (tmp_path / "alias").symlink_to(store.path)
+    for copy in (store.path, tmp_path / "alias", place(store, blob(SECRET))[0], other.path):
+        with pytest.raises(OnlyCopy):
+            eve.evict(store, "data", copies=[copy])
+
+
+def test_two_stores_cannot_evict_in_favour_of_each_other(store, other, source, tmp_path, monkeypatch):
+    eve.add(store, source, "data")
+    read_holdings = eviction.read_holdings
+
+    def meanwhile(*arguments):
+        monkeypatch.setattr(eviction, "read_holdings", read_holdings)
+        assert eve.evict(other, "data", copies=[store.path]).objects == 3
+        return read_holdings(*arguments)
+
+    monkeypatch.setattr(eviction, "read_holdings", meanwhile)
+    with pytest.raises(OnlyCopy):
+        eve.evict(store, "data", copies=[other.path])
+    eve.gc(store)
+    assert checked_out(store, tmp_path) == FILES
+
+
+def test_an_eviction_that_had_to_wait_is_finished_by_another(store, source):
+    eve.add(store, source, "data")
+    with store.hold():
+        assert "run evict again" in eve.evict(store, "data", force=True, wait=0).deferred[0]
+    assert eve.evict(store, "data", force=True).objects == 3
+
+
+@pytest.mark.parametrize("name", ["attestations/0123-review", "reference/abc/attestations/0123-review"])
+def test_an_attestation_cannot_be_dropped(store, name):
+    link = put_note(store, name)
+    for text in (name, "0123-review", link.id):
+        with pytest.raises(InvalidInput, match="attestations cannot be dropped"):
+            eve.drop(store, text)
+    put_note(store, "runs/attestations/first")
+    eve.drop(store, "runs/attestations/first")
+    assert store.refs.names() == [name]
+
+
+def test_the_journals_of_a_dropped_run_keep_only_their_public_part(store):
+    put_run(store)
+    eve.tag(store, "demo", "alias")
+    eve.drop(store, "demo")
+    eve.gc(store)
+    assert store.has_all(store.resolve("alias"))
+    eve.drop(store, "alias")
+    assert eve.du(store).reclaimable == eve.gc(store).bytes
+    assert not store.has(blob(SECRET[10:])) and not failed(eve.verify_all(store))
+    assert len(independent.verify_store(store.path)) == 3
