@@ -6,7 +6,12 @@ from eve_runner.graph.code import closure_id
 from eve_runner.graph.trace import Trace
 from eve_runner.provenance import Package, Provenance
 from eve_runner.receipt import Receipt
-from eve_store import Check, CheckContext, CheckFailed, Content, run_check
+from eve_store import Check, CheckContext, CheckFailed, Content, Link, Reader, run_check
+
+NOTHING_MEASURED = (
+    "No model was run and nothing was measured again: the records agree with each other, which does not show that "
+    "their figures are true. `eve audit` measures them again."
+)
 
 
 def require(condition: object, fault: str) -> None:
@@ -14,8 +19,14 @@ def require(condition: object, fault: str) -> None:
         raise CheckFailed(fault)
 
 
+def stored_code_id(store: Reader, package: Link) -> str:
+    files = store.load(package, Package).files
+    return closure_id({path: store.load(link, Content).sha256 for path, link in files.items()})
+
+
 def check_run(context: CheckContext, receipt: Receipt) -> Iterator[Check]:
     store = context.store
+    context.notes.append(NOTHING_MEASURED)
 
     def step_graph() -> str:
         trace = store.load(receipt.trace, Trace)
@@ -28,9 +39,9 @@ def check_run(context: CheckContext, receipt: Receipt) -> Iterator[Check]:
         used = {pair for step in store.load(receipt.trace, Trace).steps for pair in step.recipe.code.items()}
         for name, code in sorted(used):
             require(name in packages, f"the source of {name} is not recorded")
-            files = store.load(packages[name], Package).files
-            stored = closure_id({path: store.load(link, Content).sha256 for path, link in files.items()})
-            require(stored == code, f"the stored source of {name} is not the code that ran")
+            require(
+                stored_code_id(store, packages[name]) == code, f"the stored source of {name} is not the code that ran"
+            )
         return f"the stored source of {', '.join(packages)} is what the steps name"
 
     yield run_check("step graph", step_graph)

@@ -61,16 +61,19 @@ def write_release(
     allow: Sequence[str] = (),
     include_weights: bool = False,
     include_plugins: bool = False,
+    key: Location | None = None,
+    passphrase: str | None = None,
 ) -> Release:
     """Write `release.zip` and its PDF to a new directory, or raise ReleaseRefused.
 
     The PDF is by default the file last reviewed. Text in `allow` is not taken for a path or a host name.
     `include_weights` adds the envelopes of a study's winners, and `include_plugins` the source of the run's plugins.
+    `key` is an Ed25519 private key that signs the release's id, and so every member.
     """
     from eve_runner.release.packaging import Choices, release
 
     source = open_store(store)
-    choices = Choices(pdf=_path(pdf), allowed=allow, weights=include_weights, plugins=include_plugins)
+    choices = Choices(_path(pdf), allow, include_weights, include_plugins, _path(key), passphrase)
     return release(source, _run_ref(source, ref), Path(directory), choices)
 
 
@@ -83,12 +86,14 @@ def check_release(
     allow: Sequence[str] = (),
     include_weights: bool = False,
     include_plugins: bool = False,
+    key: Location | None = None,
+    passphrase: str | None = None,
 ) -> Release:
     """Make every check of a release, and write nothing. A release that `directory` holds must still be current."""
     from eve_runner.release.packaging import Choices, rehearse
 
     source = open_store(store)
-    choices = Choices(pdf=_path(pdf), allowed=allow, weights=include_weights, plugins=include_plugins)
+    choices = Choices(_path(pdf), allow, include_weights, include_plugins, _path(key), passphrase)
     return rehearse(source, _run_ref(source, ref), _path(directory), choices)
 
 

@@ -29,6 +29,8 @@ class Report(msgspec.Struct, frozen=True):
     refs: list[str]
     objects: int
     bytes: int
+    notes: list[str] = []
+    """What checkers say of the limits of their checks. They have no part in the verdict."""
 
     @property
     def failures(self) -> list[Check]:
@@ -39,9 +41,22 @@ class CheckContext(msgspec.Struct, frozen=True):
     store: Reader
     model: Path | None = None
     tokenizer: Path | None = None
+    whole_store: bool = False
+    """Whether every ref is being verified, so that a record may also be held to those that it does not link to."""
+    notes: list[str] = []
+    """A checker appends what the summary should say. Each sentence is shown once."""
 
 
 Checker = Callable[[CheckContext, Link], Iterable[Check]]
+
+
+def concluded(report: Report, complete: bool) -> Report:
+    """With the verdict that its checks give. Under `complete`, whatever is not checked fails it."""
+    checks = list(report.checks)
+    if complete and (unchecked := sorted({check.name for check in checks if check.status == "not-checked"})):
+        checks.append(Check("complete", "failed", f"not checked: {', '.join(unchecked)}"))
+    failed = any(check.status == "failed" for check in checks)
+    return msgspec.structs.replace(report, verdict="failed" if failed else "verified", checks=checks)
 
 
 def run_check(name: str, check: Callable[[], str]) -> Check:

@@ -8,7 +8,7 @@ from eve_store.errors import JournalError, RefExists
 from eve_store.kinds import JournalEntry
 from eve_store.names import escape_name, journal_suffix
 from eve_store.reader import Reader
-from eve_store.records import Link
+from eve_store.records import Link, link_to
 from eve_store.store import Store
 from eve_store.transaction import now
 
@@ -21,10 +21,18 @@ class Journal:
 
     @staticmethod
     def replications(store: Reader, name: str) -> list[str]:
-        """Those that have started any stage, the earliest first."""
+        """Those that have started any stage, the earliest first.
+
+        A replication's first entry may link to an entry of each one that began before it, so a later one links to
+        more of them. Times only order those that no link does.
+        """
         names = store.refs.names(f"journals/{escape_name(name)}/")
         entries = [store.load(link, JournalEntry) for ref in names if (link := store.refs.get(ref))]
-        return list(dict.fromkeys(entry.replication for entry in sorted(entries, key=lambda entry: entry.time)))
+        owners = {link_to(entry).id: entry.replication for entry in entries}
+        known: dict[str, set[str]] = {entry.replication: set() for entry in sorted(entries, key=lambda it: it.time)}
+        for entry in entries:
+            known[entry.replication] |= {owners.get(link.id, "") for link in entry.after} - {"", entry.replication}
+        return sorted(known, key=lambda replication: len(known[replication]))
 
     def start(self, stage: str, evidence: Link, after: Sequence[Link] = ()) -> Link:
         """Claims the stage. Of racing claimants, all but one get RefExists."""

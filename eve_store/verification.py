@@ -9,7 +9,7 @@ import msgspec
 
 from eve_store import file_checks
 from eve_store.catalog import ACTIVE, RETIRED
-from eve_store.checks import Check, CheckContext, Checker, Report, check_from_error
+from eve_store.checks import Check, CheckContext, Checker, Report, check_from_error, concluded
 from eve_store.companions import Companions
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, VerificationFailed
 from eve_store.extensions import CHECKERS, OPENERS, installed
@@ -72,7 +72,7 @@ def verify_all(store: Store, **options: Unpack[Options]) -> Report:
     files += _summary(
         "memo", "every entry is intact, or torn by a power cut and so a miss", file_checks.memo_failures(store)
     )
-    return _report(store, refs, graph, files + _store_files(store), options)
+    return _report(store, refs, graph, files + _store_files(store), options, whole_store=True)
 
 
 def verify_file(path: Path, base: Reader | None = None, **options: Unpack[Options]) -> Report:
@@ -86,7 +86,7 @@ def verify_file(path: Path, base: Reader | None = None, **options: Unpack[Option
         except InvalidInput:
             raise
         except Exception as error:
-            return _unreadable(name, check_from_error(name, error).detail, str(path))
+            return _unopened(msgspec.structs.replace(check_from_error(name, error), path=str(path)))
     return verify_pack(path, base, **options)
 
 
@@ -119,7 +119,7 @@ def verify_selection(selection: "Selection", moved: Iterable[Link], **options: U
 
 def check_options(options: Options) -> None:
     """A mistyped id or key is refused before the long work, and not after it."""
-    _expected_ids(options)
+    expected_ids(options)
     for key in options.get("trusted_keys") or ():
         from eve_store.signatures import read_public_key
 
@@ -134,22 +134,20 @@ def require_verified(report: Report, refusal: str) -> None:
         )
 
 
-def _report(source: Reader, refs: list[Ref], graph: GraphCheck, files: list[Check], options: Options) -> Report:
+def _report(
+    source: Reader, refs: list[Ref], graph: GraphCheck, files: list[Check], options: Options, whole_store: bool = False
+) -> Report:
+    context = CheckContext(source, options.get("model"), options.get("tokenizer"), whole_store)
     targets = [ref for ref in refs if not is_reserved(ref.name)] or refs
-    checks = [*_graph_summary(graph), *files, *_foreign_checks(source, refs, graph, options)]
-    checks += [_expectation(source, targets, graph, id) for id in _expected_ids(options)]
+    checks = [*_graph_summary(graph), *files, *_foreign_checks(context, refs, graph)]
+    checks += [_expectation(source, targets, graph, id) for id in expected_ids(options)]
     if keys := options.get("trusted_keys"):
         from eve_store.signatures import trust_checks
 
         checks += trust_checks(targets, [record for _, record in graph.own.values()], keys)
-    unchecked = sorted({check.name for check in checks if check.status == "not-checked"})
-    if options.get("complete") and unchecked:
-        checks.append(Check("complete", "failed", f"not checked: {', '.join(unchecked)}"))
-    failed = any(check.status == "failed" for check in checks)
-    names = [ref.name for ref in refs]
-    return Report(
-        "failed" if failed else "verified", checks, len(graph.withheld), names, len(graph.hashed), graph.bytes
-    )
+    names, notes = [ref.name for ref in refs], list(dict.fromkeys(context.notes))
+    report = Report("verified", checks, len(graph.withheld), names, len(graph.hashed), graph.bytes, notes)
+    return concluded(report, options.get("complete", False))
 
 
 def _graph_summary(graph: GraphCheck) -> Iterator[Check]:
@@ -184,17 +182,22 @@ def _unreadable(name: str, fault: object, path: str) -> Report:
     return Report("failed", [Check(name, "failed", str(fault), path)], 0, [], 0, 0)
 
 
+def _unopened(check: Check) -> Report:
+    """An opener that lacks a library says nothing against the file. Nor can a file that nobody read be verified."""
+    unread = Check("opened", "failed", "nothing in the file could be read here, so it is not verified", check.path)
+    return Report("failed", [check] if check.status == "failed" else [check, unread], 0, [], 0, 0)
+
+
 def _inside_withheld(source: Reader, link: Link) -> bool:
     """Whether an object without a ref lies under one that may lack its private objects."""
     targets = [ref.target for ref in source.refs.entries() if source.refs.may_withhold(ref)]
     return any(visit.link.id == link.id for visit in walk(source, targets))
 
 
-def _foreign_checks(source: Reader, refs: list[Ref], graph: GraphCheck, options: Options) -> Iterator[Check]:
+def _foreign_checks(context: CheckContext, refs: list[Ref], graph: GraphCheck) -> Iterator[Check]:
     if not graph.foreign:
         return
     checkers = installed(CHECKERS)
-    context = CheckContext(source, options.get("model"), options.get("tokenizer"))
     targets = {ref.target.id for ref in refs}
 
     def checks_of(visit: Visit, name: str) -> Iterator[Check]:
@@ -214,7 +217,7 @@ def _foreign_checks(source: Reader, refs: list[Ref], graph: GraphCheck, options:
             yield Check(name, "not-checked", detail, graph.paths.of(visit))
 
 
-def _expected_ids(options: Options) -> list[str]:
+def expected_ids(options: Options) -> list[str]:
     given = options.get("expect") or ()
     ids = [id.lower() for id in ([given] if isinstance(given, str) else given)]
     for id in ids:

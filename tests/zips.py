@@ -12,9 +12,11 @@ def rewritten(release, path, change, reindex=False):
     change(members)
     if reindex:
         index, _ = json.loads(members.pop("index.json")), members.pop("SHA256SUMS")
+        unlisted = {name: members.pop(name) for name in ["signature.json"] if name in members}
         index["files"] = {name: {"size": len(it), "sha256": sha256(it)} for name, it in members.items()}
         members["index.json"] = json.dumps(index).encode()
         members["SHA256SUMS"] = "".join(f"{sha256(members[name])}  {name}\n" for name in sorted(members)).encode()
+        members |= unlisted
     with ZipFile(path, "w") as archive:
         for name, data in members.items():
             archive.writestr(name, data)

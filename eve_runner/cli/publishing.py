@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +65,7 @@ def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, 
 @click.option("--allow", metavar="TEXT", multiple=True, help="Text that only looks like a path or a host. Repeatable.")
 @click.option("--include-weights", is_flag=True, help="Publish the winners' envelopes, which derive from the model.")
 @click.option("--include-plugins", is_flag=True, help="Publish the source of the plugins that ran.")
+@click.option("--key", type=PATH, help="Sign the whole release with this Ed25519 key. EVE_KEY_PASSPHRASE unlocks it.")
 @plugin_option
 @store_option
 @json_option
@@ -72,6 +74,7 @@ def release(ref: str, directory: Path | None, check: bool, store: Store, as_json
 
     Example: eve release runs/demo/original -o release
     """
+    options["passphrase"] = os.environ.get("EVE_KEY_PASSPHRASE")
     if check:
         outcome = eve_runner.check_release(ref, directory, store=store, **options)
     elif directory is None:

@@ -10,16 +10,13 @@ from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import FilePin, pin_bytes
 from eve_runner.provenance import Package, Provenance
 from eve_runner.receipt import Receipt
+from eve_runner.report import PAGE, PDF
 from eve_runner.study.records import Result, StoredSpec, StudyReceipt
 from eve_store import Content, Link, Reader, Record
 
 ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"
 ATTESTATIONS, LIBRARIES = "attestations/", "source/requirements.txt"
-WEIGHTS, PLUGINS = "weights/", "plugins/"
-EXCLUSIONS = {
-    INDEX: "An index cannot hold its own hash. SHA256SUMS holds it, and it is the release's id.",
-    SUMS: "It holds the hash of this index. It lists every member but itself.",
-}
+WEIGHTS, PLUGINS, TABLES, README, SIGNATURE = "weights/", "plugins/", "tables/", "README.txt", "signature.json"
 
 
 class Index(Record, tag="eve.release.v1", frozen=True, kw_only=True):
@@ -27,7 +24,24 @@ class Index(Record, tag="eve.release.v1", frozen=True, kw_only=True):
     receipt: str
     files: dict[str, FilePin]
     excluded: dict[str, str]
-    """The two members that `files` cannot list, each with the reason."""
+    """The members that `files` cannot list, each with the reason."""
+    drawn_by: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """The ids of the code that drew the page and the tables, where it is not the run's own."""
+
+
+def exclusions(signed: bool) -> dict[str, str]:
+    excluded = {
+        INDEX: "An index cannot hold its own hash. SHA256SUMS holds it, and it is the release's id.",
+        SUMS: "It holds the hash of this index. It lists every member but itself.",
+    }
+    return excluded | ({SIGNATURE: "It signs this index, so SHA256SUMS leaves it out too."} if signed else {})
+
+
+def is_member(name: str) -> bool:
+    """Whether some check answers for a file of this name."""
+    folders = ("receipts/", "source/", ATTESTATIONS, WEIGHTS, PLUGINS)
+    is_table = name.startswith(TABLES) and name.endswith(".csv")
+    return name in (PACK, SPEC, PAGE, PDF, README) or name.startswith(folders) or is_table
 
 
 def attestation_name(data: bytes) -> str:
@@ -81,6 +95,12 @@ def spec_table(store: Reader, link: Link) -> dict[str, Any]:
         store.load(receipt.spec, StoredSpec).table if is_study else msgspec.json.decode(store.read_bytes(receipt.spec))
     )
     return dict(_without_nulls(table))
+
+
+def spec_text(store: Reader, link: Link) -> bytes:
+    import tomli_w
+
+    return tomli_w.dumps(spec_table(store, link)).encode()
 
 
 def _without_nulls(value: Any) -> Any:

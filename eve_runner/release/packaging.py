@@ -9,7 +9,6 @@ from typing import Literal
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import msgspec
-import tomli_w
 
 from eve_runner import text
 from eve_runner.checks import require
@@ -20,48 +19,42 @@ from eve_runner.inputs.pins import pin_bytes, pin_file
 from eve_runner.receipt import Receipt
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, attestations, code_that_ran, installed_code
+from eve_runner.release.drawn import draw, report_code, runs_report_code
 from eve_runner.release.inclusions import plugin_members, weight_members
-from eve_runner.release.layout import INDEX, LIBRARIES, PACK, PLUGINS, SPEC, SUMS, ZIP, Index
+from eve_runner.release.layout import INDEX, LIBRARIES, PACK, PLUGINS, SIGNATURE, SPEC, SUMS, ZIP, Index
 from eve_runner.release.leaks import Scanner
 from eve_runner.release.manuscript import Manuscript
 from eve_runner.release.opening import verify_release
 from eve_runner.release.requirements import requirements
-from eve_runner.report import PAGE, PDF
-from eve_runner.report.document import typeset
-from eve_runner.report.page import render_page
-from eve_runner.report.writing import compose, sheets
+from eve_runner.release.vouching import signature_member
+from eve_runner.report import PDF
 from eve_runner.study.records import StudyReceipt
-from eve_store import Check, Link, Publication, Ref, Report, Store, canonical, pack, run_check, staged_directory
+from eve_store import (
+    Check,
+    Link,
+    Publication,
+    Ref,
+    Report,
+    Store,
+    canonical,
+    open_pack,
+    pack,
+    run_check,
+    staged_directory,
+)
 from eve_store.selection import Selection
 from eve_store.verification import verify
 
-README = """\
-This is a release of {ref}, made with Eve.
 
-  report.pdf, report.html, tables/   the findings
-  spec.toml                          the question, with every default written out
-  run.pack                           every public record of the run
-  receipts/                          copies of its main records; the SHA-256 of each is its id
-  attestations/                      who reviewed the PDF, and how the tests ended
-  source/                            the code that ran, and the versions of the libraries under it
-  index.json, SHA256SUMS             the length and SHA-256 of every member but themselves
-
-The model, corpus tokens, the teacher's activations and fitted arrays are left out. So are the quantized weights and
-the plugins' source, unless the author added weights/ (the winners' envelopes) or plugins/. The records hold the
-hashes of all of them. Eve imports nothing from plugins/ unless you unzip it and pass `--input plugins`.
-
-To check it offline:  eve-store verify release.zip --expect {receipt}
-To run it again:      eve reproduce release.zip
-"""
-
-
-class Choices(msgspec.Struct, frozen=True, kw_only=True):
+class Choices(msgspec.Struct, frozen=True):
     """What the author decides about a release."""
 
     pdf: Path | None
     allowed: Sequence[str]
     weights: bool
     plugins: bool
+    key: Path | None
+    passphrase: str | None
 
 
 class Release(msgspec.Struct, frozen=True, kw_only=True):
@@ -121,9 +114,8 @@ def _build(store: Store, ref: Ref, folder: Path, choices: Choices) -> Release:
     checks += _paid_bytes(receipt, verified)
     checks += requirements(store, receipt, attested, manuscript.sha256 if manuscript else None, code)
 
-    document = compose(store, ref.target)
-    members = {PAGE: render_page(typeset(document)), SPEC: tomli_w.dumps(layout.spec_table(store, ref.target)).encode()}
-    members |= sheets(document) | {"README.txt": README.format(ref=ref.name, receipt=ref.target.id).encode()}
+    with open_pack(pack(store, [ref.name], folder / PACK, public=True, scan=False).path) as public:
+        members = draw(public, ref.name, ref.target) | {SPEC: layout.spec_text(public, ref.target)}
     members |= {layout.attestation_name(data): data for data in map(canonical, attested)}
     members |= plugin_members(store, receipt) if choices.plugins else {}
     leaks = [Check("leak scan", "failed", it) for it in _leaks(store, ref, members, manuscript, choices.allowed)]
@@ -135,7 +127,7 @@ def _build(store: Store, ref: Ref, folder: Path, choices: Choices) -> Release:
     members |= {name: store.read(link) for name, link in layout.receipts(store, ref.target).items()}
     members |= {name: store.read_bytes(link) for name, link in layout.sources(store, ref.target).items()}
     members |= {LIBRARIES: layout.libraries(store, ref.target), PDF: manuscript.data}
-    id = _write_zip(store, ref, folder, members, weights)
+    id = _write_zip(store, ref, folder, members, weights, choices)
     (folder / PDF).write_bytes(manuscript.data)
     reopened = verify_release(folder / ZIP, expect=[id, ref.target.id])
     assert reopened is not None
@@ -196,15 +188,26 @@ def _leaks(
     yield from (f"{name} holds {finding}" for name, found in findings.items() for finding in dict.fromkeys(found))
 
 
-def _write_zip(store: Store, ref: Ref, folder: Path, members: Mapping[str, bytes], weights: Mapping[str, Link]) -> str:
+def _write_zip(
+    store: Store, ref: Ref, folder: Path, members: Mapping[str, bytes], weights: Mapping[str, Link], choices: Choices
+) -> str:
     """Nothing of the time, the machine or the order of work reaches it. Gives the release's id."""
-    packed = pack(store, [ref.name], folder / PACK, public=True, scan=False).path
+    packed, is_runs_own = folder / PACK, report_code() == runs_report_code(store, ref.target)
     files = {name: pin_bytes(data) for name, data in members.items()} | {PACK: pin_file(packed)}
     files |= {name: layout.pin_of(store, link) for name, link in weights.items()}
-    index = Index(ref=ref.name, receipt=ref.target.id, files=files, excluded=layout.EXCLUSIONS)
+    index = Index(
+        ref=ref.name,
+        receipt=ref.target.id,
+        files=files,
+        excluded=layout.exclusions(signed=choices.key is not None),
+        drawn_by=msgspec.UNSET if is_runs_own else report_code(),
+    )
     listing = msgspec.json.format(canonical(index)) + b"\n"
+    unlisted = {INDEX: listing, SUMS: layout.checksums(files, listing)}
+    if choices.key:
+        unlisted[SIGNATURE] = signature_member(choices.key, choices.passphrase, pin_bytes(listing))
     with ZipFile(folder / ZIP, "x") as archive:
-        for name, data in sorted({**members, INDEX: listing, SUMS: layout.checksums(files, listing)}.items()):
+        for name, data in sorted({**members, **unlisted}.items()):
             archive.writestr(_entry(name, len(data), ZIP_DEFLATED), data, compresslevel=9)
         for name, link in sorted(weights.items()):
             with archive.open(_entry(name, files[name].size, ZIP_STORED), "w") as member:

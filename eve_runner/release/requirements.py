@@ -9,6 +9,8 @@ from eve_runner.release.attestations import Review, TestRun, code_that_ran, stat
 from eve_runner.study.records import Audit, Result, StudyReceipt
 from eve_store import Check, Reader, run_check
 
+TESTS, REVIEW = ATTESTED = "test receipt", "review receipt"
+
 
 def requirements(
     store: Reader,
@@ -47,10 +49,10 @@ def requirements(
 
     if isinstance(receipt, StudyReceipt):
         yield run_check("release audit", audit)
-    yield run_check("test receipt", test_receipt)
+    yield run_check(TESTS, test_receipt)
     if tests and (other := _differing(tests[-1].code, code_that_ran(store.load(receipt.trace, Trace)))):
         yield Check("tested code", "not-checked", f"the tests ran without the run's own version of {other}")
-    yield run_check("review receipt", review_receipt)
+    yield run_check(REVIEW, review_receipt)
 
 
 def _differing(first: Mapping[str, str], second: Mapping[str, str]) -> str:

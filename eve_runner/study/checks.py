@@ -10,6 +10,7 @@ from eve_runner.graph.trace import Trace
 from eve_runner.inputs.tokenizer import token_hash
 from eve_runner.release.attestations import code_that_ran
 from eve_runner.study import records, selection, windows
+from eve_runner.study.attempts import check_attempts
 from eve_runner.study.decodability import Decoder
 from eve_runner.study.envelope import read_envelope
 from eve_runner.study.findings import findings_owed
@@ -40,6 +41,9 @@ def check_study(context: CheckContext, link: Link) -> Iterator[Check]:
         "window tokens": study.tokens,
     }.items():
         yield run_check(name, check)
+    yield run_check(
+        "attempts", lambda: check_attempts(context.store, study.receipt, study.journal[0], context.whole_store)
+    )
 
 
 class _Evidence:

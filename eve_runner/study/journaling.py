@@ -9,6 +9,7 @@ import msgspec
 
 from eve_runner.errors import Refused
 from eve_runner.graph.comparison import differing_paths
+from eve_runner.study.attempts import began_after, beginnings
 from eve_runner.study.records import Commitment
 from eve_runner.study.spec import STAGES, Stage
 from eve_store import Journal, Link, Record, Store, escape_name, link_to
@@ -54,7 +55,7 @@ class Replication:
         """
         entries = self._journal.entries(stage)
         if not entries:
-            self._journal.start(stage, self._put(opening()), [self.last] if self.last else [])
+            self._journal.start(stage, self._put(opening()), [self.last] if self.last else self.earlier_attempts())
         elif not self._finished(stage):
             if not resume:
                 raise Refused(self._unfinished(stage))
@@ -70,8 +71,14 @@ class Replication:
         return link
 
     def earlier_attempts(self) -> list[Link]:
-        names = Journal.replications(self.store, self.study)
-        journals = [Journal(self.store, self.study, name) for name in names[: names.index(self.name)]]
+        """The last entry of every other replication, but for those whose links show that they began after this one."""
+        firsts = beginnings(self.store, self.study)
+        names = [it for it in Journal.replications(self.store, self.study) if it != self.name]
+        journals = [
+            Journal(self.store, self.study, name)
+            for name in names
+            if not (name in firsts and self.name in began_after(self.store, firsts[name]))
+        ]
         return [[link for stage in STAGES for link, _ in journal.entries(stage)][-1] for journal in journals]
 
     @property

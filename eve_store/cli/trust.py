@@ -84,7 +84,7 @@ def _report_text(report: eve_store.Report) -> str:
     lines.append(f"{report.verdict}: {counted(report.objects, 'object')}, {size(report.bytes)}")
     if trusted := sorted({check.name for check in report.checks if check.status == "not-checked"}):
         lines.append(f"taken on trust: {', '.join(trusted)}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *report.notes])
 
 
 def _means_a_file(store: eve_store.Store, target: str) -> bool:

@@ -11,7 +11,7 @@ import pytest
 from zips import replacing, rewritten, sha256
 
 import eve_runner
-from eve_runner.release import opening
+from eve_runner.release import container
 from eve_store import VerificationFailed, open_pack, verify_file
 from eve_store.walking import walk
 
@@ -95,7 +95,7 @@ def test_damage_a_doubled_member_and_a_bomb_fail_by_name(released, tmp_path, fai
     with ZipFile(path, "a") as archive, warnings.catch_warnings(action="ignore"):
         archive.writestr("README.txt", archive.read("README.txt"))
     assert "more than once" in failures(verify_file(path))["release members"]
-    monkeypatch.setattr(opening, "MOST_BYTES", 1000)
+    monkeypatch.setattr(container, "MOST_BYTES", 1000)
     assert "past the limit" in failures(verify_file(released.release.zip))["release index"]
 
 

@@ -3,13 +3,14 @@ import shutil
 import subprocess
 import sys
 
+import manual
 import pytest
 from msgspec.structs import replace
 
 import eve_runner
 from eve_runner.study import records
 from eve_runner.study.checks import check_study
-from eve_store import CheckContext, JournalEntry, Store, pack, unpack, verify, verify_all
+from eve_store import CheckContext, JournalEntry, Store, pack, unpack, verify, verify_all, verify_file
 
 
 class Forger:
@@ -146,3 +147,23 @@ def test_a_removed_journal_entry_shows(finished, tmp_path):
     (entry,) = (it for it in (copy.path / "refs").rglob("*") if it.is_file() and b"/audit/start" in it.read_bytes())
     entry.unlink()
     assert [check.name for check in verify(copy, finished.run.ref).failures] == ["journals"]
+
+
+def test_the_summary_says_that_nothing_was_measured_for_a_run_and_not_for_a_folder(finished, store, tmp_path):
+    pack(finished.store, [finished.run.ref], tmp_path / "study.pack", public=True)
+    text = manual.invoke(["eve-store", "verify", tmp_path / "study.pack"]).stdout
+    assert "nothing was measured again" in text.splitlines()[-1] and "`eve audit`" in text.splitlines()[-1]
+    report = verify(finished.store, finished.run.ref, complete=True)
+    assert (report.verdict, report.notes) == ("verified", text.splitlines()[-1:])
+    with store.transaction() as tx:
+        tx.create_ref("folder", tx.put_tree(tmp_path / "study.pack"))
+    assert verify(store, "folder").notes == []
+
+
+@pytest.mark.parametrize(("module", "verdict"), [("study.checks", "verified"), ("release.opening", "failed")])
+def test_a_checker_or_opener_that_cannot_be_imported_says_why(finished, tmp_path, monkeypatch, module, verdict):
+    monkeypatch.setitem(sys.modules, f"eve_runner.{module}", None)
+    (tmp_path / "release.zip").write_bytes(b"PK")
+    report = verify(finished.store, finished.run.ref) if "study" in module else verify_file(tmp_path / "release.zip")
+    (check,) = (it for it in report.checks if it.status == "not-checked")
+    assert module in check.detail and report.verdict == verdict  # a file that nobody read is not verified
