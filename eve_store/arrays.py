@@ -73,6 +73,8 @@ def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[An
     dtype = np.dtype(_CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
     axes, shape = _select(tensor.shape, index)
     whole = source.stream(link) if axes == [range(length) for length in tensor.shape] else None
+    if not whole and source.allowance:
+        source.allowance.select(link, tensor.parts, _blobs_spanned(tensor.shape, axes, dtype.itemsize))
     out = np.empty([len(axis) for axis in axes], dtype)
     if whole:
         raw = out.reshape(-1).view(np.uint8).data
@@ -81,6 +83,14 @@ def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[An
     elif out.size:
         _Gatherer(source, source.parts(link), tensor.shape, dtype.itemsize).fill(out, axes)
     return tensor.dtype, out.reshape(shape)
+
+
+def _blobs_spanned(shape: tuple[int, ...], axes: list[range], item_bytes: int) -> int:
+    """No fewer than a selection has to read."""
+    if not all(axes):
+        return 0
+    span = sum(abs(axis[-1] - axis[0]) * math.prod(shape[number + 1 :]) for number, axis in enumerate(axes))
+    return min(math.prod(map(len, axes)), span * item_bytes // limits.BLOB_BYTES + 2)
 
 
 def _select(shape: tuple[int, ...], index: Selection) -> tuple[list[range], list[int]]:

@@ -4,7 +4,7 @@ Compression and repeated parts let a few kilobytes stand for a terabyte. Each co
 refusal is quick. An object is hashed once however often it is linked, so a file or tensor of zeros costs one blob.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from eve_store import limits
 from eve_store.errors import LimitExceeded
@@ -47,6 +47,11 @@ class Allowance:
             self._spend(sum(size for _, size in sizes) - sum(new.values()), "repeated parts expand")
             self._joined.add(link.id)
             self._parts.update(new)
+
+    def select(self, link: Link, parts: Sequence[Link], count: int) -> None:
+        """Before `count` of a record's parts are read, for a slice. As many as are distinct have been paid for."""
+        if count > len({part.id for part in parts}) + 1:
+            self.join(link, parts)
 
     def _spend(self, cost: int, what: str) -> None:
         if self._spent + cost > self._limit:

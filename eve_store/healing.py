@@ -19,6 +19,7 @@ from eve_store.journal import entry_ref
 from eve_store.kinds import JournalEntry
 from eve_store.opening import open_source
 from eve_store.packfile import PackFile
+from eve_store.packview import PackView
 from eve_store.reader import Reader
 from eve_store.refs import Ref
 from eve_store.scanning import damaged_frames, salvage, unreadable
@@ -48,6 +49,9 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
     store.require()
     with ExitStack() as stack:
         donors = [stack.enter_context(open_source(Path(path))) for path in sources]
+        for donor in donors:
+            if isinstance(donor, PackView):
+                donor.charge_for_verifying()
         refs, broken_refs = file_checks.read_all_refs(store)
         graph = GraphCheck(store, refs, Companions(store.refs))
         packs = {

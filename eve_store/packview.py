@@ -3,19 +3,20 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from eve_store.durable import closing_fd
-from eve_store.errors import Damage, InvalidInput, InvalidRecord, UnsupportedFormat
+from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, UnsupportedFormat
 from eve_store.expansion import Allowance
-from eve_store.kinds import kind_of
+from eve_store.kinds import Content, kind_of
 from eve_store.names import check_name
 from eve_store.packfile import MAGIC, ROW, PackFile, declared_size
 from eve_store.reader import Reader
 from eve_store.records import Record, decode, parse
 from eve_store.refs import ListedRefs, Ref
 from eve_store.shelves import Copy, Shelf, Shelves
+from eve_store.walking import walk
 
 
 class Manifest(Record, tag="eve.pack-manifest.v1", frozen=True):
@@ -29,6 +30,7 @@ class PackShelf(Shelf):
     def __init__(self, fd: int, name: str) -> None:
         self._fd = fd
         self.pack = PackFile(fd, name)
+        self._allowance: Allowance | None = None
 
     def copies(self, digest: bytes) -> list[Copy]:
         return [("", ROW.unpack(row)[1]) for row in self.pack.table.starting_with(digest)]
@@ -51,30 +53,41 @@ class PackShelf(Shelf):
         """Its table is all there is."""
 
     def allowance(self) -> Allowance:
-        """Refuses a pack whose frames alone expand past the limit."""
-        allowance = Allowance()
-        allowance.admit((id.hex(), stored, declared_size(self._fd, at)) for id, at, stored in self.pack.spans())
-        return allowance
+        """One for all readers of the pack. Refuses a pack whose frames alone expand past the limit."""
+        if not self._allowance:
+            allowance = Allowance()
+            allowance.admit((id.hex(), stored, declared_size(self._fd, at)) for id, at, stored in self.pack.spans())
+            self._allowance = allowance
+        return self._allowance
 
     def close(self) -> None:
         self._fd = -1
 
 
 class PackView(Reader):
-    """Made by `open_pack`."""
+    """Made by `open_pack`. All that is read through it is charged to the pack's allowance."""
 
     def __init__(self, own: PackShelf, base: Reader | None) -> None:
         self.own = own
         own.pack.check()
         self.manifest = _read_manifest(own.pack)
         shelf = Shelves([own, base.shelf]) if base and self.manifest.incremental else own
-        super().__init__(shelf, ListedRefs(self.manifest.refs))
+        super().__init__(shelf, ListedRefs(self.manifest.refs), own.allowance())
         self.on_fetch: Callable[[str, bytes], None] = lambda id, data: None
 
     def fetch(self, id: str, *, private: bool = False) -> bytes:
         data = super().fetch(id, private=private)
         self.on_fetch(id, data)
         return data
+
+    def charge_for_verifying(self) -> None:
+        """For one who copies objects out unverified: once they are in a store, no limit applies to them."""
+        for visit in walk(self, [ref.target for ref in self.manifest.refs]):
+            if isinstance(visit.fault, LimitExceeded):
+                raise visit.fault
+            if visit.kind == kind_of(Content):
+                with suppress(InvalidRecord):
+                    self.own.allowance().join(visit.link, self.parts(visit.link))
 
 
 def is_pack(path: Path) -> bool:

@@ -27,7 +27,6 @@ class Unpacked(msgspec.Struct, frozen=True):
 def unpack(store: Store, path: Path, prefix: str | None = None, **options: Unpack[Options]) -> Unpacked:
     """Nothing enters the store until every name is free and the whole pack verifies. The memo is never fed."""
     with open_pack(path, store) as view:
-        view.allowance = view.own.allowance()
         refs = under_prefix(view.manifest.refs, prefix)
         new = new_refs(store.refs, refs)
         with store.hold():

@@ -1,9 +1,11 @@
 """Small packs and remotes that stand for very much: quickly refused if they ask for that much work, and else not."""
 
 import hashlib
+import subprocess
+import sys
 
 import pytest
-from store.samples import Note, blob, failed, noise, put_note
+from store.samples import Note, blob, failed, flip, noise, put_note
 
 import eve_store as eve
 from eve_store import Content, File, LimitExceeded, Store, Tensor, VerificationFailed, limits
@@ -51,6 +53,56 @@ def test_a_terabyte_of_repeated_content_is_refused_unhashed(store, tmp_path):
     assert eve.pack(store, ["data"], tmp_path / "pack").packed_bytes < 10_000
     (failure,) = eve.verify_pack(tmp_path / "pack").failures
     assert failure.path == "data/links/0" and "repeated parts expand" in failure.detail
+
+
+CAPPED = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+from pathlib import Path
+import eve_store as eve
+from eve_store.verification import require_verified
+
+store = eve.Store("store")
+
+def read(how):
+    with eve.open_pack("repeats") as view:
+        tensor = view.resolve(eve.show(view, "data", "links/1").id)
+        assert not view.read_array(tensor, (0, slice(5))).any()
+        how(view, tensor)
+
+for call in sys.argv[1:]:
+    try:
+        eval(call)
+    except (eve.LimitExceeded, eve.VerificationFailed) as refusal:
+        assert "EVE_EXPANSION_LIMIT" in str(refusal), refusal
+    else:
+        sys.exit(call + " was not refused")
+"""
+
+
+def test_every_reader_of_a_pack_has_the_limit(store, other, tmp_path, monkeypatch):
+    parts = (blob(ZEROS),) * (1 << 12)
+    put(other, Content(1 << 34, "0" * 64, parts), Tensor("uint8", (2, 1 << 33), parts))
+    eve.pack(other, ["data"], tmp_path / "repeats", everything=True)
+    put_note(other, "frames", *(bytes([number]) + ZEROS[1:] for number in range(8)))
+    eve.pack(other, ["frames"], tmp_path / "frames", everything=True)
+    put_note(store, "mine", private=[b"private"])
+    put_note(store, "data")
+    flip(store.refs.path("data"), 30)  # so that repair takes the pack's word for it
+    calls = [
+        "eve.repair(store, ['repeats'])",
+        "eve.repair(store, ['frames'])",
+        "eve.pack(store, ['mine'], 'out', without=[Path('frames')], everything=True)",
+        "read(lambda view, _: require_verified(eve.verify(view, 'data'), ''))",
+        "read(lambda view, tensor: view.read_array(tensor))",
+        "read(lambda view, tensor: view.read_array(tensor, 0))",
+        "read(lambda view, tensor: view.read_array(tensor, (0, slice(None, None, 1 << 22))))",
+        "store.refs.path('data').unlink() or eve.evict(store, 'mine', copies=['frames'])",
+    ]
+    monkeypatch.setenv("EVE_EXPANSION_LIMIT", "20M")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    subprocess.run([sys.executable, "-c", CAPPED, *calls], check=True)
 
 
 def test_zeros_far_past_the_limit_pass_as_a_tensor_or_a_file(store, receivers):
