@@ -22,24 +22,33 @@ class Publication(msgspec.Struct, frozen=True):
 
 
 class Leak(msgspec.Struct, frozen=True):
-    """`detail` is shown to the user, so it should name the kind of secret and not repeat it."""
+    """`detail` is shown to the user, so it should name the kind of secret and not repeat it.
+
+    One that is `withheld` stops nothing. It tells the user of something that stays behind, and why.
+    """
 
     link: Link
     detail: str
+    withheld: bool = False
 
 
 LeakScanner = Callable[[Publication], Iterable[Leak]]
 
 
-def refuse_leaks(publication: Publication, path_of: Callable[[Link], str]) -> None:
-    """A scanner that breaks has cleared nothing, so that is a refusal too."""
-    findings = []
+def refuse_leaks(publication: Publication, path_of: Callable[[Link], str]) -> list[str]:
+    """Returns the scanners' notes. A scanner that breaks has cleared nothing, so that is a refusal too."""
+    findings, notes = [], []
     for name, entry in installed(LEAK_SCANNERS).items():
         try:
             scanner: LeakScanner = entry.load()
-            findings += [f"{path_of(leak.link)}: {leak.detail} ({name})" for leak in scanner(publication)]
+            for leak in scanner(publication):
+                if leak.withheld:
+                    notes.append(f"{path_of(leak.link)}: {leak.detail}")
+                else:
+                    findings.append(f"{path_of(leak.link)}: {leak.detail} ({name})")
         except Exception as error:
             findings.append(f"the scanner {name} failed: {type(error).__name__}: {error}")
     if findings:
         heading = "nothing was published, because it may leak; if all of this can be public, pass --no-scan"
         raise LeakFound(f"{heading}\n  " + some_of(findings, _SHOWN, "\n  "))
+    return notes

@@ -36,6 +36,7 @@ class Packed(msgspec.Struct, frozen=True):
     packed_bytes: int
     withheld: int
     omitted: int
+    notes: list[str] = []
 
 
 def pack(
@@ -64,8 +65,7 @@ def pack(
     selection = Selection(store, chosen, public)
     if not (public or everything):
         _refuse_unseen_private(store, chosen)
-    if public and scan:
-        selection.refuse_leaks()
+    notes = selection.refuse_leaks() if public and scan else []
     links = _lacking(store, selection.links, without, public)
     manifest = encode_plain(Manifest(selection.refs, incremental=len(links) < len(selection.links)))
     if len(manifest) > limits.RECORD_BYTES:
@@ -77,9 +77,8 @@ def pack(
         writer.finish(manifest)
         writer.file.publish()
     names, size = [ref.name for ref in selection.refs], sum(link.size for link in links)
-    return Packed(
-        path, names, len(links), size, writer.size, len(selection.withheld), len(selection.links) - len(links)
-    )
+    omitted = len(selection.links) - len(links)
+    return Packed(path, names, len(links), size, writer.size, len(selection.withheld), omitted, notes)
 
 
 def _refuse_unseen_private(store: Reader, refs: list[Ref]) -> None:

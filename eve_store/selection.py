@@ -27,8 +27,9 @@ class Selection:
         self.links = [visit.link for visit in self._visits.values()]
         self.refs = tuple(self._as_sent(ref) for _, ref in sorted((self._refs | self._journal_refs).items()))
 
-    def refuse_leaks(self) -> None:
-        refuse_leaks(Publication(self.source, self.refs, tuple(self.links)), self.path_of)
+    def refuse_leaks(self) -> list[str]:
+        """Returns the scanners' notes on what is withheld."""
+        return refuse_leaks(Publication(self.source, self.refs, tuple(self.links)), self.path_of)
 
     def path_of(self, link: Link) -> str:
         return self._paths.of(self._visits[link.id]) if link.id in self._visits else link.id

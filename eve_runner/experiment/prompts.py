@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from eve_runner.errors import SpecError, explained
@@ -141,7 +142,7 @@ def _file_inputs(field: str, entry: Input, path: Path) -> Iterator[Input]:
             raise SpecError(field, f"row {number} has no text in its column {text_column!r}, but {text!r:.40}")
         if type(id) not in (str, int) or not re.search(ID_PATTERN, str(id)):
             raise SpecError(field, f"in row {number}, {id!r:.140} {PATTERNS[ID_PATTERN]}")
-        yield replace(entry, id=str(id), text=text, file=None, text_column=None, id_column=None)
+        yield replace(entry, id=str(id), text=text, file=None, text_column=None, id_column=None, public=UNSET)
     if not number:
         raise SpecError(field, f"{path} has no rows")
 

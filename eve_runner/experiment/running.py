@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from eve_runner.engine.spans import CACHE_ROWS
 from eve_runner.experiment import assembly
+from eve_runner.experiment.declarations import WITHHELD, declaration
 from eve_runner.experiment.records import ExperimentReceipt, Result
 from eve_runner.experiment.resolution import Experiment
 from eve_runner.experiment.sites import layers_of, positions_of, width_of
 from eve_runner.experiment.spec.analyses import intervention_sets
 from eve_runner.experiment.spec.experiment import Candidate, ExperimentSpec
 from eve_runner.experiment.spec.hooks import Bundle, Intervention, VectorFile
+from eve_runner.experiment.spec.validation import read_spec
 from eve_runner.experiment.steps import build
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
@@ -95,6 +97,9 @@ def save(store: Store, computed: Computed, name: str | None = None) -> Run:
     experiment, subject = computed.experiment, computed.experiment.subject
     spec = experiment.spec
     spec = replace(spec, experiment=replace(spec.experiment, name=name or spec.experiment.name))
+    notes = _privacy_notes(experiment)
+    if WITHHELD in notes:  # In the recorded spec too, so that a reproduction is as private.
+        spec = replace(spec, output=replace(spec.output, private=True))
     files = {"model.path" if spec.model.path else "model.id": (subject.pinned.path, subject.pinned.source)}
     if spec.model.tokenizer:
         path = subject.tokenizer_path
@@ -122,7 +127,7 @@ def save(store: Store, computed: Computed, name: str | None = None) -> Run:
             spec=marked(tx.put_bytes(canonical(_portable(spec, experiment)))),
             trace=marked(tx.put_record(computed.trace)),
             provenance=provenance,
-            route=experiment.route,
+            route=replace(experiment.route, notes=[*experiment.route.notes, *notes]),
         )
         link = tx.put_record(receipt)
         ref = f"runs/{escape_name(receipt.name)}/{link.id}"
@@ -136,6 +141,15 @@ def save(store: Store, computed: Computed, name: str | None = None) -> Run:
         computed=len(computed.trace.steps) - reused,
         reused=reused,
     )
+
+
+def _privacy_notes(experiment: Experiment) -> list[str]:
+    if experiment.spec.output.private:
+        return []
+    written = read_spec(experiment.document)[0].inputs if experiment.input_files else []
+    declared = [f"inputs[{index}].file" for index, entry in enumerate(written) if entry.public]
+    undeclared = len(declared) < len(experiment.input_files) or experiment.sources.rest_on_undeclared
+    return [*map(declaration, declared), *[WITHHELD] * undeclared]
 
 
 def _portable(spec: ExperimentSpec, experiment: Experiment) -> ExperimentSpec:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from eve_plugins import Array
 from eve_plugins.errors import suggest
 from eve_runner.errors import EveError, SpecError, explained
+from eve_runner.experiment.declarations import WITHHELD, prompt_files
 from eve_runner.experiment.prompts import Subject, select_in, shards
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.experiment.records import Prompt, Prompts, SourceRows
@@ -18,6 +19,8 @@ from eve_runner.experiment.spec import hooks
 from eve_runner.experiment.spec.experiment import Input
 from eve_runner.experiment.spec.hooks import Capture, Intervention
 from eve_runner.inputs.pins import Source, locate, pin_file
+from eve_runner.inputs.vectors import read_vector
+from eve_runner.provenance import Provenance
 from eve_runner.spec.tables import require_pin
 from eve_store import Link, Reader, StoreError
 
@@ -42,6 +45,8 @@ class Sources:
         self._store, self._subject, self._folder, self._recorded = store, subject, folder, recorded
         self.rows: dict[str, SourceRows] = {}
         self.private: set[str] = set()
+        self.rest_on_undeclared = False
+        """Whether some rows were made of prompts from a file that were not declared public."""
         self.contrasts: dict[str, tuple[Capture, list[Prompts], list[Prompts]]] = {}
         self.files: dict[str, tuple[Path, Source]] = {}
 
@@ -104,7 +109,7 @@ class Sources:
         pin = pin_file(path)
         require_pin(f"{field}.sha256", "the file's SHA-256", source.sha256, pin.sha256)
         with explained(f"{field}.path", str(path)):
-            rows = _read_vector(f"{field}.tensor", path, source.tensor)
+            rows = read_vector(f"{field}.tensor", path, source.tensor)
         if rows.ndim not in (1, 2) or rows.dtype.kind != "f" or not rows.size:
             raise SpecError(
                 field, f"needs floats of shape [width] or [rows, width], not {rows.dtype} {list(rows.shape)}"
@@ -148,8 +153,17 @@ class Sources:
                     field, f'{captured.id} is stored as f16; set shape_policy = "allow-dtype-cast" to use it'
                 )
             self._add(field, hook, layers, rows)
-            self.private |= {hook.id} if captured.tensor.private or run.receipt.result.private else set()
+            self._note_privacy(hook, run, captured.tensor)
         return replace(source, bundle_path=result, semantic_hash=result)
+
+    def _note_privacy(self, hook: Intervention, run: Recorded, tensor: Link) -> None:
+        """A private link changes the protocol's id, which a declaration about prompts must not."""
+        receipt = run.receipt
+        withheld = WITHHELD in receipt.route.notes
+        if tensor.private or (receipt.result.private and not withheld):
+            self.private.add(hook.id)
+        elif withheld or prompt_files(receipt, run.store.load(receipt.provenance, Provenance), declared=False):
+            self.rest_on_undeclared = True
 
     @contextmanager
     def _opened(self, field: str, name: str) -> Iterator[Recorded]:
@@ -186,23 +200,6 @@ def source_layers(hook: Intervention) -> list[int]:
     """For each layer of the intervention, the layer that its source is taken from."""
     written = hook.source.layer if isinstance(hook.source, hooks.CurrentRun | hooks.Bundle) else None
     return [layer if written is None else written for layer in layers_of(hook)]
-
-
-def _read_vector(field: str, path: Path, name: str | None) -> Array:
-    if path.suffix == ".npy":
-        if name is not None:
-            raise SpecError(field, "goes with a .safetensors file")
-        mapped: Array = np.load(path, mmap_mode="r", allow_pickle=False)
-        return mapped
-    from safetensors import safe_open
-
-    with safe_open(path, "pt") as file:  # by way of torch, since numpy has no BF16
-        names = list(file.keys())
-        if name not in names and (name is not None or len(names) != 1):
-            raise SpecError(field, f"must name one tensor of the file; {suggest(name or '', names)}")
-        tensor = file.get_tensor(name or names[0])
-    rows: Array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-    return rows
 
 
 def _require_layers(field: str, needed: Sequence[int], held: Sequence[int], id: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 WINDOW = 128
-WORDS = WINDOW // 8
+ROW_WINDOW = 32  # for the rows of an intervention, of which one head may be as short
 MOST_WINDOWS = 1 << 20
 CHUNK = 1 << 18
 MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -19,26 +19,28 @@ def stride_for(total_bytes: int) -> int:
 
 
 class Fingerprints:
-    def __init__(self) -> None:
+    def __init__(self, window: int = WINDOW) -> None:
+        self._window, self._words = window, window // 8
         self._parts: dict[str, list[NDArray[np.uint64]]] = {}
         self._sorted: dict[str, NDArray[np.uint64]] = {}
         self._openings = np.zeros(1 << 25, bool)
 
     def add(self, label: str, data: memoryview, stride: int) -> None:
-        if len(data) < WINDOW:
+        if len(data) < self._window:
             return
-        windows = np.ndarray(((len(data) - WINDOW) // stride + 1, WORDS), "<u8", data, strides=(stride, 8)).copy()
+        count = (len(data) - self._window) // stride + 1
+        windows = np.ndarray((count, self._words), "<u8", data, strides=(stride, 8)).copy()
         # Zeros, constants and short cycles occur everywhere, and say nothing of where they came from.
-        windows = windows[np.count_nonzero(np.diff(np.sort(windows)), axis=1) >= WORDS // 2]
+        windows = windows[np.count_nonzero(np.diff(np.sort(windows)), axis=1) >= self._words // 2]
         self._openings[_slots(windows[:, 0], windows[:, 1])] = True
         self._parts.setdefault(label, []).append(_hashes(windows))
         self._sorted.pop(label, None)
 
     def labels_in(self, data: bytes) -> set[str]:
         found: set[str] = set()
-        if len(data) < WINDOW or not self._parts:
+        if len(data) < self._window or not self._parts:
             return found
-        windows = np.ndarray((len(data) - WINDOW + 1, WORDS), "<u8", data, strides=(1, 8))
+        windows = np.ndarray((len(data) - self._window + 1, self._words), "<u8", data, strides=(1, 8))
         for start in range(0, len(windows), CHUNK):
             part = windows[start : start + CHUNK]
             hashes = np.sort(_hashes(part[self._openings.take(_slots(part[:, 0], part[:, 1]))]))
@@ -60,5 +62,5 @@ def _slots(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.
 def _hashes(windows: NDArray[np.uint64]) -> NDArray[np.uint64]:
     mixed = windows * MIX
     mixed ^= mixed >> np.uint64(32)
-    hashes: NDArray[np.uint64] = mixed @ np.cumprod(np.full(WORDS, MIX))
+    hashes: NDArray[np.uint64] = mixed @ np.cumprod(np.full(windows.shape[1], MIX))
     return hashes

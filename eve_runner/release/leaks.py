@@ -9,9 +9,28 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from eve_runner.experiment.declarations import WITHHELD
+from eve_runner.experiment.records import Outputs
+from eve_runner.provenance import Package
 from eve_runner.release.places import Places
-from eve_runner.release.secrets import CAPTURE, HOLDS, MAY_SHOW, PAYLOAD, TOKENS, WEIGHTS, Secrets, ancestors, kind_name
+from eve_runner.release.private_keys import holds_private_key
+from eve_runner.release.secrets import (
+    HOLDS,
+    MAY_SHOW,
+    PAYLOAD,
+    PROMPTS,
+    TOKENS,
+    VECTOR,
+    WEIGHTS,
+    Secrets,
+    ancestors,
+    kind_name,
+)
 from eve_store import Leak, Publication
+from eve_store.errors import some_of
+from eve_store.kinds import BYTE_KINDS, Content, File, Tensor
+from eve_store.private_files import PrivateFiles, is_eves_own
+from eve_store.walking import Visit
 
 if TYPE_CHECKING:
     from eve_runner.release.fingerprints import Fingerprints
@@ -22,37 +41,59 @@ _ENCODED = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{160,}")
 # A captured input of block 0 may be a row of the embedding matrix, and the spec chose to publish it.
 CAPTURES = {"eve.outputs", "eve.source-rows"}
 
+SHIPPED = (".py", ".pyi", ".typed", ".toml", ".css", ".typ")
+
 
 def scan(publication: Publication) -> Iterator[Leak]:
     """The entry point for `eve_store.leak_scanners`."""
-    return Scanner(publication).objects()
+    scanner = Scanner(publication)
+    yield from scanner.objects()
+    yield from scanner.withheld()
 
 
 class Scanner:
     def __init__(self, publication: Publication, allowed: Iterable[str] = ()) -> None:
-        self._store, self._secrets = publication.store, Secrets(publication)
-        self._places = Places(self._secrets.paths, self._secrets.hosts, allowed)
+        """`allowed` is text to let through, or the name of a ref whose private files may be published."""
+        self._store, self._secrets, self._allowed = publication.store, Secrets(publication), list(allowed)
+        self._places = Places(self._secrets.paths, self._secrets.hosts, self._allowed)
         for visit in self._secrets.public:
             if visit.link.type == "blob" and "eve.package" in ancestors(visit):
                 self._places.ignore_words_of(self._store.read(visit.link))
 
     def objects(self) -> Iterator[Leak]:
         """What is wrong with each public object."""
-        visits = self._secrets.public
-        if set(self._secrets.digests.values()) <= {WEIGHTS}:  # then captures, which are the bulk, can hold no secret
+        secrets, visits = self._secrets, self._secrets.public
+        yield from (Leak(link, f"holds {PROMPTS}") for link in secrets.undeclared)
+        if set(secrets.digests.values()) <= {WEIGHTS}:  # then captures, which are the bulk, can hold no secret
             visits = [it for it in visits if it.link.type == "record" or CAPTURES.isdisjoint(ancestors(it))]
         for visit, data in zip(visits, self._store.read_each([it.link for it in visits]), strict=True):
             kinds = set(ancestors(visit))
-            findings = list(self.findings(data, visit.link.id, is_source="eve.package" in kinds))
+            findings = list(self._contents(data, visit.link.id, is_source="eve.package" in kinds))
             holder = kind_name(visit.parent) if visit.parent else ""
             if holder in HOLDS and holder not in MAY_SHOW and kind_name(visit) in ("eve.tensor", "eve.content"):
                 findings.append(HOLDS[holder])
+            if self._may_be_a_copy(visit):
+                findings += self._copies(data, visit.link.id) if visit.link.type == "blob" else self._cut_copies(visit)
+            if secrets.lost_rows and kind_name(visit) == "eve.outputs":
+                from eve_runner.release.vectors import ids_as_sources
+
+                ids = ids_as_sources(self._store, self._store.load(visit.link, Outputs))
+                findings += [] if secrets.lost_rows.isdisjoint(ids) else [VECTOR]
             for finding in dict.fromkeys(findings):
                 if not (finding == WEIGHTS and kinds & CAPTURES):
                     yield Leak(visit.link, f"holds {finding}")
 
+    def withheld(self) -> Iterator[Leak]:
+        """The runs that stay behind although their authors did not ask for that."""
+        return (Leak(link, WITHHELD, withheld=True) for link in self._secrets.withheld)
+
     def findings(self, data: bytes, sha256: str | None = None, is_source: bool = False) -> Iterator[str]:
-        """What these bytes hold that is private."""
+        """What these bytes hold that is private. Source code was chosen for publication, whoever keeps a copy."""
+        sha256 = sha256 or hashlib.sha256(data).hexdigest()
+        yield from self._contents(data, sha256, is_source)
+        yield from () if is_source else self._copies(data, sha256)
+
+    def _contents(self, data: bytes, sha256: str, is_source: bool) -> Iterator[str]:
         yield from self._private_bytes(data, sha256)
         try:
             text = None if b"\0" in data else data.decode()
@@ -68,17 +109,68 @@ class Scanner:
 
     def in_binary(self, data: bytes) -> Iterator[str]:
         """For a PDF's own syntax, whose names look like paths."""
-        yield from self._private_bytes(data)
+        sha256 = hashlib.sha256(data).hexdigest()
+        yield from self._private_bytes(data, sha256)
+        yield from self._copies(data, sha256)
         yield from self._places.in_binary(data)
+
+    def _may_be_a_copy(self, visit: Visit) -> bool:
+        """What Eve computed or ships is no secret because somebody keeps an export or an installation in the store."""
+        if visit.link.type == "record" and visit.kind not in BYTE_KINDS:
+            return False
+        file = visit
+        while file.parent and not is_eves_own(file.parent.kind):
+            file = file.parent
+        return file.parent is None or file.link.id in self._stray_files
+
+    @cached_property
+    def _stray_files(self) -> set[str]:
+        """Those that lie among Eve's source, but are of no kind that it ships."""
+        packages = [self._store.load(it.link, Package) for it in self._secrets.public if kind_name(it) == "eve.package"]
+        return {link.id for it in packages for name, link in it.files.items() if not name.endswith(SHIPPED)}
+
+    @cached_property
+    def _private_files(self) -> PrivateFiles:
+        return PrivateFiles(self._store)
+
+    def _copies(self, data: bytes, sha256: str) -> list[str]:
+        holders = self._private_files.holding_bytes(data, sha256)
+        return self._as_findings(holders) if holders and _is_telling(data) else []
+
+    def _cut_copies(self, visit: Visit) -> list[str]:
+        record = self._store.load(visit.link, File | Content | Tensor)
+        holders = self._private_files.holding_parts(record)
+        is_telling = holders and any(_is_telling(self._store.read(part)) for part in record.parts)
+        return self._as_findings(holders) if is_telling else []
+
+    def _as_findings(self, holders: list[str]) -> list[str]:
+        refs = some_of([name for name in holders if name not in self._allowed], 3)
+        remedy = "if it is no secret, drop that ref, or give `eve release` its name as --allow"
+        return [f"a copy of a file that was added as private under {refs}; {remedy}"] if refs else []
 
     def _private_bytes(self, data: bytes, sha256: str | None = None) -> Iterator[str]:
         label = self._secrets.digests.get(sha256 or hashlib.sha256(data).hexdigest())
-        if label and len(set(data[:4096])) > 4:  # a public array of zeros gives nothing of a private one away
+        if label and _is_telling(data):
             yield label
         elif data.startswith(ENVELOPE) and data[8:10] == b'{"':
             yield PAYLOAD
-        elif self._secrets.blobs or self._secrets.files or self._secrets.rows:
+        elif self._secrets.blobs or self._secrets.files:
             yield from sorted(self._fingerprints.labels_in(data))
+        if self._secrets.rows:
+            yield from sorted(self._row_fingerprints.labels_in(data))
+        if holds_private_key(data) and holds_private_key(self._places.without_allowed(data)):
+            yield "a private key"
+
+    @cached_property
+    def _row_fingerprints(self) -> "Fingerprints":
+        from eve_runner.release.fingerprints import ROW_WINDOW, Fingerprints
+        from eve_runner.release.vectors import spellings
+
+        index = Fingerprints(ROW_WINDOW)
+        for rows, label in self._secrets.rows:
+            for spelling in spellings(rows):
+                index.add(label, memoryview(spelling), ROW_WINDOW // 2)
+        return index
 
     @cached_property
     def _fingerprints(self) -> "Fingerprints":
@@ -91,12 +183,15 @@ class Scanner:
             start = 8 + int.from_bytes(data[4:8], "little") if data.startswith(ENVELOPE) else 0
             for spelling in _spellings(data) if label == TOKENS else [data]:
                 index.add(label, memoryview(spelling)[start:], WINDOW if len(data) <= SMALL else stride)
-        for data in self._secrets.rows:
-            index.add(CAPTURE, memoryview(data), WINDOW if len(data) <= SMALL else stride)
         for path, label in files.items():
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
                 index.add(label, memoryview(mapped), WINDOW if len(mapped) <= SMALL else stride)
         return index
+
+
+def _is_telling(data: bytes) -> bool:
+    """A public array of zeros, or an empty file, gives nothing of a private one away."""
+    return any(len(set(data[:stop])) > 4 for stop in (4096, None))
 
 
 def _spellings(tokens: bytes) -> Iterator[bytes]:

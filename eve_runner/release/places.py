@@ -5,13 +5,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 _PART = r"[\w.@%+~-]"
-_BEGINS = r"(?:(?<![^\s\"'`=(\[>,;|“‘])|(?<=\\[nt])|(?<=file:/{2}))"
-# Each branch starts with its slash or colon, so that the search can skip ahead to one.
-_UNIX = rf"/(?<={_BEGINS}/)(?=\w){_PART}+(?:/{_PART}+)+"
-_WINDOWS = rf":(?<=(?<![\w\\])[A-Z]:)(?:\\{{1,2}}{_PART}{{2,}}){{2,}}"
-_PATH = re.compile(f"{_UNIX}|{_WINDOWS}")
+_BEGINS = r"(?:(?<![^\s\"'`=(\[{>,;:|“‘])|(?<=\\[nt])|(?<=file:/{2}))"
+_MAY_BEGIN = r"(?:(?<=[<*@+!&?])|(?<=\s-[A-Za-z]))"  # too weak a sign, but for a home folder
+# Each starts with its slash, colon or tilde, so that the search can skip ahead to one.
+_UNIX = re.compile(rf"/(?:(?<={_BEGINS}/)|(?<={_MAY_BEGIN}/)(?=home/|Users/))(?=\w){_PART}+(?:/{_PART}+)+")
+_HOME = re.compile(rf"~(?<={_BEGINS}~)/(?=\.?\w){_PART}+(?:/{_PART}+)*")
+_DRIVE = re.compile(
+    rf":(?:(?<=(?<![\w\\])[A-Z]:)(?:\\{{1,2}}{_PART}{{2,}}){{2,}}"  # a part of one letter may be an escape
+    rf"|(?<=[A-Za-z]:)\\{{1,2}}(?i:users)[\\/]{{1,2}}{_PART}+)"
+)
+_SHARE = re.compile(rf"\\(?<={_BEGINS}\\)\\(\\\\)?[A-Za-z0-9][\w.-]+\\(?(1)\\)(\w){_PART}*")
+_URL = re.compile(r"https?://[^\s\"'`<>\\,;|]+")
 
 # The same on every machine, so they give nothing away.
+USUAL_AT_HOME = (".aws", ".bashrc", ".cache", ".config", ".local", ".netrc", ".profile", ".ssh", ".zshrc")
 SYSTEM_ROOTS = ("bin", "dev", "etc", "lib", "proc", "sbin", "sys", "usr")
 # Source code is full of slashes that are no paths, so there only these roots count.
 PERSONAL_ROOTS = (
@@ -41,25 +48,45 @@ class Places:
         """A machine called `runner` or `main` is not given away by an ordinary word."""
         self._hosts = [it for it in self._hosts if not (it.isalpha() and _has_word(source.decode("latin-1"), it))]
 
-    def in_binary(self, data: bytes) -> Iterator[str]:
+    def without_allowed(self, data: bytes) -> bytes:
         for allowed in self._allowed:
             data = data.replace(allowed.encode(), b"")
+        return data
+
+    def in_binary(self, data: bytes) -> Iterator[str]:
+        data = self.without_allowed(data)
         yield from (f"the absolute path {it}" for it in self._paths if it.encode(errors="surrogateescape") in data)
 
     def in_text(self, text: str, is_source: bool = False) -> Iterator[str]:
         for allowed in self._allowed:
             text = text.replace(allowed, "")
-        paths = [it for it in self._paths if it in text]
-        for match in _PATH.finditer(text):
-            root = match[0].split("/")[1] if match[0][0] == "/" else None
-            if root is None or (root in PERSONAL_ROOTS if is_source else root not in SYSTEM_ROOTS):
-                paths.append(text[match.start() - (root is None) : match.end()])
+        paths = [*(it for it in self._paths if it in text), *_paths_in(text, is_source)]
         yield from (f"the absolute path {path[:120]}" for path in paths[-1:])
         yield from (f"the host name {host}" for host in self._hosts if _has_word(text, host))
 
 
+def _paths_in(text: str, is_source: bool) -> Iterator[str]:
+    text = _URL.sub(" ", text.replace("\\/", "/"))  # JSON may escape a slash
+    for match in _UNIX.finditer(text):
+        root = match[0].split("/")[1]
+        if root in PERSONAL_ROOTS if is_source else root not in SYSTEM_ROOTS:
+            yield match[0]
+    yield from (it[0] for it in _HOME.finditer(text) if it[0].split("/")[1].rstrip(".") not in USUAL_AT_HOME)
+    yield from (text[it.start() - 1 : it.end()] for it in _DRIVE.finditer(text))
+    for match in _SHARE.finditer(text):
+        # Within quotes, this is how JSON and TOML spell a command of TeX that ends a line.
+        is_escape = not match[1] and match[2] in "bfnrtu" and _follows_a_quote(text, match.start())
+        if not is_escape:
+            yield match[0]
+
+
+def _follows_a_quote(text: str, position: int) -> bool:
+    quote = text.rfind('"', 0, position)
+    return quote >= 0 and text.find("\n", quote, position) < 0
+
+
 def without_paths(argument: str) -> str:
-    return re.sub(r"(?<![^\s=:,'\"])(?:/[^/\s:,'\"]+)*/([^/\s:,'\"]+)/?", r"\1", argument)
+    return re.sub(r"(?<![^\s=:,{'\"])~?(?:/[^/\s:,'\"]+)*/([^/\s:,'\"]+)/?", r"\1", argument)
 
 
 def _has_word(text: str, word: str) -> bool:

@@ -7,16 +7,20 @@ from pathlib import Path
 
 import msgspec
 
-from eve_runner.experiment.records import SourceRows
+from eve_runner.experiment.declarations import REMEDY, WITHHELD, prompt_files
+from eve_runner.experiment.records import ExperimentReceipt, Protocol, SourceRows
+from eve_runner.experiment.spec.hooks import VectorFile
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
 from eve_runner.provenance import Host, Provenance
 from eve_store import Link, Publication, Store, StoreError
-from eve_store.records import links_in
+from eve_store.records import decode, links_in
 from eve_store.walking import Seen, Visit, walk
 
 WEIGHTS, TOKENS, CORPUS, PAYLOAD = "model weights", "corpus tokens", "corpus text", "a wire payload"
 CAPTURE = "the activations of a private capture"
+VECTOR = "the values of a vector file, which is withheld; make the capture private, or the vector inline"
+PROMPTS = f"prompts from a file that were not declared public; {REMEDY}"
 # By kind of record, what the bytes that it links to are. Only sampled tokens and captures may be public.
 HOLDS = {
     "eve.window": TOKENS,
@@ -56,14 +60,20 @@ class Secrets:
         self.digests: dict[str, str] = {}
         """SHA-256s, which are known even where the bytes are not here."""
         self.blobs: dict[Link, str] = {}
-        self.rows: list[bytes] = []
-        """What interventions took from other runs' private captures."""
+        self.rows: list[tuple[SourceRows, str]] = []
+        """What interventions took from vector files, and from other runs' private captures."""
+        self.lost_rows: set[str] = set()
+        """The ids of the rows of vector files that are no longer to be had."""
+        self.undeclared: list[Link] = []
+        """Runs whose public objects hold prompts that nobody declared public, as an earlier Eve stored them."""
+        self.withheld: list[Link] = []
+        """Runs that stay behind because of such prompts."""
         self.files: dict[Path, str] = {}
         self.paths = {str(Path.home()), str(Path.cwd()), *([str(store.path)] if isinstance(store, Store) else [])}
         self.hosts = {platform.node()}
         self._public_ids = {link.id for link in publication.links}
         self._seen: tuple[Seen, Seen] = (set(), set())
-        traces = []
+        traces, experiments = [], {}
         for visit in walk(store, [ref.target for ref in publication.refs], unfollowed=[]):
             self.public.append(visit)
             if visit.fault:
@@ -74,19 +84,60 @@ class Secrets:
                 self.digests |= dict.fromkeys(msgspec.json.decode(visit.data)["sha256"].values(), WEIGHTS)
             elif kind_name(visit) == "eve.trace":
                 traces.append(store.load(visit.link, Trace))
+            elif kind_name(visit) == "eve.experiment-receipt":
+                receipt = store.load(visit.link, ExperimentReceipt)
+                experiments[visit.link] = receipt, store.load(receipt.provenance, Provenance)
             elif b'"private":true' in visit.data and kind_name(visit) not in PROSE:
-                self._note_links(visit)
+                self._note_links(links_in(visit.data), HOLDS.get(kind_name(visit), "private data"))
+        declared = {pin for run in experiments.values() for pin in _pins(prompt_files(*run, declared=True))}
+        for link, run in experiments.items():
+            self._note_experiment(link, *run, declared)
         for id in {
             step.output: None for trace in traces for step in trace.steps if step.output not in self._public_ids
         }:
             with suppress(StoreError):  # a bulky output lives only in the memo, and may have left it
                 self._note_objects(Link(id, "record", len(store.fetch(id, private=True))), "a step's private output")
 
-    def _note_links(self, visit: Visit) -> None:
-        spec = msgspec.json.decode(visit.data).get("spec") if kind_name(visit) == "eve.experiment-receipt" else None
-        label = HOLDS.get(kind_name(visit), "private data")
-        for link in links_in(visit.data):
-            if link.private and not (spec and spec["$link"] == link.id):
+    def _note_experiment(
+        self, link: Link, receipt: ExperimentReceipt, provenance: Provenance, declared: set[str]
+    ) -> None:
+        """`declared` are the SHA-256s of the files of prompts that some run of this publication declares public."""
+        pins = _pins(prompt_files(receipt, provenance, declared=False))
+        self.digests |= dict.fromkeys(pins - declared, PROMPTS)
+        if not receipt.result.private:
+            self.undeclared += [link] if pins - declared else []
+            self._note_vectors(receipt, provenance)
+            return
+        if WITHHELD in receipt.route.notes:
+            self.withheld.append(link)
+            # Following the remedy gives a second run, which shows what this one withholds.
+            if receipt.result.id in self._public_ids or (pins and pins <= declared):
+                return
+        self._note_links([receipt.protocol, receipt.result, receipt.trace], "private data")
+
+    def _note_vectors(self, receipt: ExperimentReceipt, provenance: Provenance) -> None:
+        """No ref keeps their rows, so after gc these come from the file."""
+        for index, hook in enumerate(self.store.load(receipt.protocol, Protocol).interventions):
+            if not isinstance(source := hook.source, VectorFile):
+                continue
+            from eve_runner.release.vectors import file_rows
+
+            self.digests[source.sha256] = VECTOR
+            inputs = (step.recipe.inputs for step in self.store.load(receipt.trace, Trace).steps)
+            id = next(filter(None, (it.get(f"source/{hook.id}") for it in inputs)), None)
+            path = self._host(provenance).paths.get(f"interventions[{index}].source.path")
+            try:
+                rows: SourceRows | None = decode(self.store.fetch(id, private=True), SourceRows, id) if id else None
+            except StoreError:
+                rows = file_rows(Path(path), source.sha256, source.tensor) if path else None
+            if rows:
+                self.rows.append((rows, VECTOR))
+            elif id:
+                self.lost_rows.add(id)
+
+    def _note_links(self, links: list[Link], label: str) -> None:
+        for link in links:
+            if link.private:
                 self.digests[link.id] = label
                 self._note_objects(link, label)
 
@@ -94,13 +145,16 @@ class Secrets:
         for visit in walk(self.store, [root], seen=self._seen[root.private]):
             link = visit.link
             if visit.kind == SourceRows.__struct_config__.tag:
-                self.rows.append(self.store.load(link, SourceRows).data)
+                self.rows.append((self.store.load(link, SourceRows), CAPTURE))
             if link.type == "blob" and (link.private or link.id not in self._public_ids) and self.store.has(link):
                 named = next((HOLDS[kind] for kind in ancestors(visit) if kind in HOLDS), label)
                 self.digests[link.id] = self.blobs[link.as_private()] = named
 
+    def _host(self, provenance: Provenance) -> Host:
+        return self.store.load(provenance.host, Host) if self.store.has(provenance.host) else Host("", {})
+
     def _note_inputs(self, provenance: Provenance) -> None:
-        host = self.store.load(provenance.host, Host) if self.store.has(provenance.host) else Host("", {})
+        host = self._host(provenance)
         self.hosts.add(host.name)
         self.paths |= {str(Path(path).parent) for path in host.paths.values()} | set(host.paths.values())
         for field, source in provenance.sources.items():
@@ -111,6 +165,10 @@ class Secrets:
                     file = _local_file(source, name, host.paths.get(field), is_weights)
                     if file and file.is_file() and 0 < file.stat().st_size == pin.size:
                         self.files[file] = label
+
+
+def _pins(sources: dict[str, Source]) -> set[str]:
+    return {pin.sha256 for source in sources.values() for pin in source.files.values()}
 
 
 def _local_file(source: Source, name: str, recorded: str | None, is_model: bool) -> Path | None:

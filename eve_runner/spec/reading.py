@@ -112,7 +112,7 @@ def _walk_table(table: dict[str, Any], kind: inspect.StructType, path: str) -> I
             yield from _walk(table[key], field.type, _child(path, key))
         elif field.required:
             raise SpecError(_child(path, key), "is required")
-        else:
+        elif field.default is not msgspec.NODEFAULT or field.default_factory is not msgspec.NODEFAULT:  # else UNSET
             value = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
             yield from _leaves(_child(path, key), msgspec.to_builtins(value))
 

@@ -86,7 +86,8 @@ def pull(
 
 def _text(done: Transferred, verb: str) -> str:
     moved = f"{verb} {counted(done.objects, 'object')}, {size(done.bytes)}"
-    return "\n".join([*done.refs, f"{counted(len(done.created), 'new ref')}; {moved}; {done.withheld:,} withheld"])
+    summary = f"{counted(len(done.created), 'new ref')}; {moved}; {done.withheld:,} withheld"
+    return "\n".join([*done.refs, summary, *done.notes])
 
 
 COMMANDS = [push, pull]

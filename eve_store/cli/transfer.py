@@ -107,7 +107,7 @@ def pack(
             lines.append(f"{counted(done.withheld, 'private object')} left out")
         if done.omitted:
             lines.append(f"{counted(done.omitted, 'object')} left out, which the receiver must have")
-        return "\n".join(lines)
+        return "\n".join([*lines, *done.notes])
 
     emit(done, as_json, text)
 

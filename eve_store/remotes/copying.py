@@ -26,6 +26,7 @@ class Transferred(msgspec.Struct, frozen=True):
     objects: int
     bytes: int
     withheld: int
+    notes: list[str] = []
 
 
 def copy_refs(

@@ -6,6 +6,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, VerificationFailed
 from eve_store.importing import new_refs, under_prefix
 from eve_store.lookup import one_ref
@@ -55,14 +57,13 @@ def push(
     if not chosen:
         raise InvalidInput("there are no refs to push; name the store with --store or EVE_STORE")
     selection = Selection(store, chosen, public)
-    if public and scan:
-        selection.refuse_leaks()
+    notes = selection.refuse_leaks() if public and scan else []
     if (path := local_path(remote)) and (receiver := store_at(path)):
-        return copy_refs(StoreOrigin(store), receiver, chosen, public, prefix, {})
+        return replace(copy_refs(StoreOrigin(store), receiver, chosen, public, prefix, {}), notes=notes)
     with closing(open_transport(remote)) as transport:
         if not isinstance(transport, WritableTransport):
             raise InvalidInput(f"{transport.label} can only be read; push to the folder or bucket that it serves")
-        return _send(selection, under_prefix(selection.refs, prefix), transport, resend)
+        return replace(_send(selection, under_prefix(selection.refs, prefix), transport, resend), notes=notes)
 
 
 def _send(selection: Selection, refs: list[Ref], transport: WritableTransport, resend: bool) -> Transferred:

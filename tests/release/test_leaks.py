@@ -1,20 +1,30 @@
 import base64
+import hashlib
 import io
 import json
 import platform
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
 from pypdf import PdfWriter
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import eve_runner
 from eve_runner.graph import code
 from eve_runner.release.fingerprints import WINDOW, Fingerprints
 from eve_runner.release.places import Places
 from eve_runner.study import records
-from eve_store import LeakFound, add, pack, verify_file
+from eve_store import LeakFound, add, create_key, gc, pack, verify_file
 from eve_store.walking import walk
 
 
@@ -176,6 +186,13 @@ def test_a_stretch_of_the_stated_length_is_found_at_any_offset(stride):
         ("file:///Users/a/x.pdf", True),
         (r"in C:\Users\me\model", True),
         (r'"C:\\Users\\me"', True),
+        *[(it, True) for it in ("path:/home/a", "a@host:/home/a", "host:/srv/a", "{/home/a}", "</home/a>")],
+        *[(it, True) for it in ("PATH=/usr/bin:/home/a/bin", "cc -I/home/a", r'"\/home\/a"', "~/a", "at ~/.lab/a")],
+        *[(it, True) for it in ("C:/Users/a", r"C:\Users\a", r"c:\users\a", r'"C:\\Users\\a"', "D:/lab/a")],
+        *[(it, True) for it in (r"\\server\a", r"on \\nas.lab\team", r'"\\\\nas\\team"', "https://a.org,/home/a")],
+        *[(it, False) for it in ("https://a.org:8080/home/a", "https://a.org/~/a?b=/home/a", "s3://bucket/a/b")],
+        *[(it, False) for it in ("~/.netrc.", "~/.cache/huggingface", "~5/10 or ~/ so", "hm :/ on/off", "{a}/b/c")],
+        *[(it, False) for it in (r'"\\alpha\\beta \\item\nnext"', r"a \\ \hline", r"\\w\d", "**/data/a", "3:4/5/6")],
         ("user@gpu-3:", True),
         ("gpu-3.lab.example", True),
         ("https://example.org/a/b", False),
@@ -192,3 +209,77 @@ def test_what_counts_as_a_path_or_a_host(text, found):
 def test_a_host_with_an_ordinary_word_for_a_name_stops_nothing(released, tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "node", lambda: "runner")
     assert pack(released.store, [released.ref], tmp_path / "public.pack", public=True).objects
+
+
+@pytest.fixture(scope="module")
+def keys():
+    """As another library writes them."""
+    edwards, curve = ed25519.Ed25519PrivateKey.generate(), ec.generate_private_key(ec.SECP256R1())
+    modulus, plain, locked = rsa.generate_private_key(65537, 2048), NoEncryption(), BestAvailableEncryption(b"word")
+    forms = [(key, PrivateFormat.PKCS8) for key in (edwards, curve, modulus)]
+    forms += [(key, PrivateFormat.TraditionalOpenSSL) for key in (curve, modulus)]
+    ways = [(Encoding.PEM, plain), (Encoding.PEM, locked), (Encoding.DER, plain)]
+    private = [key.private_bytes(encoding, form, lock) for key, form in forms for encoding, lock in ways]
+    private.append(pem := edwards.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, plain))
+    private += [json.dumps({"key": pem.decode()}).encode(), b"\0" + pem.replace(b"\n", b"\r\n"), base64.b64encode(pem)]
+    public = [
+        key.public_key().public_bytes(encoding, PublicFormat.SubjectPublicKeyInfo)
+        for key in (edwards, curve, modulus)
+        for encoding in (Encoding.PEM, Encoding.DER)
+    ]
+    return private, [*public, b"It starts with -----BEGIN PRIVATE KEY----- and then has the key."]
+
+
+def test_a_private_key_is_refused_and_a_public_one_is_not(store, keys, tmp_path):
+    def publish(data):
+        name = hashlib.sha256(data).hexdigest()
+        with store.transaction() as tx:
+            tx.create_ref(name, tx.put_bytes(data))
+        return pack(store, [name], tmp_path / name, public=True)
+
+    own = create_key(tmp_path / "key")
+    for data in [*keys[0], own.private_file.read_bytes()]:
+        with pytest.raises(LeakFound, match="holds a private key"):
+            publish(data)
+    assert all(publish(data).objects for data in [*keys[1], own.public_file.read_bytes()])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "lost"),
+    [("v.npy", "f32", ()), ("v.safetensors", "f16", ["rows"]), ("v.npy", "f32", ["rows", "file"])],
+)
+def test_a_vector_file_that_a_capture_copies_is_refused(tiny_model, store, tmp_path, name, dtype, lost):
+    values, path = np.random.default_rng(0).normal(size=32).astype("f4"), tmp_path / name
+    np.save(path, values) if name.endswith(".npy") else save_file({"v": values}, path)
+    place = {"site": "residual-post-mlp", "layers": [0], "tokens": {"kind": "prompt-final"}}
+    source = {"kind": "vector-file", "path": str(path)}
+    edits = [{"id": "edit", "operation": {"kind": "replace"}, "source": source, **place}]
+    shown = place | {"id": "shown", "site": "residual-pre-attention", "dtype": dtype}
+    copied, mixed = (
+        eve_runner.run(experiment(tiny_model("llama"), interventions=edits, captures=[it]), store=store).ref
+        for it in (shown | {"layers": [1]}, shown | {"layers": [2]})
+    )
+    if "rows" in lost:
+        gc(store, wait=0)
+    if "file" in lost:
+        path.unlink()
+    with pytest.raises(LeakFound, match="holds the values of a vector file"):
+        pack(store, [copied], tmp_path / "public.pack", public=True)
+    assert pack(store, [mixed], tmp_path / "public.pack", public=True).objects
+
+
+def test_a_release_refuses_a_private_file_but_not_what_eve_made_or_ships(tiny_model, store, publish, tmp_path):
+    rows = {"id": "rows", "site": "mlp-output", "tokens": {"kind": "all-tokens"}}
+    ref = eve_runner.run(experiment(tiny_model("llama"), captures=[rows]), store=store).ref
+    eve_runner.export(ref, tmp_path / "export", store=store)
+    add(store, tmp_path / "export", "export")
+    add(store, Path(eve_runner.__file__).parent, "installation")
+    writer = PdfWriter(clone_from=publish(store, ref, tmp_path).pdf)
+    (tmp_path / "patients.csv").write_bytes(b"Ann,positive")
+    add(store, tmp_path / "patients.csv", "patients")
+    writer.add_attachment("table.csv", b"Ann,positive")
+    writer.write(tmp_path / "paper.pdf")
+    eve_runner.attest_review(ref, tmp_path / "paper.pdf", "test suite", store=store)
+    with pytest.raises(eve_runner.ReleaseRefused, match=r"report\.pdf holds a copy .* private under patients"):
+        eve_runner.write_release(ref, tmp_path / "out", store=store)
+    assert eve_runner.write_release(ref, tmp_path / "out", store=store, allow=["patients"]).verdict == "released"

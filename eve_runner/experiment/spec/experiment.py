@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from eve_runner.experiment.spec.analyses import Lens, Patching, Sweep
 from eve_runner.experiment.spec.hooks import Capture, Hook, Intervention
@@ -43,6 +43,12 @@ class Input(Table, frozen=True, kw_only=True):
     id_column: str | None = None
     chat: bool = False
     system: str | None = None
+    public: bool | UnsetType = UNSET
+    """Whether the rows of the `file` may be published."""
+
+    def __post_init__(self) -> None:
+        if self.public is not UNSET and self.file is None:
+            raise ValueError("`public` goes with `file`; to withhold prompts written in the spec, set `output.private`")
 
 
 class OutputTable(Table, frozen=True, kw_only=True):
