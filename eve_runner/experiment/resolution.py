@@ -14,6 +14,7 @@ from eve_runner.experiment.routes import route_of
 from eve_runner.experiment.sites import locate_site
 from eve_runner.experiment.sources import Sources
 from eve_runner.experiment.spec.analyses import variants
+from eve_runner.experiment.spec.collapses import refuse_collapsed_positions
 from eve_runner.experiment.spec.experiment import Candidate, ExperimentSpec
 from eve_runner.experiment.spec.hooks import Bundle
 from eve_runner.experiment.spec.validation import check_input_ids, read_spec
@@ -47,8 +48,11 @@ class Experiment:
 def resolve(
     document: Document, store: Reader, subject: Subject | None = None, bundle_rows: Mapping[str, Link] | None = None
 ) -> Experiment:
-    """A session passes the `subject` that it has pinned already, and a reproduction its recorded `bundle_rows`."""
-    spec, defaults = read_spec(document)
+    """A session passes the `subject` that it has pinned already.
+
+    A reproduction passes its recorded `bundle_rows`, even if there are none: they mark the spec as one that has run.
+    """
+    spec, defaults = read_spec(document, recorded=bundle_rows is not None)
     inputs, input_files = expand_inputs(spec.inputs, document.folder)
     check_input_ids(spec, {str(entry.id): None for _, entry in inputs})
     spec = replace(spec, inputs=[entry for _, entry in inputs])
@@ -61,6 +65,12 @@ def resolve(
     sites = {name: installed().site(name) for name in named_sites(spec).values()}
     descriptors = {name: site.value.descriptor for name, site in sites.items()}
     prompts, captures, edits, lens, sweep, patching, pairs = settle(spec, tokenized, descriptors, subject)
+    if sweep and sweep.positions and bundle_rows is None:
+        moved = {hook.id for hook in edits if sweep.moves(hook)}
+        for prompt in prompts.values():
+            refuse_collapsed_positions(
+                prompt.id, {id: it.positions for id, it in prompt.selections.items() if id in moved}
+            )
 
     sources = Sources(store, subject, document.folder, bundle_rows or {})
     for at, hook in enumerate(edits):

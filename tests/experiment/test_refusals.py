@@ -25,8 +25,8 @@ def patching(**fields):
     return {"inputs": TWO, "patching": PAIR | fields}
 
 
-def sweeping(**fields):
-    return {"interventions": [edit()], "sweep": fields}
+def sweeping(*edits, **fields):
+    return {"interventions": list(edits) or [edit()], "sweep": fields}
 
 
 CASES = [
@@ -98,6 +98,18 @@ CASES = [
     (sweeping(layers=[7]), "sweep.layers", "out of range"),
     (sweeping(positions=[99]), "sweep.positions", "out of range"),
     (sweeping(alphas=[1.0]), "sweep.alphas", "strength"),
+    (sweeping(edit(layers=[0, 1]), layers=[2]), "sweep.layers", "collapse"),
+    (sweeping(edit(layers={"start": 0, "end": 2}), layers=[2]), "sweep.layers", "collapse"),
+    (sweeping(edit(layers=[0]), edit(id="next", layers=[1]), layers=[2]), "sweep.layers", "edit, next"),
+    (sweeping(edit(site="attention-heads", heads=[0, 1]), heads=[2]), "sweep.heads", "collapse"),
+    (sweeping(edit(tokens=EVERY), positions=[1]), "sweep.positions", "all tokens"),
+    (sweeping(edit(tokens=span("Mary and", subtokens="all")), positions=[1]), "sweep.positions", "collapse"),
+    (sweeping(edit(tokens=at(0)), edit(id="next"), positions=[1]), "sweep.positions", "collapse"),
+    (
+        sweeping(*(edit("scale", f"by{it}", options={"factor": it}) for it in (1, -1)), alphas=[2]),
+        "sweep.alphas",
+        "collapse",
+    ),
     (sweeping(positions=[0] * 9000, layers="all"), "sweep", "limit"),
     ({"lens": {"layers": [3]}}, "lens.layers", "out of range"),
 ]

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from eve_runner.experiment.spec.hooks import Bundle, InputIds, Interpolate, Intervention, Scale, Steer
+from eve_runner.experiment.spec.hooks import Bundle, InputIds, Interpolate, Intervention, Operation, Scale, Steer
 from eve_runner.experiment.spec.selectors import AbsoluteToken, Indices, PromptFinal, Selector, Text
 from eve_runner.spec.tables import Count, Id, Table
 
@@ -115,6 +115,13 @@ class Sweep(Table, frozen=True, kw_only=True):
         if point.alpha is not None and isinstance(hook.operation, Interpolate | Steer):
             hook = replace(hook, operation=replace(hook.operation, alpha=point.alpha))
         return hook
+
+
+def strength(operation: Operation) -> float | None:
+    """What `sweep.alphas` sets, in an operation that has it."""
+    if isinstance(operation, Scale):
+        return operation.factor
+    return operation.alpha if isinstance(operation, Interpolate | Steer) else None
 
 
 def variants(hook: Intervention, sweep: Sweep | None) -> list[Intervention]:

@@ -7,7 +7,8 @@ from eve_plugins.errors import suggest
 from eve_plugins.sites.site import Descriptor
 from eve_runner.errors import SpecError
 from eve_runner.experiment.spec import hooks
-from eve_runner.experiment.spec.analyses import Patching, Sweep
+from eve_runner.experiment.spec.analyses import Patching, Sweep, strength
+from eve_runner.experiment.spec.collapses import refuse_collapse
 from eve_runner.experiment.spec.experiment import ExperimentSpec, Input
 from eve_runner.experiment.spec.selectors import AllTokens, ByteSpan, GeneratedStep, Selector, check_range
 from eve_runner.spec.reading import Default, Document, convert
@@ -16,7 +17,8 @@ from eve_runner.spec.tables import require_unique
 BUILT_IN_POSITIONS = ("end", "every")
 
 
-def read_spec(document: Document) -> tuple[ExperimentSpec, list[Default]]:
+def read_spec(document: Document, recorded: bool = False) -> tuple[ExperimentSpec, list[Default]]:
+    """The `recorded` spec of a stored run is spared what would only mislead the author of a new one."""
     spec, defaults = convert(document.table, ExperimentSpec)
     spec.model.check()
     if spec.experiment.seed >= 2**64:
@@ -35,6 +37,8 @@ def read_spec(document: Document) -> tuple[ExperimentSpec, list[Default]]:
         _check_patching(spec.patching, spec)
     if spec.sweep:
         _check_sweep(spec.sweep, spec)
+        if not recorded:
+            refuse_collapse(spec.sweep, spec.interventions)
     if spec.lens:
         check_range("lens.layers", spec.lens.layers)
         _check_selector("lens.tokens", spec.lens.tokens, spec.generation.max_new_tokens)
@@ -179,9 +183,7 @@ def _check_sweep(table: Sweep, spec: ExperimentSpec) -> None:
         for key, possible in (("layers", site.per_layer), ("heads", site.per_head)):
             if getattr(table, key) is not None and not possible:
                 raise SpecError(f"sweep.{key}", f"the intervention {hook.id} is at {site.name}, which has no {key}")
-    if table.alphas and not any(
-        isinstance(it.operation, hooks.Scale | hooks.Interpolate | hooks.Steer) for it in moved
-    ):
+    if table.alphas and all(strength(it.operation) is None for it in moved):
         raise SpecError("sweep.alphas", "no swept intervention has a strength; use scale, interpolate or steer")
     if effect := table.effect:
         require_unique((f"sweep.effect.targets[{index}].input", it.input) for index, it in enumerate(effect.targets))
