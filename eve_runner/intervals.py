@@ -7,10 +7,19 @@ import numpy as np
 
 from eve_plugins import Array
 
+FEWEST = 10
+"""From this many normal samples on, a 95% interval holds their true mean nine times in ten. From two, half the time."""
 DRAWS_KEPT = 2**21
 DRAWS_AT_ONCE = 2**15
 MEANS_AT_ONCE = 2**18, 2**23
 """Few enough for the processor's cache where the draws are kept, and more where each group has to draw them again."""
+
+
+def too_few(count: int, noun: str) -> str | None:
+    """Why no interval is shown over so many samples, or None if one is."""
+    if count >= FEWEST:
+        return None
+    return f"No interval: it needs {FEWEST} {noun}s, and with {count} it would miss the true value too often."
 
 
 def bootstrap(samples: Array, confidence: float = 0.95, resamples: int = 10_000, seed: int = 0) -> tuple[Array, Array]:

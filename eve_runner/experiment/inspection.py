@@ -1,15 +1,16 @@
 """A run's findings as one document, for `eve inspect`. Loads no torch."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from eve_runner import text
 from eve_runner.experiment import records
+from eve_runner.experiment.patches import PatchingView, view_patching
 from eve_runner.experiment.recorded import Answer, Findings, Recorded
-from eve_runner.experiment.selection import Selection, printable, token_texts
-from eve_runner.experiment.spec.analyses import Patching
+from eve_runner.experiment.selection import Selection, printable
+from eve_runner.intervals import too_few
 
 SHOWN = 20
 
@@ -55,37 +56,14 @@ class InputView(Struct, frozen=True, kw_only=True):
     lens: list[LensView]
 
 
-class PatchingView(Struct, frozen=True, kw_only=True):
-    method: str
-    pairs: int
-    layers: list[int]
-    positions: list[int | str]
-    tokens: list[str]
-    """What the first pair's clean prompt holds at each position."""
-    heads: list[int]
-    baselines: dict[str, float]
-    logit_difference: dict[str, list[Any]]
-    """By site: [layer][position], and then [head] at a site that has them. The mean over the pairs."""
-    confidence: float
-    low: dict[str, list[Any]] | None
-    high: dict[str, list[Any]] | None
+class SweptOutput(Struct, frozen=True):
+    """What one input gave at one point of a sweep."""
 
-    def lines(self) -> Iterator[str]:
-        baselines = ", ".join(f"{name} {value:.4f}" for name, value in self.baselines.items())
-        yield f"logit difference, {self.method}, mean of {self.pairs} pair(s); unpatched: {baselines}"
-        labels = [
-            f'{at} "{it}"' if isinstance(at, int) else at for at, it in zip(self.positions, self.tokens, strict=True)
-        ]
-        for site, grid in self.logit_difference.items():
-            if not isinstance(grid[0][0], list):
-                yield f"\n{site}\n{self._table(labels, grid)}"
-                continue
-            for place, label in enumerate(labels):
-                heads = [f"head {head}" for head in self.heads]
-                yield f"\n{site} at {label}\n{self._table(heads, [layer[place] for layer in grid])}"
-
-    def _table(self, columns: list[str], grid: list[list[float]]) -> str:
-        return text.table(["layer", *columns], [[layer, *row] for layer, row in zip(self.layers, grid, strict=True)])
+    point: str
+    input: str
+    generated_text: str
+    final_top1_text: str
+    final_top1_logit: float
 
 
 class Inspection(Struct, frozen=True, kw_only=True):
@@ -101,6 +79,9 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """Under a sweep, the baseline's."""
     patching: PatchingView | None
     sweep: list[records.PointSummary] | None
+    sweep_no_interval: str | None
+    """Why the points' effects have none."""
+    sweep_outputs: list[SweptOutput] | None
 
     def text(self) -> str:
         header = text.fields(
@@ -113,16 +94,19 @@ class Inspection(Struct, frozen=True, kw_only=True):
             receipt=self.receipt,
         )
         unfused = [f"No {it.fusion} in layers {ranges(it.layers)}: {it.reason}." for it in self.route.unfused]
-        sections = ["\n".join([header, *self.route.notes, *unfused]), *map(_input_text, self.inputs[:SHOWN])]
+        sections = ["\n".join([header, *self.route.notes, *unfused])]
+        sections += ["The sweep's baseline, without any intervention:"] if self.sweep else []
+        sections += map(_input_text, self.inputs[:SHOWN])
         if len(self.inputs) > SHOWN:
             sections.append(f"and {len(self.inputs) - SHOWN:,} more inputs, which --json lists")
-        sections += [_sweep_text(self.sweep)] if self.sweep else []
+        sections += [_sweep_text(self.sweep, self.sweep_no_interval)] if self.sweep else []
+        sections += [_swept_text(self.sweep_outputs)] if self.sweep_outputs else []
         sections += ["\n".join(self.patching.lines())] if self.patching else []
         return "\n\n".join(sections)
 
 
 def inspect_run(run: Recorded) -> Inspection:
-    table = run.protocol.patching
+    table, (points, no_interval) = run.protocol.patching, view_points(run)
     return Inspection(
         name=run.receipt.name,
         description=run.receipt.description,
@@ -134,7 +118,9 @@ def inspect_run(run: Recorded) -> Inspection:
         route=run.receipt.route,
         inputs=[view_input(run, answer) for answer in run.answers()],
         patching=view_patching(run, table, run.patching) if table and run.patching else None,
-        sweep=run.sweep.points if run.sweep else None,
+        sweep=points or None,
+        sweep_no_interval=no_interval,
+        sweep_outputs=list(swept_outputs(run)) or None,
     )
 
 
@@ -173,29 +159,19 @@ def view_input(run: Findings, answer: Answer) -> InputView:
     )
 
 
-def view_patching(run: Findings, table: Patching, result: records.PatchingResult) -> PatchingView:
-    def grids(part: str) -> dict[str, list[Any]]:
-        links = {site: getattr(result.sites[site], part) for site in table.sites}
-        return {site: run.store.read_array(link).tolist() for site, link in links.items() if link}
+def view_points(run: Findings) -> tuple[list[records.PointSummary], str | None]:
+    """The points of a sweep, and why their effects have no interval, where they have none."""
+    points, table = run.sweep.points if run.sweep else [], run.protocol.sweep
+    if reason := too_few(len(table.effect.targets), "input") if table and table.effect else None:
+        points = [replace(it, effect=it.effect and replace(it.effect, low=None, high=None)) for it in points]
+    return points, reason
 
-    baselines = run.baselines()
-    first = run.store.load(run.protocol.pairs[0], records.Pairs).pairs[0]
-    shown = token_texts(next(prompt for prompt in run.prompts() if prompt.id == first.clean).tokens)
-    return PatchingView(
-        method=table.method,
-        pairs=len(baselines),
-        layers=result.layers,
-        positions=result.positions,
-        tokens=["".join(shown[at] for at in positions) for positions in first.positions],
-        heads=result.heads,
-        baselines={
-            name: sum(it[at] for it in baselines) / len(baselines) for at, name in enumerate(result.baseline_names)
-        },
-        logit_difference=grids("mean"),
-        confidence=table.confidence,
-        low=grids("low") or None,
-        high=grids("high") or None,
-    )
+
+def swept_outputs(run: Findings) -> Iterator[SweptOutput]:
+    for number, point in enumerate(run.sweep.points if run.sweep else ()):
+        for it in run.answers(number):
+            top = it.output.final_top1
+            yield SweptOutput(point.point.label, it.prompt.id, it.text, it.texts.token(top.token_id), top.logit)
 
 
 def ranges(numbers: list[int]) -> str:
@@ -232,10 +208,21 @@ def _quoted(guesses: list[GuessView]) -> str:
     return " ".join(f'"{printable(guess.token)}"' for guess in guesses)
 
 
-def _sweep_text(points: list[records.PointSummary]) -> str:
+def _sweep_text(points: list[records.PointSummary], no_interval: str | None) -> str:
     header = ["point", "outputs changed", "first divergence", "peak relative L2"]
     rows: list[list[object]] = []
     for it in points:
         rows.append([it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2])
         rows[-1] += [it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test] if it.effect else []
-    return text.table(header + (["effect", "low", "high", "sign test p"] if points[0].effect else []), rows)
+    table = text.table(header + (["effect", "low", "high", "sign test p"] if points[0].effect else []), rows)
+    return f"{table}\n{no_interval}" if no_interval else table
+
+
+def _swept_text(outputs: list[SweptOutput]) -> str:
+    rows = [
+        (it.point, it.input, f'"{printable(it.final_top1_text)}"', f'"{printable(it.generated_text[:200])}"')
+        for it in outputs[:SHOWN]
+    ]
+    columns = 4 if any(it.generated_text for it in outputs) else 3
+    table = text.table(("point", "input", "final top-1", "generated")[:columns], [row[:columns] for row in rows])
+    return table + (f"\nand {len(outputs) - SHOWN:,} more outputs, which --json lists" if len(outputs) > SHOWN else "")

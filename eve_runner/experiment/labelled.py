@@ -10,7 +10,8 @@ import numpy as np
 
 from eve_plugins.errors import suggest
 from eve_runner.errors import EveError
-from eve_runner.experiment.inspection import view_input, view_patching
+from eve_runner.experiment.inspection import swept_outputs, view_input, view_points
+from eve_runner.experiment.patches import pair_effects, view_patching
 from eve_runner.experiment.recorded import Answer, Findings
 from eve_runner.experiment.running import Computed, save
 from eve_runner.experiment.selection import token_texts
@@ -73,7 +74,11 @@ class SessionResult:
         return array if input is None else array.isel(input=0).swap_dims(row="position")
 
     def patching(self, site: str | None = None) -> Dataset:
-        """`logit_difference` for each pair, its `mean`, the interval's `low` and `high`, and both baselines."""
+        """Each pair's `pair_effect`, their mean `effect`, and its paired interval `effect_low` to `effect_high`.
+
+        Also each pair's `logit_difference`, their `mean` with its `low` and `high`, and both baselines. Over too few
+        pairs the bounds are NaN, and the attribute `no_interval` says why.
+        """
         from xarray import Dataset
 
         run = self.findings
@@ -84,12 +89,14 @@ class SessionResult:
         mean, values = _pick("site", site, view.logit_difference), run.patched(site)
         axes = ("layer", "position", "head")[: values.ndim - 1]
         data: dict[str, object] = {"logit_difference": (("pair", *axes), values), "mean": (axes, mean)}
-        if view.low and view.high:
-            data |= {"low": (axes, view.low[site]), "high": (axes, view.high[site])}
+        data["pair_effect"] = ("pair", *axes), pair_effects(run, run.protocol.patching, run.patching, site)
+        for name in ("effect", "effect_low", "effect_high", "low", "high"):
+            grids = getattr(view, name)
+            data[name] = axes, grids[site] if grids else np.full(values.shape[1:], np.nan)
         data |= {name: ("pair", [it[at] for it in run.baselines()]) for at, name in enumerate(view.baselines)}
         labels = dict(zip(axes, (view.layers, view.positions, view.heads), strict=False))
         others = {"pair": [pair.clean for pair in run.pairs()], "token": ("position", view.tokens)}
-        return Dataset(data, {**labels, **others}, {"site": site, "method": view.method})
+        return Dataset(data, {**labels, **others}, {"site": site, "method": view.method} | _why(view.no_interval))
 
     def sweep(self) -> Dataset:
         """What `inspect` lists for each point, over the axes that are swept."""
@@ -97,7 +104,7 @@ class SessionResult:
 
         if self.findings.sweep is None:
             raise EveError("the spec has no sweep")
-        points = self.findings.sweep.points
+        points, no_interval = view_points(self.findings)
         columns = {
             name: [getattr(it, name) for it in points]
             for name in ("changed_outputs", "first_divergence_step", "peak_relative_l2")
@@ -110,7 +117,12 @@ class SessionResult:
         }
         axes = {axis: values for axis, values in axes.items() if values != [None]}
         shape = [len(values) for values in axes.values()]
-        return Dataset({name: (list(axes), np.array(it, float).reshape(shape)) for name, it in columns.items()}, axes)
+        data = {name: (list(axes), np.array(it, float).reshape(shape)) for name, it in columns.items()}
+        if not self.findings.protocol.generation.max_new_tokens:
+            return Dataset(data, axes, _why(no_interval))
+        texts = np.array([it.generated_text for it in swept_outputs(self.findings)], object)
+        data["generated"] = [*axes, "input"], texts.reshape(*shape, -1)
+        return Dataset(data, axes | {"input": list(self._answers)}, _why(no_interval))
 
     def lens(self, input: str) -> Dataset:
         """Over position and layer: the likeliest tokens, the targets' ranks, the entropy and the divergence."""
@@ -141,6 +153,10 @@ class SessionResult:
     @cached_property
     def _answers(self) -> dict[str, Answer]:
         return {answer.prompt.id: answer for answer in self.findings.answers()}
+
+
+def _why(no_interval: str | None) -> dict[str, str]:
+    return {"no_interval": no_interval} if no_interval else {}
 
 
 def _pick(noun: str, name: str, choices: dict[str, T]) -> T:

@@ -8,32 +8,30 @@ import msgspec
 import numpy as np
 
 from eve_plugins import Array
-from eve_runner.experiment.inspection import LensView, PatchingView, view_input, view_patching
+from eve_runner.experiment.inspection import LensView, swept_outputs, view_input, view_points
+from eve_runner.experiment.patches import view_patching
 from eve_runner.experiment.recorded import Answer, Recorded
 from eve_runner.experiment.records import PointSummary
 from eve_runner.experiment.selection import token_texts
 from eve_runner.report.axes import Chart, Series, line_charts
-from eve_runner.report.document import Block, Cell, Figure, Heading, Table, counted, out_of, written
+from eve_runner.report.document import Block, Figure, Heading, Table, counted, out_of, written
 from eve_runner.report.heat_maps import Grid, heat_maps
 
 MOST_ROWS, MOST_HEAD_GRIDS, MOST_LENSES, LENS_COLUMNS, MOST_LINES = 40, 2, 3, 8, 8
-# The baseline that each method's patches start from.
-STARTS = {"denoising": "corrupted", "noising": "clean", "mean-ablation": "clean", "teacher": "candidate"}
 
 
 def patching_section(run: Recorded) -> Iterator[Block]:
     if not (run.protocol.patching and run.patching):
         return
     view = view_patching(run, run.protocol.patching, run.patching)
-    start = STARTS[view.method]
     baselines = " and ".join(f"{written(value)} in the {name} run" for name, value in view.baselines.items())
-    changes = {site: np.array(grid, float) - view.baselines[start] for site, grid in view.logit_difference.items()}
+    changes = {site: np.array(grid, float) for site, grid in view.effect.items()}
     places = [
         f"{_token(it)} {at}" if isinstance(at, int) else at for at, it in zip(view.positions, view.tokens, strict=True)
     ]
     layers = [str(layer) for layer in view.layers]
     what = (
-        f"The logit of the target less that of the foil, as its mean change from the {start} run "
+        f"The logit of the target less that of the foil, as its mean change from the {view.start} run "
         f"({view.method}, {counted(view.pairs, 'pair')}). "
         f"Unpatched, it is {baselines}."
     )
@@ -54,10 +52,9 @@ def patching_section(run: Recorded) -> Iterator[Block]:
         )
         caption = f"{what if site == next(iter(changes)) else f'The same at {site}, on its own scale.'}{some}"
         yield Figure(f"patching-{site}", caption, heat_maps(grids, -high, high))
-    cells = sorted(_cells(view, changes), key=lambda row: -abs(row[5]) if isinstance(row[5], float) else 0)
-    header = ("site", "layer", "position", "token", "head", "change", "logit difference", "low", "high")
-    interval = f", with {view.confidence:.0%} bootstrap intervals over the pairs" if view.low else ""
-    yield Table("patching", f"The patches by the size of their effect{interval}.", header, cells, ["token"], shown=8)
+    header = ("site", "layer", "position", "token", "head", "change", "change low", "change high", "logit difference")
+    caption = f"The patches by the size of their change from each pair's own {view.start} run. {view.interval}"
+    yield Table("patching", caption, header, view.patches(), ["token"], shown=8)
 
 
 def _strongest(change: Array, most: int) -> list[int]:
@@ -66,21 +63,10 @@ def _strongest(change: Array, most: int) -> list[int]:
     return sorted(np.argsort(-peaks, kind="stable")[:most].tolist())
 
 
-def _cells(view: PatchingView, changes: dict[str, Array]) -> Iterator[tuple[Cell, ...]]:
-    for site, change in changes.items():
-        parts = (view.logit_difference, view.low, view.high)
-        columns = [np.ravel(part[site]).tolist() if part else [None] * change.size for part in parts]
-        for (layer, at, *head), *figures in zip(
-            np.ndindex(change.shape), change.ravel().tolist(), *columns, strict=True
-        ):
-            place = (view.layers[layer], view.positions[at], view.tokens[at], view.heads[head[0]] if head else None)
-            yield site, *place, *figures
-
-
 def sweep_section(run: Recorded) -> Iterator[Block]:
     if not run.sweep:
         return
-    points = run.sweep.points
+    points, no_interval = view_points(run)
     settings = [msgspec.structs.asdict(it.point) for it in points]
     across = next((name for name in settings[0] if len({it[name] for it in settings}) > 1), None)
     yield Heading("Sweep")
@@ -91,14 +77,20 @@ def sweep_section(run: Recorded) -> Iterator[Block]:
             lines[rest].append((setting[across], point))
         drawn = {label: sorted(line, key=lambda pair: pair[0]) for label, line in list(lines.items())[:MOST_LINES]}
         caption = f"Each point of the sweep against its baseline.{out_of(len(drawn), len(lines), 'line')}"
-        caption += " Bars are bootstrap intervals over the inputs." if points[0].effect else ""
+        caption += " Bars are bootstrap intervals over the inputs." if points[0].effect and not no_interval else ""
         yield Figure("sweep", caption, line_charts(list(_sweep_charts(across, drawn))))
     rows = []
     for it in points:
         effect = (it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test) if it.effect else ()
         rows.append((it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2, *effect))
     header = ("point", "outputs changed", "parts at step", "peak relative L2", "effect", "low", "high", "sign test p")
-    yield Table("sweep", "The points of the sweep.", header[: len(rows[0])], rows, shown=32)
+    yield Table(
+        "sweep", f"The points of the sweep. {no_interval or ''}".strip(), header[: len(rows[0])], rows, shown=32
+    )
+    columns = ("point", "input", "generated", "final top token", "its logit")
+    outputs = [msgspec.structs.astuple(it) for it in swept_outputs(run)]
+    caption = "The outputs at each point, after its interventions."
+    yield Table("sweep-outputs", caption, columns, outputs, columns[2:4], shown=32)
 
 
 def _sweep_charts(across: str, lines: dict[str, list[tuple[float, PointSummary]]]) -> Iterator[Chart]:
@@ -121,7 +113,7 @@ def lens_section(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
     read = [(answer, view_input(run, answer).lens) for answer in answers if answer.output.lens]
     if not read:
         return
-    yield Heading("Logit lens")
+    yield Heading("Logit lens of the sweep's baseline" if run.sweep else "Logit lens")
     for answer, readings in read[:MOST_LENSES]:
         caption = f"What each layer would predict for “{answer.prompt.id}”, shaded by probability. A dot is a space."
         yield Figure(f"lens-{answer.prompt.id}", caption, heat_maps([_lens_grid(answer, readings)], 0, 1))

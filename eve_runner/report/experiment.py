@@ -1,13 +1,17 @@
 """What an experiment's report says. A private capture's values are never drawn, since a report gets published."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
+
+from msgspec.structs import replace
 
 from eve_runner.errors import EveError
 from eve_runner.experiment.comparison import ExperimentComparison, compare_experiments
 from eve_runner.experiment.inspection import ranges
 from eve_runner.experiment.recorded import Answer, Recorded
+from eve_runner.experiment.records import Prompt
+from eve_runner.experiment.sites import listed
 from eve_runner.graph.trace import Trace
 from eve_runner.provenance import Provenance
 from eve_runner.report import analyses
@@ -45,13 +49,15 @@ def experiment_document(store: Store, link: Link, other: Link | None) -> Documen
 
 
 def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
-    prompts, generated = list(run.prompts()), {it.prompt.id: it.text for it in answers[:SHOWN]}
+    generated, sweep = {it.prompt.id: it.text for it in answers[:SHOWN]}, run.protocol.sweep
     edits = {it.id: it for it in run.protocol.interventions}
+    moved = {id for id, hook in edits.items() if sweep and sweep.moves(hook)}
+    prompts = [_as_swept(it, moved, sweep.positions) if sweep and sweep.positions else it for it in run.prompts()]
     notes = [f"The first {SHOWN} of {len(prompts):,} inputs."] if len(prompts) > SHOWN else []
     notes += ["Tokens that were read are blue."] if run.protocol.captures or run.protocol.lens else []
     notes += ["Those that an intervention edited are orange."] if edits else []
     notes += ["What the model generated is underlined."] if any(generated.values()) else []
-    notes += ["Outputs are those of the sweep's baseline."] if run.sweep else []
+    notes += ["Here the outputs are those of the sweep's baseline, which has no intervention."] if run.sweep else []
     yield Heading("Prompts")
     if notes:
         yield Paragraph(" ".join(notes))
@@ -65,8 +71,12 @@ def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
             if hook := hooks.get(id):
                 action = type(edits[id].operation).__struct_config__.tag if id in edits else "capture"
                 layers = ranges(hook.layers) if isinstance(hook.layers, list) else str(hook.layers)
-                tokens = selected_text(prompt, selection.positions)
-                selected.append((prompt.id, id, str(action), hook.site, layers, ranges(selection.positions), tokens))
+                positions, tokens = ranges(selection.positions), selected_text(prompt, selection.positions)
+                if sweep and sweep.layers and id in moved:
+                    layers = f"{ranges(listed(sweep.layers))} in turn"
+                if sweep and sweep.positions and id in moved:
+                    positions, tokens = f"{positions} in turn", "(swept)"
+                selected.append((prompt.id, id, str(action), hook.site, layers, positions, tokens))
     if selected:
         header = ("input", "hook", "action", "site", "layers", "positions", "tokens")
         yield Table("selections", "What each capture and intervention chose.", header, selected, ["tokens"], 24)
@@ -76,25 +86,32 @@ def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
     ]
     if outputs:
         columns = ("input", "generated", "final top token", "its logit")
-        yield Table("outputs", "The outputs, after any intervention.", columns, outputs, columns[1:3], SHOWN)
+        when = "of the sweep's baseline, without any intervention" if run.sweep else "after any intervention"
+        yield Table("outputs", f"The outputs {when}.", columns, outputs, columns[1:3], SHOWN)
+
+
+def _as_swept(prompt: Prompt, moved: Collection[str], positions: list[int]) -> Prompt:
+    """With the tokens that a sweep edits, in place of those that its interventions were written with."""
+    swept = {id: replace(it, positions=sorted(set(positions))) for id, it in prompt.selections.items() if id in moved}
+    return replace(prompt, selections=prompt.selections | swept)
 
 
 def _captures(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
     import numpy as np
 
-    hidden = {it.id for it in run.protocol.captures if it.private}
     layered = ((it.prompt.id, each) for it in answers for each in it.output.captures if len(each.layers) > 1)
     series = []
-    for input, capture in islice((pair for pair in layered if pair[1].id not in hidden), SHOWN):
+    for input, capture in islice(((id, it) for id, it in layered if not (it.tensor and it.tensor.private)), SHOWN):
         if capture.tensor:
             rows = (run.store.read_array(capture.tensor, at).astype(float) for at in range(len(capture.layers)))
-            norms = [float(np.linalg.norm(it[np.isfinite(it)])) for it in rows]
+            norms = [float(np.sqrt(np.square(it[np.isfinite(it)]).sum())) for it in rows]
         else:
             norms = [it.l2_norm for it in capture.summaries]
         series.append(Series(f"{capture.id}, {input}", list(zip(capture.layers, norms, strict=True))))
     if series:
         yield Heading("Captures")
         caption = f"The L2 norm of what was captured at each layer, for up to {SHOWN} public captures."
+        caption += " They are those of the sweep's baseline." if run.sweep else ""
         yield Figure("captures", caption, line_charts([Chart("Size by layer", "layer", "L2 norm", series)]))
 
 
@@ -112,7 +129,9 @@ def _comparison(store: Store, first: Recorded, second: Recorded) -> Iterator[Blo
     ]
     if rows:
         header = ("input", "generated in A", "generated in B", "parts at step", "same top token")
-        yield Table("compared-outputs", "The outputs, those that differ first.", header, rows, header[1:3], SHOWN)
+        caption = "The outputs, those that differ first."
+        caption += " A sweep's are those of its baseline, without any intervention." * bool(first.sweep or second.sweep)
+        yield Table("compared-outputs", caption, header, rows, header[1:3], SHOWN)
     if sites := [(site, it.exact, it.max_abs) for site, it in comparison.patching.items() if it]:
         columns = ("site", "bit-exact", "largest difference")
         yield Table("compared-patching", "Patching, where both runs have the same grid.", columns, sites)

@@ -25,7 +25,7 @@ LABELS = {
 
 
 def study_document(store: Store, link: Link, other: Link | None, against: str | None) -> Document:
-    receipt, summary = store.load(link, StudyReceipt), summarize(store, link, against)
+    receipt, summary = store.load(link, StudyReceipt), summarize(store, link, against, name_others=False)
     protocol, trace = store.load(receipt.protocol, Protocol), store.load(receipt.trace, Trace)
     provenance = store.load(receipt.provenance, Provenance)
     description = store.load(receipt.spec, StoredSpec).table["study"]["description"]
@@ -89,7 +89,8 @@ def _limits(summary: Summary, protocol: Protocol) -> Iterator[Block]:
         size = f"“{window.id}” has {window.tokens:,} tokens in {counted(terms.contexts, 'context')}"
         size += ", sampled from the model itself." if terms.sha256 is None else "."
         if window.seen_before:
-            who = f"It was evaluated by {', '.join(window.seen_by)}" if window.seen_by else "The spec declares it seen"
+            evaluated = f"It was evaluated by {counted(window.seen_count, 'earlier run')} in the same store"
+            who = evaluated if window.seen_count else "The spec declares it seen"
             items.append(("Seen before.", f"{size} {who}, so its scores are a replication, not untouched evidence."))
         else:
             untouched = "It took no part in fitting or selection. Of evaluations elsewhere, a store can know nothing."
@@ -118,10 +119,13 @@ def _intervals(summary: Summary) -> Iterator[Block]:
     leading = sorted(leading, key=lambda row: row.bytes)[:40]
     yield Heading("Intervals")
     for window in summary.windows:
+        bars = window.no_interval or (
+            f"Bars are {CONFIDENCE:.0%} paired bootstrap intervals over contexts: they cover the choice of text, and "
+            "not of seed or calibration data."
+        )
         caption = (
             f"Loss on “{window.id}” less that of {summary.against}, for the bare bases and each base's best under each "
-            f"cap, smallest first. Bars are {CONFIDENCE:.0%} paired bootstrap intervals over contexts: they cover the "
-            "choice of text, and not of seed or calibration data."
+            f"cap, smallest first. {bars}"
         )
         yield Figure(f"intervals-{window.id}", caption, study_figures.intervals(summary, leading, window.id))
     gaps = [

@@ -202,7 +202,7 @@ class Exposure(Record, tag="eve.exposure.v1", frozen=True, kw_only=True):
     freeze: Link
     inputs: Link
     seen_by: dict[str, list[str]]
-    """By window id, as `name/replication`."""
+    """By window id, the id of the journal entry that started each evaluation. Older records have `name/replication`."""
 
 
 class WindowLosses(msgspec.Struct, frozen=True):

@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from eve_runner import text
-from eve_runner.intervals import bootstrap
+from eve_runner.intervals import FEWEST, bootstrap, too_few
 from eve_runner.study import selection
 from eve_runner.study.candidates import resolve_name
+from eve_runner.study.exposure import names_of
 from eve_runner.study.history import history, opening
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import (
@@ -34,7 +35,7 @@ class Difference(msgspec.Struct, frozen=True):
 
     mean: float
     low: float | None
-    """None, like `high`, where there is only one context."""
+    """None, like `high`, where there are too few contexts."""
     high: float | None
 
     def text(self) -> str:
@@ -78,10 +79,17 @@ class FreshWindow(msgspec.Struct, frozen=True, kw_only=True):
     tokens: int
     teacher_nll: float
     seen_before: bool
+    seen_count: int
+    """How many earlier evaluations in the author's store saw any of its tokens."""
     seen_by: list[str]
+    """The names of those that this store knows. They are for its owner, and never for a page."""
+    no_interval: str | None
+    """Why the differences on this window have none."""
 
     def text(self) -> str:
-        seen = "seen before" + (f" (by {', '.join(self.seen_by)})" if self.seen_by else "")
+        unnamed = self.seen_count - len(self.seen_by)
+        who = [*self.seen_by, *([f"{unnamed} run(s) of another store"] if unnamed else [])]
+        seen = "seen before" + (f" (by {', '.join(who)})" if who else "")
         past = seen if self.seen_before else "no earlier evaluation in this store"
         return f"{self.id}: {self.tokens:,} tokens, teacher NLL {self.teacher_nll:.4f}, {past}"
 
@@ -91,25 +99,30 @@ class Standings(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str
     development_in_sample: bool
+    development_no_interval: str | None
+    """Why the differences in development KL have none."""
     roles: dict[str, str | None]
     choices: list[Choice]
     against: str
     """The candidate that every difference is taken from."""
     candidates: list[Row]
 
-    def table(self, more: Mapping[str, Sequence[object]]) -> str:
-        """The candidates' sizes and calibration losses, then `more` columns by their titles."""
+    def table(self, more: Mapping[str, Sequence[object]], window: FreshWindow | None = None) -> str:
+        """The candidates' sizes and calibration losses, then `more` columns: on a window, or on development data."""
         development = "dev KL (in-sample)" if self.development_in_sample else "dev KL"
         header = ("candidate", "bytes", "target bits", "model bits", "train KL", development, *more, "")
         figures = attrgetter("name", "bytes", "bits_per_weight", "model_bits_per_weight", "train_kl", "development_kl")
         lines = zip(self.candidates, *more.values(), strict=True)
-        return text.table(header, [(*figures(row), *cells, note(row, self.roles)) for row, *cells in lines])
+        table = text.table(header, [(*figures(row), *cells, note(row, self.roles)) for row, *cells in lines])
+        no_interval = window.no_interval if window else self.development_no_interval
+        return f"{table}\n{no_interval}" if no_interval else table
 
     def differences(self, loss: str, differences: list[Difference]) -> dict[str, Sequence[object]]:
         """A column for `table`."""
         pairs = zip(self.candidates, differences, strict=True)
         cells = [None if row.name == self.against else it.text() for row, it in pairs]
-        return {f"{loss} less {self.against}'s [{CONFIDENCE:.0%}]": cells}
+        interval = "" if differences[0].low is None else f" [{CONFIDENCE:.0%}]"
+        return {f"{loss} less {self.against}'s{interval}": cells}
 
     def choices_text(self) -> str:
         bests = [", ".join(filter(None, it.best_of_base.values())) or None for it in self.choices]
@@ -136,7 +149,7 @@ class Summary(Standings, frozen=True, kw_only=True):
             scores = [it.fresh[window.id] for it in self.candidates]
             columns = {"fresh NLL": [it.nll for it in scores], "fresh KL": [it.kl for it in scores]}
             differences = self.differences("fresh KL", [it.kl_difference for it in scores])
-            parts.append(f"{window.text()}\n{self.table(columns | differences)}")
+            parts.append(f"{window.text()}\n{self.table(columns | differences, window)}")
         ids = {"protocol": self.protocol, "freeze": self.freeze, "result": self.result, "receipt": self.receipt}
         identity = text.fields(earlier_attempts=", ".join(self.attempts) or None, **ids, **more)
         return "\n\n".join(filter(None, [*parts, self.choices_text(), identity]))
@@ -148,8 +161,11 @@ def note(row: Row, roles: dict[str, str | None]) -> str:
     return ", ".join(notes if row.admitted else [*notes, "not admitted"])
 
 
-def summarize(store: Reader, link: Link, against: str | None = None) -> Summary:
-    """`against` names a candidate or a role. By default it is the first role's winner."""
+def summarize(store: Reader, link: Link, against: str | None = None, *, name_others: bool = True) -> Summary:
+    """`against` names a candidate or a role. By default it is the first role's winner.
+
+    Whatever is to be handed on must not `name_others`: the runs that saw a window before.
+    """
     receipt = store.load(link, StudyReceipt)
     protocol, result = store.load(receipt.protocol, Protocol), store.load(receipt.result, Result)
     catalog, evaluation = store.load(result.catalog, Catalog), store.load(result.evaluation, Evaluation)
@@ -161,7 +177,9 @@ def summarize(store: Reader, link: Link, against: str | None = None) -> Summary:
             tokens=terms.tokens,
             teacher_nll=fmean(store.load(evaluation.windows[terms.id].teacher, Losses).nll),
             seen_before=terms.previously_seen or bool(seen_by[terms.id]),
-            seen_by=seen_by[terms.id],
+            seen_count=len(seen_by[terms.id]),
+            seen_by=names_of(store, seen_by[terms.id]) if name_others else [],
+            no_interval=too_few(terms.contexts, "context"),
         )
         for terms in protocol.fresh
     ]
@@ -194,6 +212,7 @@ def standings(
     return Standings(
         name=name,
         development_in_sample=protocol.calibration.base_fit == "all",
+        development_no_interval=too_few(protocol.calibration.development_contexts, "development context"),
         roles=catalog.roles,
         choices=catalog.choices,
         against=against,
@@ -234,5 +253,7 @@ def _rows(
 
 def _differences(losses: dict[str, list[float]], against: str) -> dict[str, Difference]:
     paired = (np.array(list(losses.values())) - losses[against]).T
-    bounds = [it.tolist() for it in bootstrap(paired, CONFIDENCE)] if len(paired) > 1 else [[None] * len(losses)] * 2
+    bounds = (
+        [it.tolist() for it in bootstrap(paired, CONFIDENCE)] if len(paired) >= FEWEST else [[None] * len(losses)] * 2
+    )
     return dict(zip(losses, map(Difference, paired.mean(0).tolist(), *bounds), strict=True))

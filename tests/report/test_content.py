@@ -33,7 +33,7 @@ def test_the_limits_of_the_claim_follow_the_run(report, sheet):
     first, retry = (report(name).html.read_text() for name in ("study", "retry"))
     assert "A block rate" in first and "1 of 3 blocks" in first
     assert "No earlier evaluation in this store" in first and "Seen before" not in first and "in-sample" not in first
-    assert "Seen before" in retry and "small/original" in retry and "in-sample" in retry and "Retry." in retry
+    assert "Seen before" in retry and "1 earlier run" in retry and "in-sample" in retry and "Retry." in retry
     journal = [(it["replication"], it["stage"]) for it in sheet(report("retry"), "journal")]
     assert journal[:2] == [("original", "evaluate"), ("retry", "inputs")] and len(journal) == 9
 
@@ -43,11 +43,12 @@ def test_a_whole_model_study_with_no_roles_or_repairs_and_two_windows(tiny_model
     changes = {"target": target, "bases": [{"id": "binary", "family": "binary"}], "repairs": [], "roles": []}
     spec = studies.spec(tiny_model("llama"), tmp_path, changes)
     near = spec["data"]["fresh"]
-    spec["data"]["fresh"] = [near | {"id": "near"}, near | {"id": "far", "start": 999, "tokens": 32}]
+    spec["data"]["fresh"] = [near | {"id": "near", "tokens": 320}, near | {"id": "far", "start": 999, "tokens": 288}]
     written = eve_runner.write_report(eve_runner.run(spec, store=store).ref, tmp_path / "it", store=store, csv=True)
     page = written.html.read_text()
     assert "The whole model." in page and "A block rate" not in page and "Training" not in page
     assert [(it["window"], it["low"]) for it in sheet(written, "intervals")][::2] == [("near", "0.0"), ("far", "")]
+    assert page.count("No interval: it needs 10 contexts, and with 9 ") == page.count("Bars are 95%") == 1
 
 
 def test_the_pins_are_the_files_hashes(report, sheet, tiny_model):
@@ -55,7 +56,7 @@ def test_the_pins_are_the_files_hashes(report, sheet, tiny_model):
     assert pins["model.safetensors"] == hashlib.sha256((tiny_model() / "model.safetensors").read_bytes()).hexdigest()
 
 
-@pytest.mark.parametrize("name", ["study", "plain", "swept"])
+@pytest.mark.parametrize("name", ["study", "retry", "plain", "swept"])
 def test_a_public_pack_gives_the_same_bytes_so_nothing_private_is_drawn(report, runs, tmp_path, name):
     ref, elsewhere = getattr(runs, name), Store(tmp_path / "store")
     unpack(elsewhere, pack(runs.store, [ref], tmp_path / "public.pack", public=True).path)

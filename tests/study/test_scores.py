@@ -115,10 +115,11 @@ def test_several_corpora_and_a_whole_split(small, store, finished, tmp_path):
     assert row.fresh_kl == row_of(finished.run, "binary").fresh_kl != row.fresh["other"].kl
 
 
-def test_differences_can_be_taken_from_any_candidate(finished):
-    rows = {
-        it.name: it for it in eve_runner.inspect(finished.run.ref, store=finished.store, against="binary").candidates
-    }
+def test_differences_can_be_taken_from_any_candidate(small, store):
+    ref = eve_runner.run(
+        small({"data.fresh.tokens": 320, "data.calibration.development_contexts": 10}), store=store
+    ).ref
+    rows = {it.name: it for it in eve_runner.inspect(ref, store=store, against="binary").candidates}
     difference = rows["scalar2"].fresh["fresh"].kl_difference
     assert difference.mean == pytest.approx(rows["scalar2"].fresh_kl - rows["binary"].fresh_kl)
     assert difference.low < difference.mean < difference.high < 0
