@@ -12,6 +12,7 @@ from eve_plugins.registry import Provided
 from eve_plugins.sites.site import HookSite
 from eve_runner.checks import require
 from eve_runner.experiment import records
+from eve_runner.experiment.declarations import WITHHELD, declaration, prompt_files
 from eve_runner.experiment.figure_checks import require_equal
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.experiment.routes import route_of
@@ -64,7 +65,7 @@ class ProtocolChecks:
         return f"the result {receipt.result.id[:12]} answers the receipt's protocol, which its spec resolves to"
 
     def pins(self) -> str:
-        protocol, sources = self._run.protocol, self._store.load(self._receipt.provenance, Provenance).sources
+        protocol, sources = self._run.protocol, self._provenance.sources
         files = (sources.get("model.id") or sources["model.path"]).files
         if GGUF_NAME in protocol.model.files and len(files) == 1:
             files = {GGUF_NAME: next(iter(files.values()))}
@@ -103,9 +104,11 @@ class ProtocolChecks:
         architecture = self._plugin("architecture", protocol.model.architecture).value
         for name in protocol.sites:
             self._site(name)
-        require_equal(
-            route, route_of(route.mode, protocol, architecture), "the route does not follow from the protocol"
-        )
+        derived = route_of(route.mode, protocol, architecture)
+        declared = prompt_files(self._receipt, self._provenance, declared=True)
+        privacy = [*map(declaration, declared), *([WITHHELD] if self._receipt.result.private else [])]
+        notes = [note for note in route.notes if note not in privacy]
+        require_equal(replace(route, notes=notes), derived, "the route does not follow from the protocol")
         return f"the steps ran in the mode {route.mode}, without the fusions that the protocol rules out"
 
     def source_rows(self) -> str:
@@ -143,6 +146,10 @@ class ProtocolChecks:
     @cached_property
     def _spec(self) -> ExperimentSpec:
         return msgspec.json.decode(self._store.read_bytes(self._receipt.spec), type=ExperimentSpec)
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        return self._store.load(self._receipt.provenance, Provenance)
 
     @cached_property
     def _trace(self) -> Trace:

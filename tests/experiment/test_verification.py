@@ -77,6 +77,7 @@ FORGERIES = [
     ("semantic hash", lambda it: it.receipt(protocol=it.tx.put_record(replace(it.run.protocol, seed=1)))),
     ("semantic hash", lambda it: it.protocol(seed=1)),
     ("payload hash", misnamed),
+    ("route", lambda it: it.receipt(route=replace(it.run.receipt.route, notes=["Checked by a reviewer."]))),
     ("step outputs", lambda it: it.capture(tensor=it.tx.put_array(np.zeros((3, 1, 32), np.float32)))),
 ]
 
@@ -207,3 +208,10 @@ def test_verify_loads_neither_torch_nor_scipy(store, run):
 @pytest.mark.parametrize(("most", "count"), [(0, 1), (3, 40), (20, 40), (400, 1000), (9_800, 20_000)])
 def test_the_counted_sign_test_is_scipys(most, count):
     assert counted_tail(most, count) == pytest.approx(scipy.special.bdtr(most, count, 0.5), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("public", [True, False])
+def test_what_a_receipt_notes_of_a_file_of_prompts_verifies(store, run, tmp_path, public):
+    (tmp_path / "prompts.csv").write_text("text\nOne\n")
+    ref = run(inputs=[{"file": str(tmp_path / "prompts.csv"), "public": public}])
+    assert verify(store, ref, complete=True).verdict == "verified"
