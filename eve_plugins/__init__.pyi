@@ -19,6 +19,7 @@ from .contracts import (
     Statistics as Statistics,
 )
 from .errors import FrameError as FrameError, PluginError as PluginError
+from .files import PinnedFile as PinnedFile
 from .hookspecs import hookimpl as hookimpl
 from .registry import Registry as Registry, installed as installed, use_plugin as use_plugin
 from .sites.site import Descriptor as Descriptor, HookSite as HookSite, Location as Location

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from eve_plugins.files import pin_path, substitute
 from eve_runner.errors import InputsMissing, SpecError, explained
 from eve_runner.inputs.model import ModelPin, PinnedModel, pin_model
 from eve_runner.inputs.pins import Source, pin_file
@@ -16,6 +17,8 @@ from eve_store import Store
 
 # By the key that names a source on the Hub: all the keys that a local path takes the place of.
 HUB_KEYS = {"id": ("id", "revision"), "dataset": ("dataset", "config", "split", "revision")}
+OPTION_FIELDS = ("bases[", "repairs[")
+"""How the field of a file that a family's option names begins."""
 
 
 class Recovered(msgspec.Struct, frozen=True):
@@ -49,7 +52,10 @@ def restore_document(store: Store, provenance: Provenance, table: dict[str, Any]
     recovered = recover_inputs(store, provenance, given)
     if recovered.missing:
         raise InputsMissing(recovered.missing)
+    options = {field: str(path) for field, path in recovered.paths.items() if field.startswith(OPTION_FIELDS)}
     for field, source in provenance.needed_sources.items():
+        if field in options:
+            continue
         parent, _, key = field.rpartition(".")
         path = recovered.paths.get(field)
         changes: dict[str, str | None]
@@ -61,7 +67,7 @@ def restore_document(store: Store, provenance: Provenance, table: dict[str, Any]
             changes = {key: str(path)}
         for name, value in changes.items():
             set_field(table, f"{parent}.{name}", value)
-    return Document(table, None, Path.cwd())
+    return Document(substitute(table, options) if options else table, None, Path.cwd())
 
 
 def recover_model(store: Store, provenance: Provenance, pin: ModelPin, given: Sequence[Path]) -> PinnedModel:
@@ -74,6 +80,16 @@ def recover_model(store: Store, provenance: Provenance, pin: ModelPin, given: Se
     if pinned.pin != pin:
         raise InputsMissing([f"{pinned.folder} holds other model files besides the recorded ones"])
     return pinned
+
+
+def recover_option_files(store: Store, provenance: Provenance, given: Sequence[Path]) -> None:
+    """Put at hand the files that a recorded study's options pin, for its fitting steps to run from the protocol."""
+    sources = {field: source for field, source in provenance.sources.items() if field.startswith(OPTION_FIELDS)}
+    recovered = recover_inputs(store, msgspec.structs.replace(provenance, sources=sources), given)
+    if recovered.missing:
+        raise InputsMissing(recovered.missing)
+    for field, path in recovered.paths.items():
+        pin_path(field, path)
 
 
 def _not_on_hub(field: str, source: Source) -> str | None:
@@ -96,7 +112,8 @@ def _not_on_hub(field: str, source: Source) -> str | None:
 
 def _holding(place: Path, field: str, source: Source) -> Path | None:
     """The file or folder at `place` that has the source's content. A single file may have any name."""
-    if field.endswith(".dataset") and place.is_dir():  # pinned by its text, which only loading it can check
+    is_dataset = field.endswith(".dataset") and not field.startswith(OPTION_FIELDS)
+    if is_dataset and place.is_dir():  # pinned by its text, which only loading it can check
         return place if place.resolve().name == source.name else None
     if len(source.files) == 1:
         ((name, pin),) = source.files.items()

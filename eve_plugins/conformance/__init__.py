@@ -1,12 +1,14 @@
 """The checks that a plugin should pass before anyone trusts a study to it. They need no model."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from eve_plugins import PluginError, installed
 from eve_plugins.errors import NotInstalled, suggest
+from eve_plugins.files import file_paths, pin_path, with_pins
 
 CHECKED = ("quantizer", "repair", "site")
 
@@ -31,7 +33,10 @@ class Conformance(msgspec.Struct, frozen=True):
 
 
 def check_plugin(name: str, options: Mapping[str, Any] | None = None, kind: str | None = None) -> Conformance:
-    """`options` default to the family's `sample_options`. `kind` is needed only where two kinds share the name."""
+    """`options` default to the family's `sample_options`. `kind` is needed only where two kinds share the name.
+
+    The paths of files start at the working directory.
+    """
     provided = installed().find(kind or _kind_of(name), name)
     checks: Mapping[str, Callable[[], None]]
     if provided.kind == "site":
@@ -41,8 +46,11 @@ def check_plugin(name: str, options: Mapping[str, Any] | None = None, kind: str 
     else:
         from eve_plugins.conformance.families import family_checks
 
+        table = dict(options or provided.value.sample_options)
+        paths = file_paths(table, provided.value.options)
+        pins = {field: pin_path(field, Path(path).expanduser()) for field, path in paths.items()}
         try:
-            chosen = msgspec.convert(options or dict(provided.value.sample_options), provided.value.options)
+            chosen = msgspec.convert(with_pins(table, pins), provided.value.options)
         except msgspec.ValidationError as error:
             raise PluginError(f"the options of {name!r} are not valid: {error}") from None
         checks = family_checks(provided.value, chosen)

@@ -5,7 +5,7 @@ import pickle
 import random
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,7 @@ from eve_plugins import (
 )
 from eve_plugins.conformance.samples import TOKENS, Encoded, Sample, Trial, base_of, sample
 from eve_plugins.quantizers.groups import spread
+from eve_plugins.unpinned import watched
 
 SHAPE = (96, 256)
 ODD_SHAPES = ((1, 1), (1, 9), (9, 1), (33, 33), (7, 131), (261, 19))
@@ -39,6 +40,7 @@ PLACES = 48  # at which a frame is cut or altered, besides its first bytes
 def family_checks(family: AnyQuantizer | AnyRepair, options: Options) -> dict[str, Callable[[], None]]:
     it, is_repair = _Checks(Trial(family, options)), isinstance(family, Repair | Retuning)
     offered = {
+        "only pinned files": (it.only_pinned_files, True),  # first, before a family can have kept what it read
         "round trip": (it.round_trip, True),
         "closer than zero": (it.closer_than_zero, not is_repair),
         "effect matches frame": (it.effect, is_repair),
@@ -78,6 +80,11 @@ class _Checks:
     def _encoded(self) -> Encoded:
         return self._trial.encode(self._sample)
 
+    def only_pinned_files(self) -> None:
+        with watched(self._family, self._trial.options), suppress(Exception):  # the other checks report those
+            self._trial.encode(self._sample)
+            self._family.check(SHAPE, self._trial.options)
+
     def round_trip(self) -> None:
         self._survives(self._sample)
 
@@ -90,20 +97,23 @@ class _Checks:
     def effect(self) -> None:
         import torch
 
+        from eve_plugins.conformance.effects import EffectCheck
+
         values, decoded = self._trial.parameters(self._sample), self._trial.decode(self._encoded)
-        trained = [name for name, it in self._trial.initial(self._sample).items() if it.scale is not None]
+        trained = {name: it.scale for name, it in self._trial.initial(self._sample).items() if it.scale is not None}
         require(trained, "no parameter has a `scale`, so nothing would be trained")
         tensors = {name: torch.tensor(it, requires_grad=name in trained) for name, it in values.items()}
         inputs = np.random.default_rng(2).normal(size=(2, 5, SHAPE[1])).astype(np.float32)
         with torch.enable_grad():
-            effect = self._family.effect(torch.from_numpy(inputs), tensors)
-            effect.square().sum().backward()
+            self._family.effect(torch.from_numpy(inputs), tensors).square().sum().backward()
         for name in trained:
             require(tensors[name].grad is not None, f"no gradient reaches {name!r}")
-        added = decoded.weight - (base_of(self._sample).weight if isinstance(self._family, Retuning) else 0)
-        expected = inputs @ added.T + (0 if decoded.bias is None else decoded.bias)
-        gap = np.linalg.norm(effect.detach().numpy() - expected) / np.linalg.norm(expected)
-        require(gap < 0.05, f"what is trained differs from what is decoded by {gap:.0%}")
+
+        def stored(parameters: Mapping[str, Array]) -> Correction:
+            return self._trial.decode(self._trial.encode_parameters(self._sample, parameters))
+
+        base = base_of(self._sample).weight if isinstance(self._family, Retuning) else None
+        EffectCheck(self._family, stored, SHAPE[1], base).require_agreement(values, trained, decoded)
 
     def determinism(self) -> None:
         first = self._encoded

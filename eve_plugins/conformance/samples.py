@@ -79,7 +79,10 @@ class Trial:
             tables, budget = family.tables(surveys, self.options), self.budget(given.weight.size)
             group = Group(tables, surveys, None if budget is None else budget - len(tables))
             return Encoded(family.encode(given.weight, statistics, self.options, group), tables)
-        values = self.parameters(given)
+        return self.encode_parameters(given, self.parameters(given))
+
+    def encode_parameters(self, given: Sample, values: Mapping[str, Array]) -> Encoded:
+        family: Any = self.family
         return Encoded(family.encode(values) if isinstance(family, Repair) else family.encode(base_of(given), values))
 
     def decode(self, encoded: Encoded) -> Correction:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from eve_plugins import PluginError, use_plugin
+from eve_plugins import PinnedFile, PluginError, use_plugin
+from eve_plugins.files import pins_in
 from eve_runner.errors import EveError, Refused
 from eve_runner.graph import environment
 from eve_runner.graph.code import package_id
@@ -50,6 +51,9 @@ def take(store: str, assignment: Link, order: Link) -> tuple[Link, float]:
             workspace, (admitted,) = _admit(store, assignment, [order])
         except EveError as error:
             raise refusal(get_worker().name, get_worker().address, str(error)) from None
+        for sha256, link in (admitted.files or {}).items():
+            if not pins_in(sha256):
+                PinnedFile.of(workspace.store.read_bytes(link))
         started = time.perf_counter()
         return carry_out(admitted, workspace, lambda share: None), time.perf_counter() - started
 

@@ -10,14 +10,19 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from eve_plugins import installed, local
+from eve_plugins.files import pins_in
 from eve_runner.cluster import tasks
 from eve_runner.errors import EveError
 from eve_runner.graph.orders import Order
 from eve_runner.graph.workspace import Workspace
-from eve_store import Link
+from eve_store import Link, Transaction
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,6 +41,7 @@ class Workers:
     def __init__(self, count: int | None, address: str | None, cleanup: ExitStack) -> None:
         self._count, self._address, self._cleanup = count, address, cleanup
         self._running: dict[Any, Order] = {}
+        self._files: dict[tuple[Path, str], Link] = {}
 
     def admit(self, workspace: Workspace, orders: Sequence[Order]) -> None:
         """Refuse, by name, any worker that would not compute what this process would."""
@@ -73,7 +79,16 @@ class Workers:
         with workspace.store.transaction() as tx:
             plugins = [str(file) for file in local.listed() if str(file) not in installed().broken]
             assignment = tx.put_record(tasks.Assignment(pinned.pin, str(pinned.path.absolute()), pinned.gguf, plugins))
-            return str(workspace.store.path), assignment, [tx.put_record(order) for order in orders]
+            sent = [replace(order, files=self._put_files(tx, workspace.store.path, order) or UNSET) for order in orders]
+            return str(workspace.store.path), assignment, [tx.put_record(order) for order in sent]
+
+    def _put_files(self, tx: Transaction, store: Path, order: Order) -> dict[str, Link]:
+        """The very bytes that were hashed go through the store, so a worker needs no path and no file can change."""
+        pins = pins_in(order.recipe.parameters)
+        for pin in pins:
+            if (store, pin.sha256) not in self._files:
+                self._files[store, pin.sha256] = tx.put_bytes(pin.read_bytes()).as_private()
+        return {pin.sha256: self._files[store, pin.sha256] for pin in pins}
 
     @cached_property
     def _completions(self) -> Any:

@@ -23,6 +23,8 @@ class Order(Record, tag="eve.order.v1", frozen=True, kw_only=True):
     inputs: dict[str, Link]
     environment: environment.Environment
     memoize: bool
+    files: dict[str, Link] | msgspec.UnsetType = msgspec.UNSET
+    """For a worker, by SHA-256: the content of each file that the parameters pin."""
 
 
 def carry_out(order: Order, workspace: Workspace, report: Callable[[float], None]) -> Link:

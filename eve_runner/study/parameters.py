@@ -29,16 +29,22 @@ class Collecting(Parameters, frozen=True, kw_only=True):
     among: int | None = None
 
 
-class Quantizing(Parameters, frozen=True, kw_only=True):
-    projection: str
+class Using(Parameters, frozen=True, kw_only=True):
+    """A step that hands a family its options."""
+
     method: Method
+    unpinned: str | msgspec.UnsetType = msgspec.UNSET
+    """The stamp of any files that plain strings among the options happen to name."""
 
 
-class Applying(Parameters, frozen=True, kw_only=True):
+class Quantizing(Using, frozen=True, kw_only=True):
+    projection: str
+
+
+class Applying(Using, frozen=True, kw_only=True):
     """A family, on some projections."""
 
     projections: list[str]
-    method: Method
 
 
 class Fitting(Applying, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from eve_plugins import Statistic, installed
+from eve_plugins.unpinned import watched
 from eve_runner.engine.projection import Projection
 from eve_runner.inputs.model import ModelPin
 from eve_runner.study.spec import RoleTable, Tolerances
@@ -51,6 +52,7 @@ class Method(msgspec.Struct, frozen=True):
     family: str
     wire_version: int
     options: dict[str, Any]
+    """A file is there as its size and its SHA-256."""
 
     def load(self, kind: str) -> tuple[Any, Any]:
         """The installed quantizer or repair, and these options in its own type."""
@@ -59,7 +61,8 @@ class Method(msgspec.Struct, frozen=True):
 
     def wants(self, kind: str) -> tuple[Statistic, ...]:
         family, options = self.load(kind)
-        return tuple(family.wants(options))
+        with watched(family, options):
+            return tuple(family.wants(options))
 
 
 class BaseTerms(msgspec.Struct, frozen=True):

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from eve_plugins import Array, PluginError, Retuning, installed
+from eve_plugins import Array, PinnedFile, PluginError, Retuning, installed
 from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_plugins.errors import suggest
+from eve_plugins.files import file_paths, pin_path, with_pins
+from eve_plugins.unpinned import watched
 from eve_runner.engine.projection import EMBEDDINGS, HEAD, Projection
 from eve_runner.errors import SpecError
 from eve_runner.inputs import corpus
@@ -28,7 +30,15 @@ from eve_runner.study.protocol import (
     RepairTerms,
     ToleranceTerms,
 )
-from eve_runner.study.spec import FamilyTable, StudySpec, WindowTable, check_split, read_spec
+from eve_runner.study.spec import (
+    FAMILY_TABLES,
+    FamilyTable,
+    StudySpec,
+    WindowTable,
+    check_split,
+    naming_the_option,
+    read_spec,
+)
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -44,6 +54,14 @@ class Cut:
     source: Source
 
 
+@dataclass(frozen=True)
+class OptionFile:
+    """A file that a family's option names."""
+
+    path: Path
+    pin: PinnedFile
+
+
 @dataclass(frozen=True, kw_only=True)
 class Study:
     """A resolved spec."""
@@ -55,6 +73,8 @@ class Study:
     protocol: Protocol
     cuts: dict[str, Cut]
     """By window id, for the windows that are not sampled."""
+    files: dict[str, OptionFile]
+    """By the option's field."""
     packages: tuple[str, ...]
     """Of every plugin that it uses."""
 
@@ -71,12 +91,13 @@ def resolve(document: Document, with_fresh: bool = True, recorded: Protocol | No
     """
     spec, defaults = read_spec(document)
     pinned = pin_model(spec.model, document.folder)
-    targets = _targets(spec, pinned)
+    targets, files = _targets(spec, pinned), _option_files(spec, document.folder)
+    pins = {field: file.pin for field, file in files.items()}
     bases = [
-        BaseTerms(base.id, _method(f"bases[{index}]", "quantizer", base, targets, pinned))
+        BaseTerms(base.id, _method(f"bases[{index}]", "quantizer", base, targets, pinned, pins))
         for index, base in enumerate(spec.bases)
     ]
-    repairs = [_repair(spec, index, targets, pinned) for index in range(len(spec.repairs))]
+    repairs = [_repair(spec, index, targets, pinned, pins) for index in range(len(spec.repairs))]
     cuts: dict[str, Cut] = {}
     tokenizer = cache(partial(load_tokenizer, "model", pinned.folder))  # sampled text needs none
 
@@ -109,7 +130,14 @@ def resolve(document: Document, with_fresh: bool = True, recorded: Protocol | No
     used += [installed().repair(repair.family).package for repair in spec.repairs]
     packages = tuple(sorted({*used, *pinned.packages}))
     study = Study(
-        document=document, spec=spec, defaults=defaults, pinned=pinned, protocol=protocol, cuts=cuts, packages=packages
+        document=document,
+        spec=spec,
+        defaults=defaults,
+        pinned=pinned,
+        protocol=protocol,
+        cuts=cuts,
+        files=files,
+        packages=packages,
     )
     refuse_overlap(study, {id: cut.tokens for id, cut in cuts.items()})
     return study
@@ -149,7 +177,19 @@ def _targets(spec: StudySpec, pinned: PinnedModel) -> list[Projection]:
     return targets
 
 
-def _repair(spec: StudySpec, index: int, targets: list[Projection], pinned: PinnedModel) -> RepairTerms:
+def _option_files(spec: StudySpec, folder: Path) -> dict[str, OptionFile]:
+    paths: dict[str, str] = {}
+    for key, (kind, _) in FAMILY_TABLES.items():
+        for index, table in enumerate(getattr(spec, key)):
+            paths |= file_paths(table.options, installed().find(kind, table.family).value.options, f"{key}[{index}]")
+    located = {field: locate(folder, path).absolute() for field, path in paths.items()}
+    with naming_the_option():
+        return {field: OptionFile(path, pin_path(field, path)) for field, path in located.items()}
+
+
+def _repair(
+    spec: StudySpec, index: int, targets: list[Projection], pinned: PinnedModel, pins: dict[str, PinnedFile]
+) -> RepairTerms:
     table, field = spec.repairs[index], f"repairs[{index}]"
     repaired = [target for target in targets if table.projection in ("all", target.name) and not target.is_table]
     if not repaired:
@@ -168,7 +208,7 @@ def _repair(spec: StudySpec, index: int, targets: list[Projection], pinned: Pinn
                 raise SpecError(f"{field}.bases", f"on the base {base.id!r}: {error}") from None
     return RepairTerms(
         id=table.id,
-        method=_method(field, "repair", table, repaired, pinned),
+        method=_method(field, "repair", table, repaired, pinned, pins),
         bases=[base.id for base in spec.bases] if table.bases == "all" else table.bases,
         epochs=table.epochs,
         projection=table.projection,
@@ -178,15 +218,24 @@ def _repair(spec: StudySpec, index: int, targets: list[Projection], pinned: Pinn
     )
 
 
-def _method(field: str, kind: str, table: FamilyTable, targets: list[Projection], pinned: PinnedModel) -> Method:
+def _method(
+    field: str,
+    kind: str,
+    table: FamilyTable,
+    targets: list[Projection],
+    pinned: PinnedModel,
+    pins: dict[str, PinnedFile],
+) -> Method:
     provided = installed().find(kind, table.family)
-    options = msgspec.convert(table.options, provided.value.options)
+    method = Method(provided.name, provided.version, with_pins(table.options, pins, field))
+    family, options = method.load(kind)
     for target in targets:
         try:
-            provided.value.check(pinned.pin.dimensions.shape(target.name), options)
+            with watched(family, options):
+                family.check(pinned.pin.dimensions.shape(target.name), options)
         except PluginError as error:
             raise SpecError(field, f"on projection {target}: {error}") from None
-    return Method(provided.name, provided.version, table.options)
+    return method
 
 
 def _cut(field: str, table: WindowTable, pinned: PinnedModel, tokenizer: "Tokenizer", folder: Path) -> Cut:

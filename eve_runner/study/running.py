@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from eve_plugins.files import substitute
 from eve_runner import text
 from eve_runner.errors import AuditFailed, Refused
 from eve_runner.graph import environment
@@ -13,7 +14,7 @@ from eve_runner.graph.code import code_ids
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.placement import place
 from eve_runner.graph.trace import Trace
-from eve_runner.inputs.pins import locate
+from eve_runner.inputs.pins import FilePin, Source, locate
 from eve_runner.outcomes import Run
 from eve_runner.provenance import now, put_provenance
 from eve_runner.spec.reading import set_field
@@ -186,7 +187,7 @@ def _portable_spec(study: Study) -> StoredSpec:
     table = written(study.spec)
     for field, path in _local_paths(study).items():
         set_field(table, field, path.resolve().name if path.is_dir() else path.name)
-    return StoredSpec(table)
+    return StoredSpec(substitute(table, {field: file.path.name for field, file in study.files.items()}))
 
 
 def _put_provenance(tx: Transaction, study: Study, started: str) -> Link:
@@ -195,6 +196,8 @@ def _put_provenance(tx: Transaction, study: Study, started: str) -> Link:
     for id, cut in study.cuts.items():
         field = study.fields[id]
         sources[f"{field}.path" if spec.windows[field].path else f"{field}.dataset"] = cut.source
+    for field, file in study.files.items():
+        sources[field] = Source(file.path.name, None, {file.path.name: FilePin(file.pin.size, file.pin.sha256)})
     return put_provenance(
         tx,
         started=started,
@@ -202,5 +205,5 @@ def _put_provenance(tx: Transaction, study: Study, started: str) -> Link:
         defaults=study.defaults,
         packages=study.packages,
         spec_text=study.document.text,
-        paths=_local_paths(study),
+        paths=_local_paths(study) | {field: file.path for field, file in study.files.items()},
     )

@@ -1,13 +1,16 @@
 """A study's spec, and every check of it that needs no model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from eve_plugins import PluginError, installed
+from eve_plugins import Options, PinnedFile, PluginError, installed
 from eve_plugins.errors import suggest
+from eve_plugins.files import BadFileOption, file_paths, substitute, with_pins
 from eve_runner.errors import SpecError
 from eve_runner.spec.reading import Default, Document, convert
 from eve_runner.spec.tables import (
@@ -204,6 +207,14 @@ def check_split(table: CalibrationTable, contexts: int) -> None:
         raise SpecError("data.calibration.development_contexts", problem)
 
 
+@contextmanager
+def naming_the_option() -> Iterator[None]:
+    try:
+        yield
+    except BadFileOption as error:
+        raise SpecError(error.field, error.problem) from None
+
+
 def _limit_candidates(field: str, count: int) -> None:
     if count > MAX_CANDIDATES:
         problem = f"{count:,} candidates are over the limit of {MAX_CANDIDATES:,}"
@@ -230,10 +241,22 @@ def _resolve_options(key: str, tables: list[F], defaults: list[Default]) -> list
         for name in sorted(table.options.keys() - known):
             choices = known | set(table_type.__struct_fields__) - {"options"}
             raise SpecError(f"{key}[{index}].{name}", f"unknown key; {suggest(name, choices)}")
-        options, applied = convert(table.options, options_type, f"{key}[{index}]")
+        options, applied = _read_options(f"{key}[{index}]", table.options, options_type)
         defaults += applied
-        resolved.append(replace(table, options=msgspec.to_builtins(options)))
+        resolved.append(replace(table, options=options))
     return resolved
+
+
+def _read_options(field: str, table: dict[str, Any], kind: type[Options]) -> tuple[dict[str, Any], list[Default]]:
+    """A file stays a path, and is not opened."""
+    with naming_the_option():
+        paths = file_paths(table, kind, field)
+    options, applied = convert(with_pins(table, dict.fromkeys(paths, PinnedFile(0, "")), field), kind, field)
+    resolved = substitute(msgspec.to_builtins(options), paths, field)
+    with naming_the_option():
+        for defaulted in sorted(file_paths(resolved, kind, field).keys() - paths.keys()):
+            raise SpecError(defaulted, "is required: a file cannot be a default, whose path would be published")
+    return resolved, applied
 
 
 def _check(spec: StudySpec) -> None:

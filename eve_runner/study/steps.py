@@ -6,8 +6,11 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
+
 from eve_plugins import GroupQuantizer, Statistic, installed
 from eve_plugins.contracts import STUDENT_STATISTICS
+from eve_plugins.unpinned import stamp, watched
 from eve_runner.engine.projection import Projection
 from eve_runner.engine.spans import spans
 from eve_runner.errors import EveError
@@ -175,7 +178,8 @@ class StudyGraph:
         inputs: dict[str, Step | Link] = {"window": self._calibration}
         budget = None
         if isinstance(family, GroupQuantizer):
-            budget = family.budget(protocol.target_weights, options)
+            with watched(family, options):
+                budget = family.budget(protocol.target_weights, options)
             surveys = {}
             for part, names in self._parts.items():
                 surveying = parameters.Applying(projections=names, method=method)
@@ -248,6 +252,8 @@ class StudyGraph:
             "placement": self._placement,
             **settings,
         }
+        if isinstance(values, parameters.Using) and (unpinned := stamp(values.method.options)):
+            values = replace(values, unpinned=unpinned)
         step = Step(name, f"{OPERATIONS}.{operation}", values or parameters.Parameters(), inputs or {}, **settings)
         self.steps[name] = step
         if len(self.steps) > MAX_STEPS:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from eve_plugins import Array, Group, GroupQuantizer, PluginError, Statistic
 from eve_plugins.contracts import STUDENT_STATISTICS
+from eve_plugins.unpinned import watched
 from eve_runner.engine.projection import EMBEDDINGS, Projection, Replacement
 from eve_runner.graph.step import Job
 from eve_runner.study.envelope import Piece, decode, overhead
@@ -22,17 +23,19 @@ from eve_store import Link
 def quantize(job: Job, parameters: Quantizing) -> Frame:
     method, projection = parameters.method, Projection.parse(parameters.projection)
     family, options = method.load("quantizer")
-    statistics = statistics_for(job, family.wants(options), projection)
-    frame = family.encode(_weight(job, projection), statistics, options)
+    weight, statistics = _weight(job, projection), statistics_for(job, method.wants("quantizer"), projection)
+    with watched(family, options):
+        frame = family.encode(weight, statistics, options)
     return put_frame(job, "quantizer", method, projection, frame)
 
 
 def survey(job: Job, parameters: Applying) -> Surveys:
     family, options = parameters.method.load("quantizer")
-    arrays = {}
+    arrays, wanted = {}, parameters.method.wants("quantizer")
     for projection in map(Projection.parse, parameters.projections):
-        statistics = statistics_for(job, family.wants(options), projection)
-        summary = family.survey(_weight(job, projection), statistics, options)
+        weight, statistics = _weight(job, projection), statistics_for(job, wanted, projection)
+        with watched(family, options):
+            summary = family.survey(weight, statistics, options)
         arrays[str(projection)] = job.tx.put_array(np.asarray(summary)).as_private()
     return Surveys(arrays, None)
 
@@ -42,7 +45,8 @@ def gather(job: Job, parameters: Applying) -> Surveys:
     family, options = parameters.method.load("quantizer")
     arrays = {name: link for role in job.inputs for name, link in job.load(role, Surveys).arrays.items()}
     surveys = [job.store.read_array(arrays[name]) for name in parameters.projections]
-    tables = family.tables(surveys, options)
+    with watched(family, options):
+        tables = family.tables(surveys, options)
     frame = put_frame(job, "tables", parameters.method, Projection.parse(parameters.projections[0]), tables)
     return Surveys(arrays, job.tx.put_record(frame) if tables else None)
 
@@ -74,7 +78,7 @@ class _Fitter:
     def __init__(self, job: Job, parameters: Fitting) -> None:
         self._job, self._parameters = job, parameters
         self._family, self._options = parameters.method.load("quantizer")
-        self.wanted = self._family.wants(self._options)
+        self.wanted = parameters.method.wants("quantizer")
         self.targets = [Projection.parse(name) for name in parameters.projections]
         surveyed = job.load("surveys", Surveys) if "surveys" in job.inputs else Surveys({}, None)
         self._surveys = {name: job.store.read_array(link) for name, link in surveyed.arrays.items()}
@@ -100,12 +104,13 @@ class _Fitter:
     def encode(self, projection: Projection, student: Mapping[Statistic, Array]) -> Piece:
         job, family, name = self._job, self._family, str(projection)
         given = (_weight(job, projection), statistics_for(job, self.wanted, projection, student), self._options)
+        group, left = [], None
         if isinstance(family, GroupQuantizer):
             later = [it for it in self._parameters.projections if it not in self.frames and it != name]
             tables, left = b"".join(piece.data for piece in self._shared), self._bytes_left()
-            data = family.encode(*given, Group(tables, [self._surveys[it] for it in (name, *later)], left))
-        else:
-            data, left = family.encode(*given), None
+            group = [Group(tables, [self._surveys[it] for it in (name, *later)], left)]
+        with watched(family, self._options):
+            data = family.encode(*given, *group)
         frame = put_frame(job, "quantizer", self._parameters.method, projection, data)
         if left is not None and len(data) > left:
             raise PluginError(f"the quantizer {family.name!r} went {len(data) - left} bytes over its budget at {name}")

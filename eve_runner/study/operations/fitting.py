@@ -3,7 +3,7 @@
 A parameter is `value + scale * offset`, and Adam moves the offset, so one learning rate suits arrays of any size.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -11,17 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eve_plugins import Array, Base, Retuning, installed
+from eve_plugins import Array, Base, Correction, PluginError, Retuning, installed
+from eve_plugins.conformance.effects import EffectCheck
+from eve_plugins.unpinned import watched
 from eve_runner.engine.projection import Projection
 from eve_runner.graph.step import Job
 from eve_runner.study.candidates import first_changed, pieces, replacements
-from eve_runner.study.envelope import decode
+from eve_runner.study.envelope import FrameKind, Piece, decode, decode_repair
 from eve_runner.study.operations.batches import batches, read, window_tokens
-from eve_runner.study.operations.envelopes import put_frame
+from eve_runner.study.operations.envelopes import frame_header, put_frame
 from eve_runner.study.operations.statistics import statistics_for
 from eve_runner.study.parameters import Applying, Training
 from eve_runner.study.protocol import Method
-from eve_runner.study.records import Checkpoint, Targets
+from eve_runner.study.records import Checkpoint, Frame, Targets
 
 ADAM_PARTS = ("exp_avg", "exp_avg_sq")
 
@@ -33,10 +35,12 @@ def initialize(job: Job, parameters: Applying) -> Checkpoint:
     family, options = parameters.method.load("repair")
     rng = np.random.default_rng(job.seed)
     state: State = {}
-    for projection, base in _bases(job, parameters):
-        statistics = statistics_for(job, family.wants(options), projection)
+    for projection, base, _ in _bases(job, parameters):
+        statistics = statistics_for(job, parameters.method.wants("repair"), projection)
         start = base if isinstance(family, Retuning) else job.model.weight(projection).cpu().numpy() - base.weight
-        for name, parameter in family.initialize(start, statistics, options, rng).items():
+        with watched(family, options):
+            initial = family.initialize(start, statistics, options, rng)
+        for name, parameter in initial.items():
             value = torch.from_numpy(np.array(parameter.value))
             parts = {"value": value.float() if value.is_floating_point() else value}
             if parameter.scale is not None:
@@ -88,15 +92,15 @@ def train(job: Job, parameters: Training) -> Checkpoint:
     return _checkpoint(job, parameters, state, previous.updates + len(draws))
 
 
-def _bases(job: Job, parameters: Applying) -> Iterator[tuple[Projection, Base]]:
-    """The repaired projections, as the bare base has them."""
+def _bases(job: Job, parameters: Applying) -> Iterator[tuple[Projection, Base, list[Piece]]]:
+    """The repaired projections, as the bare base has them, each with the base's frame of tables, if any."""
     held = pieces(job.store, job.inputs["envelope"])
     tables = [piece for piece in held if piece.header.kind == "tables"]
     for piece in held[len(tables) :]:
         if piece.header.projection in parameters.projections:
             ((projection, weight, _),) = decode([*tables, piece])
             family = installed().quantizer(piece.header.family, piece.header.wire_version).value
-            yield projection, Base(family, piece.data, weight)
+            yield projection, Base(family, piece.data, weight), tables
 
 
 def _adam(state: State, learning_rate: float, updates: int) -> torch.optim.Adam:
@@ -111,28 +115,58 @@ def _adam(state: State, learning_rate: float, updates: int) -> torch.optim.Adam:
     return optimizer
 
 
-def _values(state: Mapping[str, Tensor], projection: str) -> dict[str, Tensor]:
-    values = {}
-    for key, value in state.items():
-        if key.startswith(f"{projection}/") and key.endswith("/value"):
-            stem = key.removesuffix("value")
-            moved = value + state[stem + "scale"] * state[stem + "offset"] if stem + "offset" in state else value
-            values[stem[len(projection) + 1 : -1]] = moved
-    return values
+def _part(state: State, projection: str, part: str) -> dict[str, Tensor]:
+    """By parameter, for those that have it."""
+    head, tail = f"{projection}/", f"/{part}"
+    return {key[len(head) : -len(tail)]: it for key, it in state.items() if key.startswith(head) and key.endswith(tail)}
+
+
+def _values(state: State, projection: str) -> dict[str, Tensor]:
+    values, scales, offsets = (_part(state, projection, part) for part in ("value", "scale", "offset"))
+    return {name: it + scales[name] * offsets[name] if name in offsets else it for name, it in values.items()}
 
 
 def _checkpoint(job: Job, parameters: Applying, state: State, updates: int) -> Checkpoint:
-    def values(projection: Projection) -> dict[str, Array]:
-        return {key: it.cpu().numpy() for key, it in _values(state, str(projection)).items()}
-
-    (family, _), made = parameters.method.load("repair"), []
+    family, _ = parameters.method.load("repair")
+    frame = partial(_frame, job, parameters.method, state)
     if isinstance(family, Retuning):
-        for projection, base in _bases(job, parameters):
-            method = Method(base.family.name, base.family.wire_version, {})
-            made.append(put_frame(job, "quantizer", method, projection, family.encode(base, values(projection))))
+        made = [frame(projection, base, tables) for projection, base, tables in _bases(job, parameters)]
     else:
-        for projection in map(Projection.parse, parameters.projections):
-            made.append(put_frame(job, "repair", parameters.method, projection, family.encode(values(projection))))
-    frames = [job.tx.put_record(frame) for frame in made]
+        made = [frame(Projection.parse(name)) for name in parameters.projections]
+    frames = [job.tx.put_record(it) for it in made]
     arrays = {key: job.tx.put_array(tensor.detach()).as_private() for key, tensor in state.items()}
     return Checkpoint(frames=frames, arrays=arrays, updates=updates)
+
+
+def _frame(
+    job: Job,
+    repair: Method,
+    state: State,
+    projection: Projection,
+    base: Base | None = None,
+    tables: Sequence[Piece] = (),
+) -> Frame:
+    """The repair's own, or with a `base` a retuning's, once it is seen to hold what is being trained."""
+    family, _ = repair.load("repair")
+    kind: FrameKind = "repair" if base is None else "quantizer"
+    method = repair if base is None else Method(base.family.name, base.family.wire_version, {})
+
+    def encode(values: Mapping[str, Array]) -> Piece:
+        data = family.encode(values) if base is None else family.encode(base, values)
+        return Piece(frame_header(job, kind, method, projection, data), data)
+
+    def read_back(piece: Piece) -> Correction:
+        return decode_repair(piece) if base is None else Correction(next(decode([*tables, piece])).weight)
+
+    def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+        return {name: it.detach().cpu().numpy() for name, it in tensors.items()}
+
+    piece = encode(arrays(_values(state, str(projection))))
+    values, scales = arrays(_values(state, str(projection))), arrays(_part(state, str(projection), "scale"))
+    decoded, retuned = read_back(piece), None if base is None else base.weight
+    check = EffectCheck(family, lambda moved: read_back(encode(moved)), piece.header.shape[1], retuned)
+    try:
+        check.require_agreement(values, scales, decoded)
+    except PluginError as error:
+        raise PluginError(f"on projection {projection}: {error}") from None
+    return put_frame(job, kind, method, projection, piece.data)
