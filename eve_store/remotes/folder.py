@@ -18,7 +18,8 @@ class FolderTransport(WritableTransport):
         try:
             with (self._root / name).open("rb") as file:
                 available = os.fstat(file.fileno()).st_size
-                return os.pread(file.fileno(), max(min(stop, available) - start, 0), start)
+                file.seek(start)
+                return file.read(max(min(stop, available) - start, 0))
         except FileNotFoundError:
             return None
 

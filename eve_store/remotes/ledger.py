@@ -76,17 +76,19 @@ class Ledger:
             files = list(ordered_map(self._read, numbers, TRANSFER_THREADS))
             for position, number in enumerate(numbers):
                 data = files[position]
-                if data is None and all(later is None for later in files[position:]):
+                is_end = all(later is None for later in files[position:])
+                if is_end and (data := self._read_past_doubt(number)) is None:
                     return
                 # It may have been created between our two requests.
                 if data is None and (data := self._read(number)) is None:
-                    raise Damage(f"{self._label(number)} has been removed, and later pushes follow it")
+                    doubt = " or may not be read" if self.transport.may_hide else ""
+                    raise Damage(f"{self._label(number)} has been removed{doubt}, and later pushes follow it")
                 self._take(data)
 
     def prepare(self, transport: WritableTransport) -> None:
         """Creates the remote if need be, and shows that its server will refuse a second creation."""
-        transport.create("format", seal(REMOTE_FORMAT))
-        if transport.create("format", seal(REMOTE_FORMAT)):
+        # Some servers limit the writes to one key, so a second is made only where the first was not refused.
+        if transport.create("format", seal(REMOTE_FORMAT)) and transport.create("format", seal(REMOTE_FORMAT)):
             raise RemoteError(f"{transport.label} ignores conditional writes, so it cannot keep a ref from moving")
 
     def append(self, transport: WritableTransport, packs: Sequence[Upload], refs: Sequence[Ref]) -> bool:
@@ -110,6 +112,18 @@ class Ledger:
             if failure:
                 raise failure
         raise RemoteError(f"{self._label(number)} can be neither created nor read; run the push again")
+
+    def _read_past_doubt(self, number: int) -> bytes | None:
+        """A push that seemed absent. A host that has begun to refuse us must not pass for one with no more of them."""
+        if not self.transport.may_hide:
+            return None
+        last = _name(self._count) if self._count else "format"
+        if self.transport.read(last, 0, limits.SEALED_FILE_BYTES) is None:
+            raise RemoteError(
+                f"{self.transport.label}/{last} could be read a moment ago, and is now refused, "
+                "so newer pushes may be hidden; run the pull again"
+            )
+        return self._read(number)
 
     def _read_format(self) -> bool:
         label = self.transport.label

@@ -14,6 +14,8 @@ class Transport(ABC):
     """Safe to use from several threads. `label` names the remote in messages, and never holds a credential."""
 
     label: str
+    may_hide = False
+    """Set once a file was taken for absent on an answer that could also be a refusal."""
 
     @abstractmethod
     def read(self, name: str, start: int, stop: int) -> bytes | None:
@@ -42,7 +44,7 @@ def local_path(location: str | Path) -> Path | None:
     """None for a URL."""
     if location == "":  # An unset shell variable must not mean the current folder.
         raise InvalidInput("the remote's location is empty; give a folder or a URL")
-    if isinstance(location, Path) or not re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", location):
+    if isinstance(location, Path) or not re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", location):  # one letter is a drive
         return Path(location)
     return None
 

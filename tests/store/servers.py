@@ -4,10 +4,12 @@ import http.client
 import re
 import socket
 import threading
+import time
 from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 
 class Files(SimpleHTTPRequestHandler):
@@ -21,15 +23,14 @@ class Files(SimpleHTTPRequestHandler):
         if not (self.server.ranges and wanted and path.is_file()):
             super().do_GET()
             return
-        start, last = map(int, re.fullmatch(r"bytes=(\d+)-(\d+)", wanted).groups())
-        reply(self, 206, path.read_bytes()[start : last + 1])
+        reply_in_part(self, path.read_bytes(), self.server.most)
 
     def log_message(self, *_):
         pass
 
 
 class Proxy(BaseHTTPRequestHandler):
-    """Passes requests to `server.upstream`. `server.fault(self)` may change one, or name a way to cut it."""
+    """Passes requests to `server.upstream`. `server.fault(self)` may change or answer one, or name a cut."""
 
     protocol_version = "HTTP/1.1"
 
@@ -37,6 +38,8 @@ class Proxy(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = self.server.fault(self)
         self.server.requests.append((self.command, self.path, len(self.body), fault))
+        if fault is True:  # It has answered by itself.
+            return
         upstream = http.client.HTTPConnection(self.server.upstream, timeout=60)
         try:
             sent = self.body[: len(self.body) // 2] if fault == "cut request" else self.body
@@ -77,14 +80,31 @@ def reply(handler, status, body=b"", **headers):
     return True
 
 
+def reply_in_part(handler, data, most):
+    """With the range that was asked for, or its first `most` bytes."""
+    start, last = map(int, re.fullmatch(r"bytes=(\d+)-(\d+)", handler.headers["Range"]).groups())
+    if not (part := data[start : last + 1][:most]):
+        return reply(handler, 416)
+    return reply(handler, 206, part, **{"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(data)}"})
+
+
 def cut(handler):
     handler.close_connection = True
     handler.connection.shutdown(socket.SHUT_RDWR)
     return True
 
 
+def record_pauses(monkeypatch, *modules):
+    """The pauses that these modules make between attempts, which are then not really made."""
+    pauses = []
+    for module in modules:
+        monkeypatch.setattr(f"{module}.time", SimpleNamespace(sleep=pauses.append, time=time.time))
+    return pauses
+
+
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
+    most = None  # bytes that one reply to a range may hold
 
 
 @contextmanager

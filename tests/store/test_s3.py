@@ -5,6 +5,7 @@ import traceback
 import pytest
 from store import independent
 from store.samples import noise, put_note, read_folder
+from store.servers import record_pauses, reply, reply_in_part
 
 import eve_store as eve
 from eve_store import RefExists, RemoteError
@@ -17,6 +18,16 @@ PARTS = [noise(50_000, seed) for seed in range(6)]
 def run(store, monkeypatch):
     monkeypatch.setattr(pushing, "PACK_BYTES", 10_000)
     return put_note(store, "run", *PARTS)
+
+
+@pytest.fixture(autouse=True)
+def pauses(bucket, monkeypatch):
+    return record_pauses(monkeypatch, "urllib3.util.retry", "botocore.endpoint")
+
+
+def refuse_once(chosen, status, code, **headers):
+    faults, body = [None], f"<Error><Code>{code}</Code></Error>".encode()
+    return lambda request: chosen(request) and faults and not faults.pop() and reply(request, status, body, **headers)
 
 
 def uploaded(bucket):
@@ -132,3 +143,52 @@ def test_credentials_reach_no_record_and_no_message(store, other, bucket, run, m
 def test_a_bucket_that_does_not_exist_is_named(store, bucket, run):
     with pytest.raises(RemoteError, match="NoSuchBucket"):
         eve.push(store, "s3://eve-test-absent/store", public=False)
+
+
+@pytest.mark.parametrize("part", ["format", "/packs/"])
+def test_a_reply_that_is_cut_in_its_body_is_fetched_again(store, other, bucket, run, part):
+    eve.push(store, bucket.remote, public=False)
+    bucket.fault = once("cut reply", lambda request: part in request.path)
+    assert eve.pull(other, bucket.remote).created == ["run"]
+    assert "cut reply" in [fault for *_, fault in bucket.requests]
+
+
+@pytest.mark.parametrize(("method", "status", "code"), [("PUT", 429, "TooManyRequests"), ("GET", 503, "SlowDown")])
+def test_retry_after_is_obeyed(store, bucket, run, monkeypatch, pauses, method, status, code):
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+    bucket.fault = refuse_once(lambda request: request.command == method, status, code, **{"Retry-After": 7})
+    assert eve.push(store, bucket.remote, public=False).created == ["run"]
+    assert pauses.count(7) == 1
+
+
+@pytest.mark.parametrize("part", ["format", "/pushes/", "/packs/"])
+def test_one_conflict_stops_nothing(store, bucket, run, part):
+    bucket.fault = refuse_once(lambda it: it.command == "PUT" and part in it.path, 409, "ConditionalRequestConflict")
+    assert eve.push(store, bucket.remote, public=False).created == ["run"]
+    assert [ref.id for ref in eve.remote_refs(bucket.remote)] == [run.id]
+
+
+def test_a_range_may_come_in_pieces(store, other, bucket, run):
+    packs = {}
+    bucket.fault = lambda request: packs.update({request.path: request.body})
+    eve.push(store, bucket.remote, public=False)
+    bucket.fault = lambda request: "/packs/" in request.path and reply_in_part(request, packs[request.path], 20_000)
+    eve.pull(other, bucket.remote)
+    assert independent.verify_store(other.path) == {"run": run.id}
+
+
+def test_only_the_creation_of_a_remote_writes_a_key_twice_and_it_outlasts_a_limit(store, bucket, run, monkeypatch):
+    def writes():
+        return [path for method, path, _, _ in bucket.requests if method == "PUT"]
+
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+    bucket.fault = refuse_once(lambda it: it.command == "PUT" and it.path in writes(), 429, "TooManyRequests")
+    assert eve.push(store, bucket.remote, public=False).created == ["run"]
+    bucket.requests.clear()
+    put_note(store, "next")
+    eve.push(store, bucket.remote, public=False)
+    assert len(writes()) == len(set(writes())) == 3
+    put_note(store, "last")
+    bucket.fault = lambda request: "If-None-Match" in request.headers and "say created"
+    with pytest.raises(RemoteError, match="ignores conditional writes"):
+        eve.push(store, bucket.remote, public=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from store import independent
 from store.samples import noise, put_note, put_run
-from store.servers import Files, cut, reply, serving
+from store.servers import Files, cut, record_pauses, reply, serving
 
 import eve_store as eve
 from eve_store import InvalidInput, RemoteError
@@ -18,6 +18,34 @@ from eve_store.remotes import pushing
 def site(tmp_path):
     with serving(partial(Files, directory=tmp_path / "site"), ranges=True) as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    return record_pauses(monkeypatch, "urllib3.util.retry")
+
+
+@pytest.fixture
+def pushed(store):
+    """Three refs, each by a push of its own."""
+    names = ["first", "second", "third"]
+    for seed, name in enumerate(names):
+        put_note(store, name, noise(5000, seed))
+        eve.push(store, "site", [name], public=False)
+    return names
+
+
+def at_first(count, part, fault):
+    faults = [fault] * count
+    return lambda request: part in request.path and faults and faults.pop()(request)
+
+
+def is_absent(request):
+    return not Path(request.translate_path(request.path)).is_file()
+
+
+forbid = partial(reply, status=403)
+show_page = partial(reply, status=200, body=b"\n<!DOCTYPE html><title>Our lab</title>")
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -57,7 +85,7 @@ def test_a_pull_that_is_cut_off_resumes(store, other, site, monkeypatch):
 
 def test_a_page_in_place_of_a_file_is_named(other, site):
     site.fault = lambda request: reply(request, 200, b"<html>Sign in</html>")
-    with pytest.raises(eve.Damage, match=f"{site.url}/format"):
+    with pytest.raises(RemoteError, match=f"{site.url}/format is a web page"):
         eve.pull(other, site.url)
 
 
@@ -85,3 +113,66 @@ def test_no_message_repeats_a_secret_in_a_url(other, site, form):
     with pytest.raises((InvalidInput, RemoteError)) as raised:
         eve.pull(other, form.format(secret, site.url.removeprefix("http://")))
     assert secret not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("part", ["format", "pushes/00000002", "packs"])
+@pytest.mark.parametrize("status", [429, 503, None], ids=lambda status: str(status or "cut body"))
+def test_passing_failures_are_retried_after_growing_pauses(other, site, pushed, pauses, part, status):
+    def cut_body(request):
+        return reply(request, 200, b"{", **{"Content-Length": 99}) and cut(request)
+
+    site.fault = at_first(3, part, partial(reply, status=status) if status else cut_body)
+    assert eve.pull(other, site.url, ["second"]).created == ["second"]
+    assert 1 <= pauses[0] < pauses[1]
+
+
+@pytest.mark.parametrize(("asked", "waits"), [("7", [7]), ("99999", [60]), ("soon", [])])
+def test_retry_after_is_obeyed_within_reason(site, pushed, pauses, asked, waits):
+    site.fault = at_first(1, "format", partial(reply, status=429, **{"Retry-After": asked}))
+    assert len(eve.remote_refs(site.url)) == 3 and pauses == waits
+
+
+def test_a_lasting_failure_ends(site, pushed):
+    site.fault = partial(reply, status=429)
+    with pytest.raises(RemoteError, match="status 429"):
+        eve.remote_refs(site.url)
+    assert len(site.requests) == 5
+
+
+@pytest.mark.parametrize("answer", [forbid, show_page], ids=["403", "page"])
+def test_a_host_may_have_its_own_answer_for_absent_files(other, site, pushed, answer):
+    site.fault = lambda request: is_absent(request) and answer(request)
+    assert eve.pull(other, site.url).created == pushed
+    once = at_first(1, "pushes/00000003", answer)
+    site.fault = lambda request: once(request) or (is_absent(request) and answer(request))
+    assert [ref.name for ref in eve.remote_refs(site.url)] == pushed
+
+
+@pytest.mark.parametrize("answer", [forbid, show_page], ids=["403", "page"])
+@pytest.mark.parametrize("refused", ["the newest", "the newer", "all from then on"])
+def test_a_refusal_within_the_list_of_pushes_is_not_its_end(other, site, pushed, answer, refused):
+    def is_refused(request):
+        if refused == "all from then on":
+            return request.path not in ("/format", "/pushes/00000001") or site.requests.count(request.path) > 1
+        return request.path == "/pushes/00000003" if refused == "the newest" else request.path > "/pushes/00000001"
+
+    site.fault = lambda request: is_refused(request) and answer(request)
+    with pytest.raises(RemoteError, match=r"may not be read|now refused"):
+        eve.pull(other, site.url)
+    assert not other.refs.names()
+
+
+def test_a_range_may_come_in_pieces(store, other, site, pushed):
+    site.most = 1000
+    eve.pull(other, site.url)
+    assert independent.verify_store(other.path) == independent.verify_store(store.path)
+
+
+def test_a_wrong_range_is_blamed_on_the_server_and_a_short_pack_on_the_remote(other, site, pushed):
+    site.fault = at_first(1, "packs", partial(reply, status=206, body=b"x", **{"Content-Range": "bytes 0-0/9999"}))
+    with pytest.raises(RemoteError, match="another range"):
+        eve.pull(other, site.url, ["first"])
+    for path in Path("site/packs").iterdir():
+        os.truncate(path, 3000)
+    with pytest.raises(eve.VerificationFailed, match="damaged or gone"):
+        eve.pull(other, site.url)
