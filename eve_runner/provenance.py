@@ -1,7 +1,6 @@
 """The part of a receipt that says how a run came about, none of which reaches its protocol or result."""
 
 import platform
-import resource
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -62,13 +61,12 @@ def put_provenance(
     paths: Mapping[str, Path],
 ) -> Link:
     host = Host(name=platform.node(), paths={field: str(path) for field, path in paths.items()})
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     provenance = Provenance(
         eve=version("eve"),
         python=platform.python_version(),
         started=started,
         finished=now(),
-        peak_memory=peak,
+        peak_memory=_peak_memory(),
         sources=dict(sources),
         defaults=list(defaults),
         packages={package: _put_package(tx, package) for package in code_ids(packages)},
@@ -76,6 +74,15 @@ def put_provenance(
         host=tx.put_record(host).as_private(),
     )
     return tx.put_record(provenance)
+
+
+def _peak_memory() -> int:
+    """0 on Windows, which has no `resource`."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _put_package(tx: Transaction, package: str) -> Link:

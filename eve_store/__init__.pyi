@@ -1,3 +1,4 @@
+from .access import share as share
 from .adding import add as add
 from .browsing import cat as cat, list_refs as list_refs, log as log, show as show
 from .checkouts import checkout as checkout

@@ -8,15 +8,19 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from eve_store.durable import closing_fd, create_marker, listing, make_folder, sync_folder
+from eve_store.durable import NewFile, closing_fd, create_marker, listing, make_folder
 from eve_store.errors import StoreError
 from eve_store.indexes import INDEX_ROW, PACK_NAME_BYTES, Index, MergedIndex, PackIndex, write_merged
+from eve_store.modes import ANYONE, GROUP, OWNER
 from eve_store.packfile import PackFile, PackWriter
 from eve_store.shelves import Copy, Shelf
+from eve_store.system import READ, sync_folder
 
 ACTIVE, RETIRED, DRAFT = ".pack", ".retired", ".draft"
 READABLE = (ACTIVE, RETIRED, DRAFT)
 _DRAFT_PREFIX = "0" * PACK_NAME_BYTES  # Indexes hold only names, so the name itself tells a draft.
+_RESTRICTED = {OWNER: "f" * PACK_NAME_BYTES, GROUP: "e" * PACK_NAME_BYTES}  # and a pack that not anyone may read
+_AUDIENCES = {prefix: audience for audience, prefix in _RESTRICTED.items()}
 _PENDING, _MERGED = ".pending", ".index"
 _MERGE_AT = 16
 _GROWTH = 3
@@ -34,9 +38,10 @@ class Catalog(Shelf):
     ref relies on it; and an object in it that does not match its id counts as absent.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, grant: int) -> None:
+        self.grant = grant
         self.packs_folder, self.indexes_folder = root / "packs", root / "indexes"
-        self._prefix = f"{self.packs_folder}/"
+        self._prefix = f"{self.packs_folder}{os.sep}"
         self._announced: dict[str, Index] = {}
         self._unannounced: dict[str, Index] = {}
         self._indexes: list[Index] = []
@@ -71,17 +76,23 @@ class Catalog(Shelf):
     def is_draft(self, pack: str) -> bool:
         return pack.startswith(_DRAFT_PREFIX)
 
+    def audience(self, pack: str) -> int:
+        return _AUDIENCES.get(pack[:PACK_NAME_BYTES], ANYONE)
+
+    def restricted_packs(self, *suffixes: str) -> list[str]:
+        return [pack for pack in self.pack_names(*suffixes) if self.audience(pack) != ANYONE]
+
     def open(self, pack: str) -> int:
         if self.is_draft(pack):
-            return os.open(self._prefix + pack + DRAFT, os.O_RDONLY)
+            return os.open(self._prefix + pack + DRAFT, READ)
         try:
             return self.open_active(pack)
         except FileNotFoundError:
-            return os.open(self._prefix + pack + RETIRED, os.O_RDONLY)
+            return os.open(self._prefix + pack + RETIRED, READ)
 
     def open_active(self, pack: str) -> int:
         """Writers rely only on packs that are not retired."""
-        return os.open(self._prefix + pack + ACTIVE, os.O_RDONLY)
+        return os.open(self._prefix + pack + ACTIVE, READ)
 
     def is_active(self, pack: str) -> bool:
         return os.path.exists(self._prefix + pack + ACTIVE)  # noqa: PTH110 (a Path each is much slower)
@@ -143,7 +154,7 @@ class Catalog(Shelf):
     def retire(self, pack: str) -> None:
         """A rename, which needs no room. The pack stays readable, but no writer that starts now relies on it."""
         with suppress(FileNotFoundError):
-            self.path(pack, ACTIVE).rename(self.path(pack, RETIRED))
+            self.path(pack, ACTIVE).replace(self.path(pack, RETIRED))
 
     def delete(self, pack: str) -> None:
         """Of a retired pack or a draft."""
@@ -156,13 +167,19 @@ class Catalog(Shelf):
     def path(self, pack: str, suffix: str) -> Path:
         return self.packs_folder / (pack + suffix)
 
-    def new_pack(self) -> PackWriter:
-        return PackWriter(self.packs_folder / (_random_name() + ACTIVE))
+    def new_pack(self, audience: int) -> PackWriter:
+        path = self.path(_random_name(_RESTRICTED.get(audience, "")), ACTIVE)
+        return PackWriter(NewFile(path, self.grant, audience))
+
+    def lift_restriction(self, pack: str) -> None:
+        """Of an active pack. Its new name is announced first, so that it can always be found."""
+        self._announce(name := _random_name())
+        self.path(pack, ACTIVE).rename(self.path(name, ACTIVE))
 
     def publish(self, writer: PackWriter, *, draft: bool) -> None:
         """Makes a finished pack durable, unless it is a draft, and then announces it."""
         if draft:
-            writer.file.destination = self.path(_DRAFT_PREFIX + _random_name()[len(_DRAFT_PREFIX) :], DRAFT)
+            writer.file.destination = self.path(_random_name(_DRAFT_PREFIX), DRAFT)
         writer.file.publish(synced=not draft)
         self._announce(writer.file.destination.stem)
         self.refresh()
@@ -195,12 +212,12 @@ class Catalog(Shelf):
         self.search(again=True)
 
     def _announce(self, pack: str) -> None:
-        create_marker(self.indexes_folder / (pack + _PENDING), synced=False)
+        create_marker(self.indexes_folder / (pack + _PENDING), self.grant, synced=False)
 
     def _replace(self, files: list[str], sources: list[Index]) -> None:
         if sources:
-            make_folder(self.indexes_folder)
-            write_merged(self.indexes_folder / (_random_name() + _MERGED), sources)
+            make_folder(self.indexes_folder, self.grant)
+            write_merged(self.indexes_folder / (_random_name() + _MERGED), sources, self.grant)
         for file in files:
             (self.indexes_folder / file).unlink(missing_ok=True)
         self.refresh()
@@ -209,9 +226,9 @@ class Catalog(Shelf):
         self._indexes = [*self._announced.values(), *self._unannounced.values()]
 
     def _load(self, file: str) -> Index | None:
-        """None for a file that has just gone, or is damaged: that is for `verify` to report."""
+        """None for a file that has just gone, is not ours to read, or is damaged: that is for `verify` to report."""
         name = file.partition(".")[0]
-        with suppress(FileNotFoundError, StoreError):
+        with suppress(FileNotFoundError, PermissionError, StoreError):
             if file.endswith(_MERGED):
                 return MergedIndex(self.indexes_folder / file)
             with closing_fd(self.open(name)) as fd:
@@ -227,5 +244,5 @@ def _is_sound(index: Index) -> bool:
     return True
 
 
-def _random_name() -> str:
-    return os.urandom(PACK_NAME_BYTES).hex()
+def _random_name(prefix: str = "") -> str:
+    return prefix + os.urandom(PACK_NAME_BYTES).hex()[len(prefix) :]

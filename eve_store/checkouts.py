@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from eve_store import limits
+from eve_store.catalog import READABLE
 from eve_store.directories import check_count, file_name, leaves
 from eve_store.durable import closing_fd, staged_directory, write_at
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, MissingObject
@@ -17,6 +18,8 @@ from eve_store.kinds import Directory, kind_of
 from eve_store.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link
+from eve_store.store import Store
+from eve_store.system import BINARY, NO_FOLLOW, WINDOWS, is_legal_on_windows, literal
 
 
 class CheckedOut(msgspec.Struct, frozen=True):
@@ -46,8 +49,9 @@ def checkout(store: Reader, target: str | Link, destination: Path) -> CheckedOut
     with staged_directory(destination) as staging:
         if root.size > (free := shutil.disk_usage(staging).free):
             raise LimitExceeded(f"the folder needs {root.size:,} bytes, and that disk has {free:,} free")
-        writer = _Writer(store, root, str(staging))
-        for _ in ordered_map(writer.write, in_batches(writer.create(link, str(staging), 0))):
+        folder = str(literal(staging))
+        writer = _Writer(store, root, folder)
+        for _ in ordered_map(writer.write, in_batches(writer.create(link, folder, 0))):
             pass
     return CheckedOut(link.id, Path(destination), root.count, root.size)
 
@@ -58,6 +62,9 @@ class _Writer:
     def __init__(self, source: Reader, root: Directory, staging: str) -> None:
         self._source, self._staging = source, staging
         self._entries_left, self._bytes_left = root.count, root.size
+        self._restricted = isinstance(source, Store) and bool(source.shelf.restricted_packs(*READABLE))
+        if self._restricted:
+            source.shelf.search(again=True)
 
     def create(self, folder: Link, path: str, depth: int) -> Iterator[_Piece]:
         if depth > limits.TREE_NESTING:
@@ -65,7 +72,7 @@ class _Writer:
         for leaf in leaves(self._source.load_directory, folder):
             executable = set(leaf.executable)
             for name, link in (leaf.files | leaf.folders).items():
-                child, link = f"{path}/{file_name(name)}", link.as_private() if folder.private else link
+                child, link = path + os.sep + _local_name(name), link.as_private() if folder.private else link
                 with self._naming(child):
                     if name in leaf.folders:
                         self._spend(0)
@@ -77,14 +84,16 @@ class _Writer:
 
     def write(self, pieces: list[_Piece]) -> None:
         for piece in pieces:
-            with self._naming(piece.path), closing_fd(os.open(piece.path, os.O_WRONLY | os.O_NOFOLLOW)) as fd:
+            with self._naming(piece.path), closing_fd(os.open(piece.path, os.O_WRONLY | BINARY | NO_FOLLOW)) as fd:
                 write_at(fd, self._source.read(piece.blob), piece.offset)
 
     def _create_file(self, path: str, link: Link, mode: int) -> Iterator[_Piece]:
         parts = self._source.parts(link)
         size = sum(part.size for part in parts)
         self._spend(size)
-        with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)) as fd:
+        if self._restricted:
+            mode &= self._source.shelf.audience_of(bytes.fromhex(link.id))
+        with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)) as fd:
             if link.type == "blob" and size < THREADED_BYTES:
                 write_at(fd, self._source.read(link), 0)
                 return
@@ -103,13 +112,20 @@ class _Writer:
 
     @contextmanager
     def _naming(self, path: str) -> Iterator[None]:
-        name = path.removeprefix(self._staging + "/")
+        name = path.removeprefix(self._staging + os.sep)
         try:
             yield
         except FileExistsError:
             raise InvalidInput(f"this file system cannot tell {name} from another name beside it") from None
         except (MissingObject, Damage) as fault:
             raise type(fault)(f"{name} cannot be checked out: {fault}") from fault
+
+
+def _local_name(spelled: str) -> str:
+    name = file_name(spelled)
+    if WINDOWS and not is_legal_on_windows(name):
+        raise InvalidInput(f"Windows allows no file the name {name!r}; `eve-store cat` prints it")
+    return name
 
 
 def _reserve(fd: int, size: int) -> None:

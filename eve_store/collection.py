@@ -4,7 +4,6 @@ Both first retire packs, which stay readable but which no writer that starts lat
 writers that started earlier, marks afresh, copies out what is wanted, and only then deletes.
 """
 
-import errno
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,13 +13,14 @@ from typing import NamedTuple
 import msgspec
 
 from eve_store.catalog import ACTIVE, DRAFT, READABLE, RETIRED
-from eve_store.durable import TEMPORARY, closing_fd, listing, sync_folder
+from eve_store.durable import TEMPORARY, closing_fd, is_lack_of_room, listing
 from eve_store.errors import StoreError
 from eve_store.marking import mark
 from eve_store.owners import is_abandoned
 from eve_store.packfile import PackFile
 from eve_store.scanning import damaged_frames
 from eve_store.store import FOLDERS, Store
+from eve_store.system import sync_folder
 
 PACK_TARGET_BYTES = 256 << 20
 WAIT_SECONDS = 2.0
@@ -145,7 +145,7 @@ def replace_packs(store: Store, retired: list[Holding], wanted: Wanted) -> tuple
         try:
             _copy_out(store, group, wanted)
         except (OSError, StoreError) as fault:
-            if isinstance(fault, OSError) and fault.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if isinstance(fault, OSError) and not is_lack_of_room(fault):
                 raise
             if len(group) > 1:
                 groups += [group[len(group) // 2 :], group[: len(group) // 2]]
@@ -189,10 +189,10 @@ def _grouped(retired: list[Holding], wanted: Wanted) -> Iterator[list[Holding]]:
 
 
 def _copy_out(store: Store, group: list[Holding], wanted: Wanted) -> None:
-    if digests := [digest for held in group for digest in held.objects if wanted(digest)]:
+    if objects := [(digest, held.pack) for held in group for digest in held.objects if wanted(digest)]:
         with store.transaction() as transaction:
-            for digest in digests:
-                transaction.put_object(digest, store.fetch(digest.hex()))
+            for digest, pack in objects:
+                transaction.put_object(digest, store.fetch(digest.hex()), store.shelf.audience(pack))
 
 
 def _leftovers(store: Store) -> list[Path]:

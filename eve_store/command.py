@@ -1,6 +1,7 @@
 """The click plumbing that `eve` and `eve-store` share: finding the store, JSON output, errors and exit codes."""
 
 import functools
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -26,6 +27,8 @@ class Commands(click.Group):
         self.params.append(click.Option(["--store"], **_store_settings()))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.platform == "win32":
+            sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows takes only its code page.
         ctx.meta[_JSON] = "--json" in args  # noted now, so that a usage error is JSON too
         return super().parse_args(ctx, args)
 

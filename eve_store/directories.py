@@ -11,6 +11,7 @@ from eve_store import limits
 from eve_store.errors import InvalidRecord, LimitExceeded
 from eve_store.kinds import Directory
 from eve_store.records import Link
+from eve_store.system import WINDOWS
 
 SHARD_ENTRIES = 1024
 _ESCAPED = "[%\udc80-\udcff]|^\\$"
@@ -31,7 +32,7 @@ def spell_file_name(name: str) -> str:
     """Escapes bytes that are not UTF-8, the escape character, and the `$` that would imitate a link's key."""
     if name.isascii() and "%" not in name and "$" not in name:
         return name
-    text = os.fsencode(name).decode(errors="surrogateescape")
+    text = name if WINDOWS else os.fsencode(name).decode(errors="surrogateescape")
     return re.sub(_ESCAPED, lambda match: f"%{ord(match[0]) & 0xFF:02x}", text)
 
 
@@ -39,7 +40,8 @@ def file_name(spelled: str) -> str:
     """The inverse of `spell_file_name`, and the guard that keeps a checkout inside its folder."""
     name = spelled
     if not name.isascii() or "%" in name:
-        name = os.fsdecode(unquote_to_bytes(spelled))
+        raw = unquote_to_bytes(spelled)
+        name = raw.decode(errors="surrogateescape") if WINDOWS else os.fsdecode(raw)
     if name in ("", ".", "..") or "/" in name or "\0" in name or spell_file_name(name) != spelled:
         raise InvalidRecord(f"a directory holds the illegal name {spelled[:300]!r}")
     return name

@@ -97,9 +97,9 @@ def _require_copies(
 
 
 def _sound_in_source(store: Store, path: Path, links: list[Link]) -> list[Link]:
-    own = store.shelf.packs_folder.resolve()
     with open_source(path) as source:
-        if (source.shelf.packs_folder.resolve() if isinstance(source, Store) else path.resolve().parent) == own:
+        packs = source.shelf.packs_folder if isinstance(source, Store) else path.resolve().parent
+        if packs.exists() and packs.samefile(store.shelf.packs_folder):
             raise OnlyCopy(f"nothing was evicted: {path} is this store itself, and no copy of it")
         if isinstance(source, Store):  # Its own gc would delete what none of its refs needs.
             live = mark(source, ignoring=source.memo.entries())

@@ -11,12 +11,13 @@ from eve_store.catalog import ACTIVE, RETIRED
 from eve_store.checks import Check
 from eve_store.collection import read_holdings, replace_packs
 from eve_store.companions import Companions
-from eve_store.durable import closing_fd, make_folder, sync_folder
+from eve_store.durable import closing_fd, make_folder
 from eve_store.errors import StoreError
 from eve_store.graph_checks import GraphCheck
 from eve_store.holding import note_held
 from eve_store.journal import entry_ref
 from eve_store.kinds import JournalEntry
+from eve_store.modes import ANYONE
 from eve_store.opening import open_source
 from eve_store.packfile import PackFile
 from eve_store.packview import PackView
@@ -25,6 +26,7 @@ from eve_store.refs import Ref
 from eve_store.scanning import damaged_frames, salvage, unreadable
 from eve_store.shelves import Shelves
 from eve_store.store import Store
+from eve_store.system import sync_folder
 from eve_store.walking import walk_refs
 
 SET_ASIDE = ".damaged"
@@ -115,21 +117,22 @@ def _restore_layout(store: Store, disposable: list[Check]) -> None:
     for check in disposable:
         (store.path / check.path).unlink(missing_ok=True)
     store.write_format()
-    make_folder(store.refs.folder)
-    make_folder(store.shelf.packs_folder)
+    make_folder(store.refs.folder, store.grant)
+    make_folder(store.shelf.packs_folder, store.grant)
     store.shelf.search(again=True)
 
 
 def _salvage(store: Store, packs: list[str]) -> None:
     for pack in packs:
         store.shelf.retire(pack)
+        audience = store.shelf.audience(pack)
         with store.transaction() as transaction, closing_fd(store.shelf.open(pack)) as fd:
             for digest, data in salvage(fd, store.shelf.label(pack)):
-                transaction.put_object(digest, data)
+                transaction.put_object(digest, data, audience)
             for digest in store.shelf.indexed_in(pack):  # An index can outlive the table that it was made from.
                 with suppress(StoreError):
-                    transaction.put_object(digest, store.fetch(digest.hex()))
-        store.shelf.path(pack, RETIRED).rename(store.shelf.path(pack, SET_ASIDE))
+                    transaction.put_object(digest, store.fetch(digest.hex()), audience)
+        store.shelf.path(pack, RETIRED).replace(store.shelf.path(pack, SET_ASIDE))
         sync_folder(store.shelf.packs_folder)
     store.shelf.rebuild_indexes()
 
@@ -169,10 +172,13 @@ def _fetch(store: Store, donors: list[Reader]) -> int:
     combined = Reader(Shelves([store.shelf, *(donor.shelf for donor in donors)]), store.refs)
     refs = file_checks.read_all_refs(store)[0]
     needed = [visit.link for visit, optional in walk_refs(combined, refs) if not optional or store.has(visit.link)]
+    # A damaged pack may no longer say which objects it held.
+    audience = min(map(store.shelf.audience, store.shelf.pack_names(SET_ASIDE)), default=ANYONE)
     fetched = 0
     with store.transaction() as transaction:
         for link, _ in list(unreadable(store, needed, set())):
             with suppress(StoreError):
-                transaction.put_object(bytes.fromhex(link.id), combined.read(link))
+                digest, data = bytes.fromhex(link.id), combined.read(link)
+                transaction.put_object(digest, data, min(audience, combined.shelf.audience_of(digest)))
                 fetched += 1
     return fetched

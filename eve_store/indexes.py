@@ -12,6 +12,7 @@ from blake3 import blake3
 from eve_store.durable import NewFile, closing_fd, write_at
 from eve_store.errors import Damage
 from eve_store.packfile import CHECKSUM_BYTES, ROW, PackFile
+from eve_store.system import READ, read_at
 from eve_store.tables import Table
 
 HEADER = b"EVEINDX\n" + (1).to_bytes(4, "little")
@@ -47,11 +48,11 @@ class MergedIndex:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with closing_fd(os.open(path, os.O_RDONLY)) as fd:
+        with closing_fd(os.open(path, READ)) as fd:
             footer_at = os.fstat(fd).st_size - _COUNTS.size - CHECKSUM_BYTES
-            if footer_at < len(HEADER) or os.pread(fd, len(HEADER), 0) != HEADER:
+            if footer_at < len(HEADER) or read_at(fd, len(HEADER), 0) != HEADER:
                 raise Damage(f"the index {path} has a damaged header")
-            self._footer = os.pread(fd, _COUNTS.size + CHECKSUM_BYTES, footer_at)
+            self._footer = read_at(fd, _COUNTS.size + CHECKSUM_BYTES, footer_at)
             rows, packs = _COUNTS.unpack_from(self._footer)
             names_at = len(HEADER) + rows * INDEX_ROW.size
             if names_at + packs * PACK_NAME_BYTES != footer_at:
@@ -76,13 +77,13 @@ class MergedIndex:
 Index = PackIndex | MergedIndex
 
 
-def write_merged(path: Path, sources: Iterable[Index]) -> None:
+def write_merged(path: Path, sources: Iterable[Index], grant: int) -> None:
     """Streams the rows, so memory does not grow with the store."""
     sources = list(sources)
     names = sorted({name for source in sources for name in source.packs()})
     rows = (row for row, _ in groupby(heapq.merge(*(source.rows() for source in sources))))
     checksum = blake3(HEADER)
-    with NewFile(path) as file:
+    with NewFile(path, grant) as file:
         write_at(file.fd, HEADER, 0)
         size = len(HEADER)
         while batch := b"".join(islice(rows, 1 << 14)):

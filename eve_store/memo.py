@@ -58,7 +58,7 @@ class Memo:
     def record(self, key: str, output: Link) -> None:
         """For transactions, which first store the output. It is not synced, since a torn entry is only a miss."""
         try:
-            create_sealed(self._path(key), MemoEntry(key, output), synced=False)
+            create_sealed(self._path(key), MemoEntry(key, output), self._source.grant, synced=False)
         except FileExistsError:
             self.refuse_if_different(key, output)
 
@@ -74,7 +74,7 @@ class Memo:
     def pin(self, keys: Iterable[str], until: str) -> None:
         """Spares the keys' entries, present or to come, from eviction until the ref `until` has been created."""
         lines = "".join(f"{_file_name(key)}\n" for key in keys)
-        append_to(self._pins / self._source.refs.path(until).name, lines.encode())
+        append_to(self._pins / self._source.refs.path(until).name, lines.encode(), self._source.grant)
 
     def by_pin(self) -> tuple[list[MemoEntry], list[MemoEntry]]:
         """The entries that unfinished work needs, and the others."""

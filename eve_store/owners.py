@@ -2,16 +2,24 @@
 
 import hashlib
 import os
+import re
 import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from eve_store.system import host_name, is_running
+
+TEMPORARY = ".tmp-"
 FOREIGN_PATIENCE_SECONDS = 7 * 24 * 3600
 
 
 def owned_name() -> str:
     return f"{_machine()}-{os.getpid()}-{os.urandom(8).hex()}"
+
+
+def is_temporary(name: str) -> bool:
+    return name.startswith(TEMPORARY) and bool(re.fullmatch("[0-9a-f]{12}-[0-9]+-[0-9a-f]{16}", name[len(TEMPORARY) :]))
 
 
 def is_abandoned(path: Path) -> bool:
@@ -20,18 +28,17 @@ def is_abandoned(path: Path) -> bool:
         machine, pid, _ = path.name.split("-")[-3:]
         if machine != _machine():
             return time.time() - path.stat().st_mtime > FOREIGN_PATIENCE_SECONDS
-        os.kill(int(pid), 0)
-    except (ProcessLookupError, FileNotFoundError):
+        return not is_running(int(pid))
+    except FileNotFoundError:
         return True
     except (PermissionError, ValueError, OverflowError):
-        pass
-    return False
+        return False
 
 
 @cache
 def _machine() -> str:
     # Containers share a host name but not process ids.
-    identity = os.uname().nodename
+    identity = host_name()
     with suppress(OSError):
         identity += str(Path("/proc/self/ns/pid").readlink())
     return hashlib.sha256(identity.encode()).hexdigest()[:12]

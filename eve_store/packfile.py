@@ -11,9 +11,10 @@ from typing import Self
 from blake3 import blake3
 
 from eve_store import limits
-from eve_store.durable import Bytes, NewFile, write_at
+from eve_store.durable import Bytes, NewFile, name_the_full_disk, remove_abandoned, write_at
 from eve_store.errors import Damage, LimitExceeded, UnsupportedFormat
 from eve_store.records import Link
+from eve_store.system import read_at, sync
 from eve_store.tables import Table
 
 MAGIC = b"EVEPACK\n"
@@ -30,8 +31,12 @@ _SYNC_BYTES = 16 << 20
 class PackWriter:
     """Appends objects, from any number of threads, to a pack that appears whole on `publish`."""
 
-    def __init__(self, destination: Path) -> None:
-        self.file = NewFile(destination)
+    def __init__(self, destination: Path | NewFile) -> None:
+        """A path is one that the user named."""
+        if isinstance(destination, Path):
+            remove_abandoned(destination.parent)
+            destination = NewFile(destination)
+        self.file = destination
         self.offsets: dict[bytes, int] = {}
         self.size = len(HEADER)
         self._buffer = bytearray(HEADER)
@@ -43,7 +48,8 @@ class PackWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        name_the_full_disk(error, self.file.destination)
         self.close()
 
     def close(self) -> None:
@@ -91,7 +97,7 @@ class PackWriter:
 
     def _sync(self) -> None:
         try:
-            os.fsync(self.file.fd)
+            sync(self.file.fd)
         except OSError as error:  # The system reports a failed write only once.
             self._failure = error
 
@@ -135,8 +141,8 @@ class PackFile:
         footer_at = self.size - COUNTS.size - CHECKSUM_BYTES
         if footer_at < len(HEADER):
             raise Damage(f"{name} is too short to be a pack")
-        self._header = os.pread(fd, len(HEADER), 0)
-        self._footer = os.pread(fd, COUNTS.size + CHECKSUM_BYTES, footer_at)
+        self._header = read_at(fd, len(HEADER), 0)
+        self._footer = read_at(fd, COUNTS.size + CHECKSUM_BYTES, footer_at)
         count, manifest_bytes = COUNTS.unpack_from(self._footer)
         self.body_end = footer_at - manifest_bytes - count * ROW.size
         if self.body_end < len(HEADER):
@@ -147,7 +153,7 @@ class PackFile:
                 f"and {limits.RECORD_BYTES:,} bytes of manifest"
             )
         self.table = Table.from_file(fd, self.body_end, count, ROW.size)
-        self.manifest = os.pread(fd, manifest_bytes, footer_at - manifest_bytes)
+        self.manifest = read_at(fd, manifest_bytes, footer_at - manifest_bytes)
 
     def check(self) -> None:
         """Checks every byte that is not in a frame."""
@@ -167,7 +173,7 @@ class PackFile:
 def read_frame(fd: int, offset: int) -> tuple[bytes, int]:
     """The bytes of the object framed at an offset, and the frame's length."""
     codec, stored_size, size = _read_header(fd, offset)
-    return _decode(codec, os.pread(fd, stored_size, offset + FRAME.size), stored_size, size), FRAME.size + stored_size
+    return _decode(codec, read_at(fd, stored_size, offset + FRAME.size), stored_size, size), FRAME.size + stored_size
 
 
 def declared_size(fd: int, offset: int) -> int:
@@ -193,7 +199,7 @@ def read_object(fd: int, offset: int, digest: bytes) -> bytes:
 
 
 def _read_header(fd: int, offset: int) -> tuple[int, int, int]:
-    return _frame_header(os.pread(fd, FRAME.size, min(offset, 1 << 62)))
+    return _frame_header(read_at(fd, FRAME.size, min(offset, 1 << 62)))
 
 
 def _frame_header(header: Bytes) -> tuple[int, int, int]:

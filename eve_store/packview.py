@@ -16,6 +16,7 @@ from eve_store.reader import Reader
 from eve_store.records import Record, decode, parse
 from eve_store.refs import ListedRefs, Ref
 from eve_store.shelves import Copy, Shelf, Shelves
+from eve_store.system import NO_WAIT, READ, read_at
 from eve_store.walking import walk
 
 
@@ -91,10 +92,10 @@ class PackView(Reader):
 
 
 def is_pack(path: Path) -> bool:
-    with closing_fd(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as fd:
-        if not stat.S_ISREG(os.fstat(fd).st_mode):
-            raise InvalidInput(f"{path} is not a pack file")
-        return os.pread(fd, len(MAGIC), 0) == MAGIC
+    if not stat.S_ISREG(Path(path).stat().st_mode):
+        raise InvalidInput(f"{path} is not a pack file")
+    with closing_fd(os.open(path, READ | NO_WAIT)) as fd:
+        return read_at(fd, len(MAGIC), 0) == MAGIC
 
 
 @contextmanager
@@ -102,7 +103,7 @@ def open_pack(path: Path, base: Reader | None = None) -> Iterator[PackView]:
     """A read-only view of a pack file. `base` supplies what an incremental pack leaves out."""
     if not is_pack(path):
         raise Damage(f"{path} is not a pack, or its header is damaged")
-    with closing_fd(os.open(path, os.O_RDONLY)) as fd:
+    with closing_fd(os.open(path, READ)) as fd:
         shelf = PackShelf(fd, str(path))
         try:
             yield PackView(shelf, base)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from eve_store.durable import create_marker, listing, make_folder, remove_marker, replace_file
+from eve_store.durable import create_marker, is_litter, listing, make_folder, remove_marker, replace_file
 from eve_store.errors import Damage, RefExists, StoreError
 from eve_store.names import check_name
 from eve_store.records import Digest, Link, Record
@@ -79,8 +79,8 @@ class StoredRefs(Refs):
     in a store together with its objects.
     """
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, grant: int) -> None:
+        self._root, self.grant = root, grant
         self.folder = root / "refs"
 
     def path(self, name: str) -> Path:
@@ -90,7 +90,9 @@ class StoredRefs(Refs):
         return None if self.is_dropped(name) else self.read_file(_file_name(name))
 
     def read_file(self, file_name: str) -> Ref | None:
-        ref = read_sealed(self.folder / file_name, Ref, f"ref {file_name.replace('+', '/')}")
+        if is_litter(path := self.folder / file_name):
+            return None
+        ref = read_sealed(path, Ref, f"ref {file_name.replace('+', '/')}")
         if ref and _file_name(ref.name) != file_name:
             raise Damage(f"{self.folder / file_name} was renamed: it holds the ref {ref.name}")
         return ref
@@ -105,7 +107,8 @@ class StoredRefs(Refs):
         return self.has_tombstone(_file_name(name))
 
     def has_tombstone(self, file_name: str) -> bool:
-        return (self._root / "dropped" / file_name).exists()
+        path = self._root / "dropped" / file_name
+        return path.exists() and not is_litter(path)
 
     def evicted(self) -> set[str]:
         return {name for name in self.names() if self._has("evicted", name) and not self._has("held", name)}
@@ -137,7 +140,7 @@ class StoredRefs(Refs):
         """For transactions, which first make the target durable."""
         self.refuse_if_taken(ref.name)
         try:
-            create_sealed(self.path(ref.name), ref)
+            create_sealed(self.path(ref.name), ref, self.grant)
         except FileExistsError:
             raise RefExists(f"the ref {ref.name} was just created by another writer") from None
 
@@ -146,18 +149,18 @@ class StoredRefs(Refs):
         try:
             self.read_file(_file_name(ref.name))
         except StoreError:
-            replace_file(self.path(ref.name), seal(ref))
+            replace_file(self.path(ref.name), seal(ref), self.grant)
 
     def mark_dropped(self, name: str) -> None:
-        create_marker(self._marker("dropped", name))
+        create_marker(self._marker("dropped", name), self.grant)
 
     def mark_evicted(self, name: str) -> None:
-        create_marker(self._marker("evicted", name))
+        create_marker(self._marker("evicted", name), self.grant)
         remove_marker(self._marker("held", name))
 
     def mark_orphaned(self, name: str) -> None:
         self.mark_evicted(name)
-        create_marker(self._marker("orphaned", name))
+        create_marker(self._marker("orphaned", name), self.grant)
 
     def mark_whole(self, name: str) -> None:
         self._write_held(name, b"")
@@ -168,8 +171,8 @@ class StoredRefs(Refs):
             self._write_held(name, seal(Held(tuple(sorted(ids.union(earlier))))))
 
     def _write_held(self, name: str, data: bytes) -> None:
-        make_folder(self._root / "held")
-        replace_file(self._marker("held", name), data)
+        make_folder(self._root / "held", self.grant)
+        replace_file(self._marker("held", name), data, self.grant)
 
     def _has(self, marker: str, name: str) -> bool:
         return self._marker(marker, name).exists()

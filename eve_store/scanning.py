@@ -1,7 +1,6 @@
 """Reading many objects at once, and whole packs, to find damage."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from operator import itemgetter
@@ -13,6 +12,7 @@ from eve_store.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.reader import Reader
 from eve_store.records import Link
 from eve_store.shelves import Shelf
+from eve_store.system import read_at
 
 _WINDOW_BYTES = 64 << 10
 
@@ -52,7 +52,7 @@ def _sound(shelf: Shelf, pack: str, objects: list[tuple[int, bytes, Link]]) -> I
             size = link.size
             if offset + header_bytes + size > stop:
                 length = max(header_bytes + size, _WINDOW_BYTES)
-                window, start, stop = memoryview(os.pread(fd, length, offset)), offset, offset + length
+                window, start, stop = memoryview(read_at(fd, length, offset)), offset, offset + length
             body = offset - start + header_bytes
             framed = window[body - header_bytes : body] == header(RAW, size, size)
             if framed and sha256(data := window[body : body + size]).digest() == digest and len(data) == size:
@@ -71,7 +71,7 @@ def damaged_frames(
     def fault_of(span: tuple[bytes, int, int]) -> tuple[bytes, str] | None:
         digest, offset, length = span
         try:
-            header = os.pread(fd, FRAME.size, offset) if offset < pack.body_end else b""
+            header = read_at(fd, FRAME.size, offset) if offset < pack.body_end else b""
             if len(header) < FRAME.size or FRAME.size + FRAME.unpack(header)[1] != length:
                 raise Damage("its frame does not end where the next begins")
             if not hashed(digest, offset):

@@ -11,24 +11,25 @@ from eve_store import limits
 from eve_store.durable import closing_fd, create_file, make_folder
 from eve_store.errors import Damage, LimitExceeded
 from eve_store.records import decode, encode_plain
+from eve_store.system import READ
 
 R = TypeVar("R", bound=Struct)
 
 
-def create_sealed(path: Path, record: Struct, *, synced: bool = True) -> None:
+def create_sealed(path: Path, record: Struct, grant: int, *, synced: bool = True) -> None:
     data = seal(record)
     if len(data) > limits.SEALED_FILE_BYTES:
         raise LimitExceeded(f"a ref or memo entry may take {limits.SEALED_FILE_BYTES:,} bytes at most")
     try:
-        create_file(path, data, synced=synced)
+        create_file(path, data, synced=synced, grant=grant)
     except FileNotFoundError:
-        make_folder(path.parent)
-        create_file(path, data, synced=synced)
+        make_folder(path.parent, grant)
+        create_file(path, data, synced=synced, grant=grant)
 
 
 def read_sealed(path: Path, into: type[R], what: str) -> R | None:
     try:
-        fd = os.open(path, os.O_RDONLY)
+        fd = os.open(path, READ)
     except FileNotFoundError:
         return None
     with closing_fd(fd):

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 
+from eve_store.modes import ANYONE
+
 Copy = tuple[str, int]  # a pack, and the offset of a frame in it
 
 
@@ -37,6 +39,14 @@ class Shelf(ABC):
     def is_draft(self, pack: str) -> bool:
         """Whether the pack was never synced, so that a power cut may have torn it."""
         return False
+
+    def audience(self, pack: str) -> int:
+        """Who may read the pack, as a mask of permission bits."""
+        return ANYONE
+
+    def audience_of(self, digest: bytes) -> int:
+        """The narrowest among the object's known copies."""
+        return min((self.audience(pack) for pack, _ in self.copies(digest)), default=ANYONE)
 
     def candidates(self, digest: bytes, *, insist: bool) -> Iterator[Copy]:
         """The known copies, then those that ever greater effort turns up."""
@@ -81,6 +91,10 @@ class Shelves(Shelf):
     def is_draft(self, pack: str) -> bool:
         shelf, name = self._locate(pack)
         return shelf.is_draft(name)
+
+    def audience(self, pack: str) -> int:
+        shelf, name = self._locate(pack)
+        return shelf.audience(name)
 
     def refresh(self) -> None:
         for shelf in self._shelves:

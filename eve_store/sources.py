@@ -6,18 +6,19 @@ import stat
 from typing import Self
 
 from eve_store.errors import InvalidInput
+from eve_store.modes import audience_of
+from eve_store.system import NO_FOLLOW, NO_WAIT, READ, read_at
 
 
 class SourceFile:
     """A regular file, which on leaving the block must be as it was when opened."""
 
-    __slots__ = ("_before", "_fd", "executable", "path", "size")
+    __slots__ = ("_before", "_fd", "audience", "executable", "path", "size")
 
     def __init__(self, path: str, *, follow_symlinks: bool) -> None:
         self.path = path
         try:
-            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-            self._fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | (0 if follow_symlinks else os.O_NOFOLLOW))
+            self._fd = os.open(path, READ | NO_WAIT | (0 if follow_symlinks else NO_FOLLOW))
         except OSError as error:
             if error.errno == errno.ELOOP and not follow_symlinks:
                 raise symlink_refusal(path) from error
@@ -28,6 +29,7 @@ class SourceFile:
             raise special_refusal(path)
         self.size = self._before.st_size
         self.executable = bool(self._before.st_mode & stat.S_IXUSR)
+        self.audience = audience_of(self._before.st_mode)
 
     def __enter__(self) -> Self:
         return self
@@ -35,13 +37,14 @@ class SourceFile:
     def __exit__(self, failure: object, *_: object) -> None:
         before, after = self._before, os.fstat(self._fd)
         os.close(self._fd)
-        # A program can put the modification time back, but not the change time.
-        if failure is None and (after.st_ctime_ns != before.st_ctime_ns or after.st_size != before.st_size):
+        # A program can put the modification time back, but not the change time, which Windows does not give.
+        touched = after.st_ctime_ns != before.st_ctime_ns or after.st_mtime_ns != before.st_mtime_ns
+        if failure is None and (touched or after.st_size != before.st_size):
             raise self._changed()
 
     def read(self, start: int, stop: int) -> bytes:
         # Asking for a byte past the end notices growth, and files such as those in /proc that understate their size.
-        data = os.pread(self._fd, stop - start + (stop == self.size), start)
+        data = read_at(self._fd, stop - start + (stop == self.size), start)
         if len(data) != stop - start:
             raise self._changed()
         return data

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from eve_store.catalog import Catalog
-from eve_store.durable import create_marker, listing, make_folder
+from eve_store.durable import create_marker, listing, make_folder, name_the_full_disk
 from eve_store.errors import Damage, InvalidInput, UnsupportedFormat
 from eve_store.memo import Memo
+from eve_store.modes import GRANTS
 from eve_store.owners import owned_name
 from eve_store.reader import Reader
 from eve_store.refs import StoredRefs
 from eve_store.sealed import create_sealed, read_sealed
+from eve_store.system import literal
 
 if TYPE_CHECKING:
     from eve_store.transaction import Transaction
@@ -28,6 +30,7 @@ class Format(msgspec.Struct, frozen=True):
 
 
 FORMAT, REMOTE_FORMAT = Format("eve.store.v1"), Format("eve.remote.v1")
+SHARED = "shared"
 FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned", "memo", "pins", "leases")
 
 
@@ -38,8 +41,9 @@ class Store(Reader):
     refs: StoredRefs
 
     def __init__(self, path: Path | str) -> None:
-        self.path = Path(path).absolute()
-        super().__init__(Catalog(self.path), StoredRefs(self.path))
+        self.path = literal(Path(path))
+        self.grant = _read_grant(self.path)
+        super().__init__(Catalog(self.path, self.grant), StoredRefs(self.path, self.grant))
         self.memo = Memo(self)
         self._created = False
         with suppress(Damage):  # Reading goes on, so that `verify` can report it and `repair` mend it.
@@ -56,6 +60,10 @@ class Store(Reader):
         here = Path.cwd()
         nearby = (folder / ".eve" for folder in (here, *here.parents))
         return cls(next((candidate for candidate in nearby if candidate.is_dir()), here / ".eve"))
+
+    def take_grant(self) -> None:
+        """After the store has been shared."""
+        self.grant = self.shelf.grant = self.refs.grant = _read_grant(self.path)
 
     def exists(self) -> bool:
         return (self.path / "format").exists() or (self.path / "packs").is_dir()
@@ -80,7 +88,7 @@ class Store(Reader):
 
     def write_format(self) -> None:
         with suppress(FileExistsError):
-            create_sealed(self.path / "format", FORMAT)
+            create_sealed(self.path / "format", FORMAT, self.grant)
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
@@ -95,6 +103,9 @@ class Store(Reader):
             try:
                 yield transaction
                 transaction.commit()
+            except OSError as error:
+                name_the_full_disk(error, self.path)
+                raise
             finally:
                 transaction.close()
 
@@ -106,7 +117,7 @@ class Store(Reader):
         """
         self._create()
         lease = self.path.joinpath("leases", owned_name())
-        create_marker(lease, synced=False)
+        create_marker(lease, self.grant, synced=False)
         try:
             yield lease
         finally:
@@ -121,5 +132,13 @@ class Store(Reader):
                 raise InvalidInput(f"{self.path} holds other files and is not a store; name a new or empty folder")
             self.write_format()
         for folder in FOLDERS:
-            make_folder(self.path / folder)
+            make_folder(self.path / folder, self.grant)
         self._created = True
+
+
+def _read_grant(root: Path) -> int:
+    grant = 0
+    with suppress(NotADirectoryError):
+        for name in listing(root / SHARED):
+            grant |= GRANTS.get(name, 0)
+    return grant

@@ -2,10 +2,11 @@
 
 import math
 import mmap
-import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
+
+from eve_store.system import WINDOWS, read_at
 
 ID_BYTES = 32
 _MAP_FROM_BYTES = 1 << 20
@@ -20,9 +21,9 @@ class Table:
 
     @classmethod
     def from_file(cls, fd: int, start: int, count: int, width: int) -> "Table":
-        """A mapping costs a file descriptor, so only large tables get one."""
-        if count * width < _MAP_FROM_BYTES:
-            return cls(os.pread(fd, count * width, start), 0, count, width)
+        """A mapping costs a file descriptor, so only large tables get one. On Windows it would keep the file too."""
+        if count * width < _MAP_FROM_BYTES or WINDOWS:
+            return cls(read_at(fd, count * width, start), 0, count, width)
         return cls(mmap.mmap(fd, 0, access=mmap.ACCESS_READ), start, count, width)
 
     @cached_property

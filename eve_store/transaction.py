@@ -15,6 +15,7 @@ from eve_store.durable import Bytes, closing_fd
 from eve_store.errors import Damage, InvalidInput, LimitExceeded, MissingObject, RefExists, StoreError
 from eve_store.kinds import Content
 from eve_store.memo import refuse_second_output
+from eve_store.modes import ANYONE, OWNER
 from eve_store.packfile import PackFile, PackWriter, read_frame
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.records import Link, Record, canonical, encode_plain, parse_with_links, record_link
@@ -35,7 +36,7 @@ class Transaction:
     def __init__(self, store: "Store", lease: Path) -> None:
         self.store = store
         self._lease = lease
-        self._writer: PackWriter | None = None
+        self._writers: dict[int, PackWriter] = {}  # by audience
         self._lock = threading.Lock()
         self._closed = False
         self._children: dict[str, list[Link]] = {}
@@ -63,7 +64,8 @@ class Transaction:
     def put_file(self, path: Path) -> Link:
         """A file's content. A link is followed, since the caller named it."""
         with SourceFile(os.fspath(path), follow_symlinks=True) as file:
-            return self.put_content(file.read, file.size, safetensors_cuts(file.read, file.size))
+            audience = self.admit(file.path, file.audience)
+            return self.put_content(file.read, file.size, safetensors_cuts(file.read, file.size), audience)
 
     def put_array(self, array: object) -> Link:
         """A numpy array or a torch tensor, in any layout and on any device."""
@@ -100,54 +102,78 @@ class Transaction:
         if checked:
             self._checked_refs.add(ref.name)
 
-    def put_blob(self, data: Bytes, private: bool = False) -> Link:
+    def admit(self, path: str, audience: int) -> int:
+        """The audience for a file's content. Every user of a shared store must be able to verify and repack it."""
+        if audience == OWNER and self.store.grant:
+            raise InvalidInput(
+                f"only its owner can read {path}, and the store is shared; "
+                "let the group read it and the folders above it (chmod -R g+rX), or use a store of your own"
+            )
+        return audience
+
+    def put_blob(self, data: Bytes, private: bool = False, audience: int = ANYONE) -> Link:
         if len(data) > limits.BLOB_BYTES:
             raise LimitExceeded(f"a blob may have {limits.BLOB_BYTES:,} bytes at most; put_bytes takes any length")
         digest = hashlib.sha256(data).digest()
-        self.put_object(digest, data)
+        self.put_object(digest, data, audience)
         return Link(digest.hex(), "blob", len(data), private)
 
-    def put_parts(self, read: Callable[[int, int], Bytes], spans: list[Span]) -> tuple[Link, ...]:
-        batches = ordered_map(lambda batch: [self.put_blob(read(*span)) for span in batch], in_batches(spans))
-        return tuple(part for batch in batches for part in batch)
+    def put_parts(
+        self, read: Callable[[int, int], Bytes], spans: list[Span], audience: int = ANYONE
+    ) -> tuple[Link, ...]:
+        def put_batch(batch: list[Span]) -> list[Link]:
+            return [self.put_blob(read(*span), audience=audience) for span in batch]
 
-    def put_whole(self, record: Record) -> Link:
+        return tuple(part for batch in ordered_map(put_batch, in_batches(spans)) for part in batch)
+
+    def put_whole(self, record: Record, audience: int = ANYONE) -> Link:
         """The quick way for a record of the store's own whose children have all just been put."""
         data = encode_plain(record)
         link = record_link(data)
-        self.put_object(bytes.fromhex(link.id), data)
+        self.put_object(bytes.fromhex(link.id), data, audience)
         self._whole.add(link.id)
         return link
 
-    def put_content(self, read: Callable[[int, int], Bytes], size: int, cuts: Iterable[int]) -> Link:
+    def put_content(
+        self, read: Callable[[int, int], Bytes], size: int, cuts: Iterable[int], audience: int = ANYONE
+    ) -> Link:
         def put_batch(batch: list[Span]) -> list[tuple[Link, Bytes]]:
-            return [(self.put_blob(data := read(*span)), data) for span in batch]
+            return [(self.put_blob(data := read(*span), audience=audience), data) for span in batch]
 
         whole, parts = hashlib.sha256(), []
         for batch in ordered_map(put_batch, in_batches(cut(size, cuts))):
             for part, data in batch:
                 whole.update(data)
                 parts.append(part)
-        return self.put_whole(Content(size, whole.hexdigest(), tuple(parts)))
+        return self.put_whole(Content(size, whole.hexdigest(), tuple(parts)), audience)
 
-    def put_object(self, digest: bytes, data: Bytes) -> None:
-        """Writes bytes whose SHA-256 is known, unless a sound copy is here. Being listed is not enough."""
-        for pack, offset in self.store.shelf.copies(digest):
+    def put_object(self, digest: bytes, data: Bytes, audience: int = ANYONE) -> None:
+        """Writes bytes whose SHA-256 is known, unless a sound copy is here. Being listed is not enough.
+
+        A copy for a wider audience does not serve, and a new copy is for no wider a one than any before it.
+        """
+        shelf = self.store.shelf
+        copies = shelf.copies(digest)
+        for pack, offset in copies:
+            if shelf.audience(pack) > audience:
+                continue
             try:
-                with closing_fd(self.store.shelf.open_active(pack)) as fd:
+                with closing_fd(shelf.open_active(pack)) as fd:
                     if read_frame(fd, offset)[0] == bytes(data):
                         return
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionError):
                 continue
             except (Damage, OSError):
                 pass
             self._damaged_packs.add(pack)
-        (self._writer or self._start_pack()).add(digest, data)
+        if copies:
+            audience = min(audience, *(shelf.audience(pack) for pack, _ in copies))
+        (self._writers.get(audience) or self._start_pack(audience)).add(digest, data)
 
     def keep(self, link: Link) -> None:
         """Relies on an object that is already stored. One in a draft or a retired pack is copied, as it may be lost."""
         digest = bytes.fromhex(link.id)
-        if self._writer and digest in self._writer.offsets:
+        if any(digest in writer.offsets for writer in self._writers.values()):
             return
         if not self._is_durable(digest):
             self.put_object(digest, self.store.read(link))
@@ -155,10 +181,10 @@ class Transaction:
 
     def commit(self) -> None:
         refs = [ref if name in self._checked_refs else self._secure(ref) for name, ref in self._refs.items()]
-        if self._writer:
-            self._writer.finish()
-            only_memo = bool(self._memo) and not (refs or self._damaged_packs or self._drafts)
-            self.store.shelf.publish(self._writer, draft=only_memo and self._writer.size <= DRAFT_BYTES)
+        only_memo = bool(self._memo) and not (refs or self._damaged_packs or self._drafts)
+        for audience, writer in self._writers.items():
+            writer.finish()
+            self.store.shelf.publish(writer, draft=only_memo and audience == ANYONE and writer.size <= DRAFT_BYTES)
         self.store.shelf.announce_found()
         if not self._lease.exists():
             raise StoreError("gc took this transaction for abandoned and ended its lease; run it again")
@@ -176,13 +202,12 @@ class Transaction:
 
             replace_if_healed(self.store, pack)
         if self._memo:
-            self.store.memo.trim_if_due(self._writer.size if self._writer else 0)
+            self.store.memo.trim_if_due(sum(writer.size for writer in self._writers.values()))
 
     def close(self) -> None:
         self._closed = True
-        if self._writer:
-            self._writer.close()
-            self._writer = None
+        while self._writers:
+            self._writers.popitem()[1].close()
 
     def _secure(self, ref: Ref) -> Ref:
         """Makes sure that a new ref will find all that it reaches, now and after any gc."""
@@ -219,8 +244,10 @@ class Transaction:
         return leaving
 
     def _delete_if_copied(self, draft: str) -> None:
-        with suppress(OSError, StoreError), closing_fd(self.store.shelf.open(draft)) as fd:
-            if all(self._is_durable(digest) for digest, _, _ in PackFile(fd, draft).spans()):
+        with suppress(OSError, StoreError):
+            with closing_fd(self.store.shelf.open(draft)) as fd:
+                spans = PackFile(fd, draft).spans()
+            if all(self._is_durable(digest) for digest, _, _ in spans):
                 self.store.shelf.delete(draft)
 
     def _is_durable(self, digest: bytes) -> bool:
@@ -233,11 +260,12 @@ class Transaction:
             self._active_packs.add(pack)
         return True
 
-    def _start_pack(self) -> PackWriter:
+    def _start_pack(self, audience: int) -> PackWriter:
         with self._lock:
             self._refuse_if_closed()
-            self._writer = self._writer or self.store.shelf.new_pack()
-            return self._writer
+            if audience not in self._writers:
+                self._writers[audience] = self.store.shelf.new_pack(audience)
+            return self._writers[audience]
 
     def _refuse_if_closed(self) -> None:
         if self._closed:

@@ -9,8 +9,11 @@ from eve_store.cutting import cut, safetensors_cuts
 from eve_store.directories import Entry, build_directory, check_count, spell_file_name
 from eve_store.errors import InvalidInput, LimitExceeded
 from eve_store.kinds import File
+from eve_store.modes import ANYONE, audience_of
+from eve_store.owners import is_temporary
 from eve_store.records import Link
 from eve_store.sources import SourceFile, special_refusal, symlink_refusal
+from eve_store.system import literal
 
 if TYPE_CHECKING:
     from eve_store.transaction import Transaction
@@ -19,16 +22,16 @@ _Identity = tuple[int, int]
 
 
 def put_tree(transaction: "Transaction", path: Path, *, follow_symlinks: bool, private: bool, pin: bool) -> Link:
-    if path.resolve().is_relative_to(transaction.store.path.resolve()):
+    if literal(path.resolve()).is_relative_to(literal(transaction.store.path.resolve())):
         raise InvalidInput(f"{path} is part of the store itself")
     if path.is_symlink() and not follow_symlinks:
         raise symlink_refusal(str(path))
     tree = _Tree(transaction, follow_symlinks, private, pin)
     if path.is_dir():
-        return tree.put_folder(str(path), "", ()).link
+        return tree.put_folder(str(path), "", (), ANYONE).link
     if path.exists() and not path.is_file():
         raise special_refusal(str(path))
-    return build_directory([tree.put_file(str(path), path.name)], transaction.put_whole)[0]
+    return build_directory([tree.put_file(str(path), path.name, ANYONE)], transaction.put_whole)[0]
 
 
 class _Tree:
@@ -36,7 +39,8 @@ class _Tree:
         self._transaction, self._follow, self._private, self._pin = transaction, follow_symlinks, private, pin
         self._store = _identity(str(transaction.store.path))
 
-    def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...]) -> Entry:
+    def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...], audience: int) -> Entry:
+        audience = min(audience, audience_of(Path(path).stat().st_mode))
         if (identity := _identity(path)) in ancestors:
             raise InvalidInput(f"{path} is a link to a folder that contains it")
         if len(ancestors) > limits.TREE_NESTING:
@@ -45,12 +49,14 @@ class _Tree:
             children = sorted(scan, key=os.DirEntry.inode)  # which is roughly their order on the disk
         entries = []
         for child in children:
+            if child.name[0] == "." and is_temporary(child.name):  # an unfinished checkout or pack
+                continue
             if child.is_file(follow_symlinks=self._follow):
-                entries.append(self.put_file(child.path, child.name))
+                entries.append(self.put_file(child.path, child.name, audience))
             elif child.is_dir() and _identity(child.path) == self._store:
                 continue
             elif child.is_dir(follow_symlinks=self._follow):
-                entries.append(self.put_folder(child.path, child.name, (*ancestors, identity)))
+                entries.append(self.put_folder(child.path, child.name, (*ancestors, identity), audience))
             elif child.is_symlink() and not self._follow:
                 raise symlink_refusal(child.path)
             elif not Path(child.path).exists():
@@ -61,20 +67,23 @@ class _Tree:
         check_count(record, path)
         return Entry(spell_file_name(name), link, record.size, record.count + 1, is_folder=True)
 
-    def put_file(self, path: str, name: str) -> Entry:
+    def put_file(self, path: str, name: str, audience: int) -> Entry:
         with SourceFile(path, follow_symlinks=self._follow) as file:
+            # An empty file hides nothing, and would restrict every other.
+            audience = self._transaction.admit(path, min(audience, file.audience)) if file.size else ANYONE
             if file.size <= limits.BLOB_BYTES and not name.endswith(".safetensors"):
-                link = self._transaction.put_blob(file.read(0, file.size), self._private)
+                link = self._transaction.put_blob(file.read(0, file.size), self._private, audience)
             else:
-                link = self._put_large(file)
+                link = self._put_large(file, audience)
         return Entry(spell_file_name(name), link, file.size, 1, False, file.executable)
 
-    def _put_large(self, file: SourceFile) -> Link:
+    def _put_large(self, file: SourceFile, audience: int) -> Link:
         transaction, cuts = self._transaction, safetensors_cuts(file.read, file.size)
         if self._pin:
-            link = transaction.put_content(file.read, file.size, cuts)
+            link = transaction.put_content(file.read, file.size, cuts, audience)
         else:
-            link = transaction.put_whole(File(file.size, transaction.put_parts(file.read, cut(file.size, cuts))))
+            parts = transaction.put_parts(file.read, cut(file.size, cuts), audience)
+            link = transaction.put_whole(File(file.size, parts), audience)
         return link.as_private() if self._private else link
 
 

@@ -148,4 +148,22 @@ def repair(store: eve_store.Store, sources: tuple[Path, ...], dry_run: bool, as_
         click.get_current_context().exit(EXIT_UNVERIFIED)
 
 
-COMMANDS = [tag, drop, evict, du, gc, repack, repair]
+@click.command()
+@click.option("--everyone", is_flag=True, help="Also let all other users read it.")
+@click.option("--force", is_flag=True, help="Also share what was added from files that only their owner could read.")
+@store_option
+@json_option
+def share(store: eve_store.Store, everyone: bool, force: bool, as_json: bool) -> None:
+    """Let the store's group read and write it, whatever each user's umask.
+
+    \b
+    Example:
+      eve-store share
+    """
+    done = eve_store.share(store, everyone=everyone, force=force)
+    lines = [f"its owner must also run share: {path}" for path in done.unchanged]
+    lines.append(f"{done.path} is shared with its group{', and anyone may read it' if everyone else ''}")
+    emit(done, as_json, lambda: "\n".join(lines))
+
+
+COMMANDS = [tag, drop, evict, du, gc, repack, repair, share]

@@ -28,7 +28,7 @@ def test_the_example_of_every_command_runs(tmp_path, as_json, cli):
     write_folder(tmp_path / "checkpoints", {"config.json": b"{}"})
     cli("add", "checkpoints", "--ref", "models/second", "--public")
     order = "add checkout keygen sign pack unpack verify push pull refs log show cat diff "
-    order += "tag drop du repair evict gc repack"
+    order += "tag drop du repair evict gc repack share"
     assert sorted(order.split()) == sorted(main.commands)
     for name in order.split():
         shown = CliRunner().invoke(main, [name, "--help"]).output
