@@ -61,17 +61,15 @@ def read_dataset(
         if not local.is_dir() and not re.fullmatch("[0-9a-f]{40}", revision or ""):
             commit = HfApi().dataset_info(name, revision=revision).sha
         # Streaming reads the files themselves; the library's cache would go by their modification times.
-        rows = datasets.load_dataset(
-            str(local) if local.is_dir() else name, config, split=split, revision=commit, streaming=True
-        )
+        where, options = (str(local), _vetted(field, local, config, split, column)) if local.is_dir() else (name, {})
+        rows = datasets.load_dataset(where, config, split=split, revision=commit, streaming=True, **options)
         values: list[Any] = []
         length = 0
         for batch in rows.iter(batch_size=4096):
             require_columns(field, name, [column], list(batch))
             values += batch[column]
             length += sum(len(value) for value in batch[column] if isinstance(value, str))
-            if length > MAX_FILE_BYTES:
-                raise SpecError(field, f"the split is over the limit of {MAX_FILE_BYTES // 2**30} GiB of text")
+            _require_bearable(field, length)
     text = _join(field, values, column)
     files = {split: pin_bytes(text.encode())}
     return Corpus(text, Source(local.resolve().name if local.is_dir() else name, commit, files))
@@ -98,3 +96,23 @@ def _join(field: str, rows: Sequence[Any], column: str) -> str:
         if not isinstance(row, str):
             raise SpecError(field, f"row {number} has no text in its column {column!r}, but {row!r:.40}")
     return ROW_SEPARATOR.join(rows)
+
+
+def _vetted(field: str, folder: Path, config: str | None, split: str, column: str) -> dict[str, Any]:
+    """The options with which a dataset folder is safe to load. The library reads whole groups of Parquet rows."""
+    import datasets
+
+    builder = datasets.load_dataset_builder(str(folder), config)
+    if builder.name != "parquet":
+        return {}
+    splits, length = builder.config.data_files, 0
+    for files in [splits[split]] if split in splits else splits.values():
+        for path in (Path(it) for it in files if it.lower().endswith(".parquet")):
+            length += sum(len(str(row[column])) for row in read_rows(field, path, [column]))
+            _require_bearable(field, length)
+    return {"columns": [column]}
+
+
+def _require_bearable(field: str, length: int) -> None:
+    if length > MAX_FILE_BYTES:
+        raise SpecError(field, f"the split is over the limit of {MAX_FILE_BYTES // 2**30} GiB of text")

@@ -15,6 +15,7 @@ from eve_runner.inputs import gguf
 from eve_runner.inputs.hub import snapshot
 from eve_runner.inputs.pins import FilePin, Source, locate, pin_file
 from eve_runner.inputs.tokenizer import TOKENIZER_FILES
+from eve_runner.spec.bounds import TOO_DEEP, require_bounded
 from eve_runner.spec.tables import ModelTable, require_pin
 from eve_store import Record
 
@@ -124,8 +125,11 @@ def _read_config(field: str, folder: Path) -> dict[str, Any]:
         raise SpecError(field, f"{folder} is not a model folder: it has no config.json")
     try:
         config = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-    except msgspec.DecodeError as error:
+        require_bounded(config, integer_bits=128)  # Transformers writes 10**30 for "no limit".
+    except (msgspec.DecodeError, SpecError) as error:
         raise SpecError(field, f"{path} is not a model's config: {error}") from None
+    except RecursionError:
+        raise SpecError(field, f"{path} is not a model's config: it {TOO_DEEP}") from None
     if config.get("quantization_config"):
         raise SpecError(field, "the model is already quantized (config.json has a quantization_config)")
     if config.get("use_bidirectional_attention"):

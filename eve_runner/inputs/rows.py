@@ -11,6 +11,7 @@ import msgspec
 
 from eve_plugins.errors import suggest
 from eve_runner.errors import SpecError, explained
+from eve_runner.inputs import parquet
 
 Row: TypeAlias = dict[str, Any]
 
@@ -47,13 +48,10 @@ def require_columns(field: str, where: str, wanted: Sequence[str], columns: Sequ
 
 
 def _parquet_rows(field: str, path: Path, columns: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
-    from pyarrow.parquet import ParquetFile
-
-    with ParquetFile(path) as file:
-        names = file.schema_arrow.names
-        require_columns(field, str(path), columns, names)
-        for batch in file.iter_batches(columns=[name for name in names if name in (*columns, *optional)]):
-            yield from batch.to_pylist()
+    names = parquet.column_names(path)
+    require_columns(field, str(path), columns, names)
+    for batch in parquet.read_batches(field, path, [it for it in names if it in (*columns, *optional)], MAX_FILE_BYTES):
+        yield from batch
 
 
 def _jsonl_rows(field: str, path: Path, columns: Sequence[str], _: Sequence[str]) -> Iterator[Row]:
@@ -64,6 +62,8 @@ def _jsonl_rows(field: str, path: Path, columns: Sequence[str], _: Sequence[str]
                     row = msgspec.json.decode(line, type=Row)
                 except msgspec.DecodeError as error:
                     raise SpecError(field, f"line {number} of {path} is not a JSON object: {error}") from None
+                except RecursionError:
+                    raise SpecError(field, f"line {number} of {path} nests too deeply to be read") from None
                 require_columns(field, f"line {number} of {path}", columns, list(row))
                 yield row
 

@@ -14,6 +14,7 @@ from msgspec import inspect
 
 from eve_plugins.errors import suggest
 from eve_runner.errors import EveError, SpecError
+from eve_runner.spec.bounds import parse_toml, require_bounded
 
 T = TypeVar("T")
 
@@ -43,13 +44,16 @@ class Document(msgspec.Struct, frozen=True):
     folder: Path
     path: Path | None = None
 
+    def __post_init__(self) -> None:
+        require_bounded(self.table)
+
 
 def read_document(path: Path) -> Document:
     if path.stat().st_size > MAX_SPEC_BYTES:
         raise EveError(f"{path} is larger than a spec may be ({MAX_SPEC_BYTES // 2**20} MiB)")
     try:
         text = path.read_bytes().decode("utf-8-sig")
-        return Document(tomllib.loads(text), text, path.absolute().parent, path)
+        return Document(parse_toml(text, str(path)), text, path.absolute().parent, path)
     except UnicodeDecodeError as error:
         raise SpecError("<toml>", f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
