@@ -43,15 +43,14 @@ class PrivateFiles:
 
     def __init__(self, source: Reader) -> None:
         self._source = source
-        folder = source.shelf.indexes_folder if isinstance(source, Store) else None
-        self._lists = list(_load_lists(folder)) if folder else []
+        self._lists = list(_load_lists(source.shelf.indexes_folder)) if isinstance(source, Store) else []
         covered = set[str]().union(*(it.names for it in self._lists))
         walked = {name: _private_keys(source, name) for name in source.refs.names() if name not in covered}
         # A ref with a damaged record is walked again next time, when it may have been repaired.
         whole = _List.of({name: keys for name, (keys, is_whole) in walked.items() if is_whole})
-        if folder and whole.weight >= _WORTH_KEEPING:
+        if isinstance(source, Store) and whole.weight >= _WORTH_KEEPING:
             with suppress(OSError):  # a store that is read-only or full can still be published from
-                _keep(folder, whole, self._lists)
+                _keep(source, whole, self._lists)
         self._lists += [whole, _List.of({name: keys for name, (keys, is_whole) in walked.items() if not is_whole})]
 
     def holding_bytes(self, data: bytes, sha256: str) -> list[str]:
@@ -150,7 +149,7 @@ def _load_lists(folder: Path) -> Iterator[_List]:
                 path.unlink()
 
 
-def _keep(folder: Path, new: _List, lists: list[_List]) -> None:
+def _keep(store: Store, new: _List, lists: list[_List]) -> None:
     """Each list stays several times larger than the next, so there are few, and a large one is seldom rewritten."""
     keys, weight, merged = new.keys(), new.weight, []
     for it in sorted(lists, key=lambda it: it.weight):
@@ -158,6 +157,7 @@ def _keep(folder: Path, new: _List, lists: list[_List]) -> None:
             keys |= it.keys()
             weight += it.weight
             merged.append(it.path)
-    create_file(folder / (os.urandom(16).hex() + SUFFIX), _List.of(keys).encode(), synced=False)
+    name = os.urandom(16).hex() + SUFFIX
+    create_file(store.shelf.indexes_folder / name, _List.of(keys).encode(), synced=False, grant=store.grant)
     for path in merged:
         path.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import PureWindowsPath
 
 _PART = r"[\w.@%+~-]"
 _BEGINS = r"(?:(?<![^\s\"'`=(\[{>,;:|“‘])|(?<=\\[nt])|(?<=file:/{2}))"
@@ -41,7 +41,7 @@ class Places:
     def __init__(self, paths: Iterable[str], hosts: Iterable[str], allowed: Iterable[str] = ()) -> None:
         """`paths` are known to be local, and are looked for in binary data too. Text in `allowed` is let through."""
         self._allowed = [it for it in allowed if it]
-        self._paths = sorted({it for it in paths if len(PurePosixPath(it).parts) > 2})
+        self._paths = sorted({it for it in paths if len(PureWindowsPath(it).parts) > 2})  # with either slash
         self._hosts = sorted({name for host in hosts for name in (host, host.partition(".")[0])} - {"", "localhost"})
 
     def ignore_words_of(self, source: bytes) -> None:

@@ -4,10 +4,13 @@ import hashlib
 import random
 import shutil
 from contextlib import suppress
+from functools import partial
 
 import pytest
+import windows
 from store import independent
 from store.samples import SECRET, Note, blob, damage, failed, flip, noise, put_note, put_run, read_folder, write_folder
+from store.servers import Files, serving
 
 import eve_store as eve
 from eve_store import Damage, InvalidInput, Link, RefExists, Store, StoreError, VerificationFailed, limits
@@ -272,3 +275,25 @@ def test_a_second_push_of_a_changed_study_sends_only_the_new_objects(store, othe
     eve.pull(other, remote, expect=store.resolve(runs[1]).id)
     assert not failed(eve.verify_all(other))
     assert other.refs.entries() == store.refs.entries()
+
+
+def test_what_desktops_leave_in_a_folder_remote_does_no_harm(store, other, folder):
+    litter = dict.fromkeys(["Thumbs.db", "desktop.ini", ".DS_Store"], b"[.ShellClassInfo]")
+    write_folder(folder, litter)
+    for name in ("first", "second"):
+        put_note(store, name, name.encode())
+        eve.push(store, folder, public=False)
+        for inner in ("packs", "pushes"):
+            write_folder(folder / inner, litter)
+    eve.pull(other, folder)
+    assert independent.verify_store(other.path) == independent.verify_store(store.path)
+
+
+def test_pack_and_pull_work_without_what_windows_lacks(store, tmp_path):
+    eve.add(store, write_folder(tmp_path / "source", {"lines": b"a\r\nb\n\x1a"}), "data", public=True)
+    eve.push(store, "site", public=False)
+    commands = [["pull", "site"], ["pack", "data", "--public", "-o", "pack"], ["verify", "pack"]]
+    with serving(partial(Files, directory=tmp_path / "site"), ranges=False) as site:
+        results = windows.eve_store(tmp_path, *commands, ["pull", site.url, "--prefix", "web"])
+    assert [status for status, _ in results] == [0] * 4, results
+    assert independent.verify_store(tmp_path / "reviewer").keys() == {"data", "web/data"}
