@@ -1,14 +1,13 @@
 from .api import (
-    audit as audit,
     compare as compare,
     export as export,
     inspect as inspect,
     plan as plan,
-    reproduce as reproduce,
     run as run,
     try_study as try_study,
     validate as validate,
 )
+from .checking import audit as audit, reproduce as reproduce
 from .errors import (
     AuditFailed as AuditFailed,
     EveError as EveError,

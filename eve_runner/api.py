@@ -24,8 +24,7 @@ from eve_runner.graph.progress import Progress
 
 if TYPE_CHECKING:
     from eve_runner.cluster.workers import Workers
-    from eve_runner.outcomes import Comparison, Export, Plan, Printable, Reproduction, Run, Validation
-    from eve_runner.study.auditing import AuditReport
+    from eve_runner.outcomes import Comparison, Export, Plan, Printable, Run, Validation
     from eve_runner.study.spec import Stage
     from eve_runner.study.trying import Trial
 
@@ -122,18 +121,6 @@ def inspect(ref: str, *, store: Where = None, against: str | None = None) -> Pri
     return workflow.inspect(source, link)
 
 
-def audit(ref: str, *, store: Where = None, inputs: Sequence[Location] = (), progress: bool = False) -> AuditReport:
-    """Audit a finished study again. `inputs` are further places to look for its model."""
-    from eve_runner.study.auditing import audit_study
-
-    source = open_store(store)
-    kind, link = find_run(source, ref)
-    if kind != "study":
-        raise EveError(f"{ref} is an experiment, which has no audit; use `eve reproduce`")
-    with closing(Progress(progress)) as shown:
-        return audit_study(source, link, existing_paths(inputs), shown)
-
-
 def export(
     ref: str,
     directory: Location,
@@ -173,41 +160,6 @@ def compare(left: str, right: str, *, store: Where = None) -> Comparison:
     from eve_runner.experiment import workflow
 
     return workflow.compare(source, first, second)
-
-
-def reproduce(
-    ref: Location,
-    *,
-    store: Where = None,
-    inputs: Sequence[Location] = (),
-    workers: int | None = None,
-    cluster: str | None = None,
-    progress: bool = False,
-) -> Reproduction:
-    """Verify a run, run it again without the memo, and grade the outcome.
-
-    `ref` may be the path of a release. `inputs` are files, folders and plugins, which are matched by their content.
-    """
-    from eve_runner.release.opening import import_release
-    from eve_runner.release.reproducing import with_plugins
-    from eve_store.verification import require_verified, verify
-
-    source, given = open_store(store), existing_paths(inputs)
-    if not isinstance(ref, str) or Path(ref).is_file() or ref.endswith(".zip"):
-        ref = import_release(source, Path(ref))
-    kind, link = find_run(source, ref)
-    require_verified(verify(source, ref), f"{ref} is not reproduced")
-    if kind == "study":
-        from eve_runner.study.workflow import reproduce as repeat
-    else:
-        from eve_runner.experiment.workflow import reproduce as repeat
-
-    def compute() -> Reproduction:
-        with _computing(progress, workers, cluster) as (shown, pool):
-            shown.say(f"reproducing {ref}")
-            return repeat(source, link, given, shown, pool)
-
-    return with_plugins(source, link, given, compute)
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from eve_runner.graph.trace import Trace
 from eve_runner.outcomes import Comparison, Runtime
 from eve_runner.provenance import Provenance
 from eve_runner.receipt import Receipt
-from eve_store import Store
+from eve_store import Reader
 
 
-def compare_runs(store: Store, left: Receipt, right: Receipt) -> Comparison:
+def compare_runs(store: Reader, left: Receipt, right: Receipt) -> Comparison:
     receipts = (left, right)
     traces = [store.load(receipt.trace, Trace) for receipt in receipts]
     protocols = [msgspec.json.decode(store.read(receipt.protocol)) for receipt in receipts]

@@ -98,9 +98,17 @@ class Reproduction(msgspec.Struct, frozen=True, kw_only=True):
     ref: str | None
     """The new run, if the inputs allowed one."""
     reasons: list[str]
+    tolerance: float | None = None
+    """Of the `figure` that is nearest to its tolerance, or furthest past it. None where nothing was run."""
+    largest_gap: float | None = None
+    figure: str | None = None
 
     def text(self) -> str:
-        return "\n".join([*self.reasons, text.fields(ref=self.ref, verdict=self.verdict)])
+        where = f" ({self.figure})" if self.figure else ", as the result ids are equal"
+        gap = "none, as nothing was run" if self.largest_gap is None else f"{self.largest_gap:.3g}{where}"
+        tolerance = "none" if self.tolerance is None else f"{self.tolerance:.3g}"
+        facts = text.fields(ref=self.ref, tolerance=tolerance, largest_gap=gap, verdict=self.verdict)
+        return "\n".join([*self.reasons, facts])
 
 
 class Export(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,11 +7,14 @@ import pytest
 from manual import ROOT
 
 import eve_runner
-from eve_store import open_pack, unpack, verify
+import eve_store
+from eve_store import link_to, open_pack, unpack, verify
+from eve_store.kinds import kind_of
 from eve_store.walking import walk
 
 SCHEMAS = ROOT / "schemas"
 FROZEN = SCHEMAS / "runner/v1"
+PACKS = ["runs.evepack", "released.evepack"]  # from before and after `tolerances.scatter`
 
 
 def schema(name):
@@ -50,3 +53,25 @@ def test_runs_stored_in_the_first_formats_still_open(store, tmp_path):
         assert eve_runner.export(ref, tmp_path / str(number), store=store).files
     study = eve_runner.inspect("runs/small/original", store=store)
     assert {row.name: row.fresh_kl for row in study.candidates} == expected["fresh_kl"]
+
+
+@pytest.mark.parametrize("name", PACKS)
+def test_every_frozen_record_encodes_to_its_id_again(name):
+    """A key that was added with a default would be written into an old record, and move its id."""
+    records = runpy.run_path(SCHEMAS / "generate.py")["records"]
+    types = {kind_of(it): it for package in (eve_store, eve_runner) for it in records(package)}
+    with open_pack(FROZEN / name) as pack:
+        visits = walk(pack, [ref.target for ref in pack.refs.entries()], unfollowed=[])
+        links = {visit.link: visit.kind for visit in visits if visit.link.type == "record"}
+        assert len(set(links.values())) > 25
+        assert [kind for link, kind in links.items() if link_to(pack.load(link, types[kind])).id != link.id] == []
+
+
+@pytest.mark.parametrize("name", PACKS)
+def test_the_frozen_runs_are_audited_and_reproduced(name, store):
+    inputs = list((FROZEN / "inputs").iterdir())
+    for ref in (it for it in unpack(store, FROZEN / name).refs if it.startswith("runs/")):
+        assert eve_runner.audit(ref, store=store, inputs=inputs).passed
+        again = eve_runner.reproduce(ref, store=store, inputs=inputs)
+        assert again.reproduced, again.text()
+        assert eve_runner.compare(ref, again.ref, store=store).same_protocol

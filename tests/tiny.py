@@ -23,13 +23,13 @@ PARTICULAR = {
 }
 
 
-def save_model(folder, model_type="gpt2", **changes):
+def save_model(folder, model_type="gpt2", seed=0, **changes):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
     config = AutoConfig.for_model(model_type, **SIZES | PARTICULAR.get(model_type, GATED) | changes)
     with torch.random.fork_rng(), torch.no_grad():
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         model = AutoModelForCausalLM.from_config(config)
         for parameter in model.parameters():
             if parameter.ndim == 1:  # biases of zero and norms of one would hide a misplaced one

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,7 +23,7 @@ inputs_option = click.option(
     "inputs",
     type=PATH,
     multiple=True,
-    help="A file or folder that holds one of the run's inputs, which is checked by its hash. Repeatable.",
+    help="A file or folder with an input, a plugin or an envelope of the run, checked by its hash. Repeatable.",
 )
 against_option = click.option(
     "--against", metavar="NAME", help="The candidate or role that a study's differences are taken from."
@@ -29,6 +31,24 @@ against_option = click.option(
 replication_option = click.option("--replication", metavar="NAME", help="A study's replication. Default: original.")
 workers_option = click.option("--workers", type=click.IntRange(1), help="Run the steps on so many local Dask workers.")
 cluster_option = click.option("--cluster", metavar="ADDRESS", help="Run the steps on the Dask cluster at this address.")
+
+
+def _settings(context: click.Context, parameter: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
+    import tomllib
+
+    # A shell takes the quotes off, so a bare word other than true and false is text.
+    quoted = (re.sub(r"=\s*(?!(?:true|false)$)([A-Za-z][\w-]*)$", r'="\1"', line) for line in lines)
+    try:
+        return tomllib.loads("\n".join(quoted))
+    except tomllib.TOMLDecodeError as error:
+        raise click.BadParameter(f"write each once, as a line of TOML such as KEY=VALUE: {error}") from None
+
+
+def settings_option(flag: str, name: str, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(flag, name, multiple=True, callback=_settings, metavar="KEY=VALUE", help=f"{help} Repeatable.")
+
+
+tolerance_option = settings_option("--tolerance", "tolerances", "Set one of your tolerances, as in audit=1e-5.")
 
 
 def _use_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:

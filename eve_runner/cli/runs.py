@@ -14,7 +14,9 @@ from eve_runner.cli.options import (
     cluster_option,
     inputs_option,
     plugin_option,
+    settings_option,
     show,
+    tolerance_option,
     workers_option,
 )
 from eve_store.command import json_option, store_option
@@ -39,15 +41,23 @@ def inspect(ref: str, against: str | None, store: Store, as_json: bool) -> None:
 @click.command()
 @click.argument("ref")
 @inputs_option
+@click.option(
+    "--seed", type=click.IntRange(0), help="Draw the sample of an earlier audit again. Default: a random one."
+)
+@click.option("--all", "whole", is_flag=True, help="Measure everything, as is done for a small run anyway.")
+@tolerance_option
 @store_option
 @plugin_option
 @json_option
-def audit(ref: str, inputs: tuple[Path, ...], store: Store, as_json: bool) -> None:
-    """Decode a study's envelopes again, and replay its winners on stock transformers.
+def audit(ref: str, store: Store, as_json: bool, **options: Any) -> None:
+    """Measure a run's main figures and a random sample of the others again. REF may be a pack or a release.
 
-    Example: eve audit runs/demo/original
+    \b
+    Example:
+      eve audit runs/demo/original
+      eve audit release/release.zip --input models/distilgpt2
     """
-    report = eve_runner.audit(ref, store=store, inputs=inputs, progress=True)
+    report = eve_runner.audit(ref, store=store, progress=True, **options)
     show(report, as_json, report.passed)
 
 
@@ -89,6 +99,8 @@ def compare(left: str, right: str, store: Store, as_json: bool) -> None:
 @click.command()
 @click.argument("ref")
 @inputs_option
+@settings_option("--execution", "execution", "Change a key of the run's [execution], as in device=cpu.")
+@tolerance_option
 @workers_option
 @cluster_option
 @store_option

@@ -32,8 +32,7 @@ def advance(model: Model, passes: Passes, windows: Sequence[Window]) -> list[Win
     rows = [row for number, positions in wanted.items() for row in locate(number, positions)]
     locate = _locator(wanted)
     logits = firing.fire(LOGITS, logits_of(model, hidden[rows]), locate).float().cpu().numpy()
-    end = model.network.generation_config.eos_token_id
-    ends = end if isinstance(end, list) else [end]
+    ends = end_tokens(model)
     going = [it for it in scored if _choose(it.track, logits[locate(it.number, [it.stop - 1])[0]], ends)]
     return [Window(number, track, stop, stop + 1) for number, track, _, stop in going]
 
@@ -50,6 +49,17 @@ def logits_of(model: Model, hidden: Tensor, ids: Sequence[int] | None = None) ->
     return logits if ids is None else logits[:, list(ids)]
 
 
+def end_tokens(model: Model) -> list[int]:
+    end = model.network.generation_config.eos_token_id
+    return end if isinstance(end, list) else [] if end is None else [end]
+
+
+def cumulative_weights(logits: Array, temperature: float) -> Array:
+    """A draw picks the token whose stretch of these holds it."""
+    cumulative: Array = np.exp((logits.astype(np.float64) - logits.max()) / temperature).cumsum()
+    return cumulative
+
+
 def _choose(track: Track, logits: Array, ends: Collection[int]) -> bool:
     """Take the next token, if one is due. Whether it has to be fed back."""
     if not np.isfinite(logits).all():
@@ -58,12 +68,12 @@ def _choose(track: Track, logits: Array, ends: Collection[int]) -> bool:
         return False  # this pass was only for the taps on the last token
     token = int(logits.argmax())
     track.top = token, float(logits[token])
-    if not track.new_tokens:
-        return False
-    if track.temperature:
-        cumulative = np.exp((logits.astype(np.float64) - logits[token]) / track.temperature).cumsum()
+    if track.choose:
+        token = track.choose(logits)
+    elif track.new_tokens and track.temperature:
+        cumulative = cumulative_weights(logits, track.temperature)
         token = int(cumulative.searchsorted(track.random.random() * cumulative[-1], side="right"))
-    if token in ends:
+    if not track.new_tokens or token in ends:
         return False
     track.generated.append(token)
     position = len(track.tokens) + len(track.generated) - 1

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from eve_plugins import Array
 from eve_plugins.sites.site import Location
 
 
@@ -68,6 +69,8 @@ class Track:
     seed: int = 0
     scored: bool = True
     """Whether its last position's logits are wanted."""
+    choose: Callable[[Array], int] | None = field(default=None, init=False)
+    """Takes each next token from its logits, in place of the greedy or seeded choice."""
     generated: list[int] = field(default_factory=list, init=False)
     top: tuple[int, float] | None = field(default=None, init=False)
     """The likeliest token and its logit, in the last pass that could choose one."""

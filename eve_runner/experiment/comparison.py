@@ -14,7 +14,7 @@ from eve_runner.experiment.inspection import SHOWN, ranges
 from eve_runner.experiment.recorded import Answer, Recorded
 from eve_runner.experiment.records import Captured, Event
 from eve_runner.outcomes import Comparison
-from eve_store import Link, Store
+from eve_store import Link, Reader
 
 Presence = Literal["both", "first", "second"]
 
@@ -119,7 +119,7 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
             )
 
 
-def compare_experiments(store: Store, left: Link, right: Link) -> ExperimentComparison:
+def compare_experiments(store: Reader, left: Link, right: Link) -> ExperimentComparison:
     first, second = runs = Recorded(store, left), Recorded(store, right)
     prompts = [list(run.prompts()) for run in runs]
     outputs: list[OutputComparison] = []
@@ -186,7 +186,7 @@ def _compare_output(point: str | None, first: Answer, second: Answer) -> OutputC
 
 
 def _compare_captures(
-    store: Store, input: str, point: str | None, first: Answer | None, second: Answer | None
+    store: Reader, input: str, point: str | None, first: Answer | None, second: Answer | None
 ) -> Iterator[CaptureComparison]:
     ours, theirs = ({(it.id, it.site): it for it in side.output.captures} if side else {} for side in (first, second))
     for id, site in ours | theirs:
@@ -207,7 +207,7 @@ def _compare_captures(
             )
 
 
-def _distances(store: Store, first: Captured, second: Captured) -> dict[int, Distance]:
+def _distances(store: Reader, first: Captured, second: Captured) -> dict[int, Distance]:
     if (first.layers, first.summaries) == (second.layers, second.summaries) and _id(first) == _id(second):
         return dict.fromkeys(first.layers, EXACT)  # equal ids are equal bytes, so none are read
     forms = {(len(it.positions), it.width, it.tensor is None) for it in (first, second)}

@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 
 from eve_plugins import installed
+from eve_plugins.errors import NotInstalled
 from eve_runner.checks import require
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.inputs.gguf import is_gguf
 from eve_runner.inputs.pins import pin_file
 from eve_runner.inputs.tokenizer import tokenizer_file
-from eve_store import Check, CheckContext, run_check
+from eve_store import Check, CheckContext, Withheld, run_check
 
 
 def check_files(context: CheckContext, run: Recorded) -> Iterator[Check]:
@@ -65,4 +66,8 @@ def _shape(path: Path) -> tuple[str, int]:
         name = fields["general.architecture"].contents()
         return name, fields[f"{name}.block_count"].contents()
     config = msgspec.json.decode((path / "config.json").read_bytes(), type=dict[str, Any])
-    return config["model_type"], installed().architecture(config["model_type"]).value.dimensions(config).layers
+    try:
+        architecture = installed().architecture(config["model_type"]).value
+    except NotInstalled as error:
+        raise Withheld(f"the model's layers cannot be counted here: {error}") from None
+    return config["model_type"], architecture.dimensions(config).layers

@@ -76,11 +76,7 @@ def _memory(experiment: Experiment) -> int:
 def compute(experiment: Experiment, executor: Executor) -> Computed:
     """The caller holds the store, so that nothing is collected before `save`."""
     store, protocol, started = executor.workspace.store, experiment.protocol, now()
-    contrasted = [shard for _, *sides in experiment.sources.contrasts.values() for side in sides for shard in side]
-    with store.transaction() as tx:
-        for record in (*experiment.prompts, *experiment.pairs, *experiment.sources.rows.values(), *contrasted):
-            tx.put_record(record)
-        protocol_link = tx.put_record(protocol)
+    protocol_link = put_inputs(store, experiment)
     graph = build(experiment)
     executor.expect(graph.steps)
     executor.outputs(graph.leaves)
@@ -91,6 +87,15 @@ def compute(experiment: Experiment, executor: Executor) -> Computed:
         sweep = assembly.put_sweep(tx, protocol.sweep, shards) if protocol.sweep else None
         result = tx.put_record(Result(protocol_link, shards, patching, sweep))
     return Computed(experiment, result, executor.trace(), started)
+
+
+def put_inputs(store: Store, experiment: Experiment) -> Link:
+    """All that the steps read. Gives the protocol's link."""
+    contrasted = [shard for _, *sides in experiment.sources.contrasts.values() for side in sides for shard in side]
+    with store.transaction() as tx:
+        for record in (*experiment.prompts, *experiment.pairs, *experiment.sources.rows.values(), *contrasted):
+            tx.put_record(record)
+        return tx.put_record(experiment.protocol)
 
 
 def save(store: Store, computed: Computed, name: str | None = None) -> Run:

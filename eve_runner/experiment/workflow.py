@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eve_runner.graph.progress import Progress
 from eve_runner.spec.reading import Document
 from eve_store import Link, Store
 
 if TYPE_CHECKING:
+    from eve_runner.auditing.auditor import Auditor
     from eve_runner.cluster.workers import Workers
     from eve_runner.experiment.comparison import ExperimentComparison
     from eve_runner.experiment.inspection import Inspection
@@ -67,12 +68,11 @@ def compare(store: Store, left: Link, right: Link) -> ExperimentComparison:
     return compare_experiments(store, left, right)
 
 
-def reproduce(
-    store: Store, link: Link, given: Sequence[Path], progress: Progress, workers: Workers | None = None
-) -> Reproduction:
+def reproduce(auditor: Auditor, link: Link, execution: Mapping[str, Any], workers: Workers | None) -> Reproduction:
     from eve_runner.experiment.reproduction import reproduce_run
 
-    return reproduce_run(store, link, given, lambda experiment: _execute(experiment, store, progress, False, workers))
+    store, progress = auditor.store.base, auditor.progress
+    return reproduce_run(auditor, link, execution, lambda it: _execute(it, store, progress, False, workers))
 
 
 def _execute(experiment: Experiment, store: Store, progress: Progress, memoize: bool, workers: Workers | None) -> Run:

@@ -21,6 +21,10 @@ class Workspace:
         self.pinned = pinned
         self._model: Model | None = None
 
+    def share_model(self, other: Workspace) -> None:
+        """Take over the model that another workspace on the same files has loaded."""
+        self._model, other._model = other._model, None
+
     def model(self, mode: Mode, placement: Placement) -> Model:
         from eve_runner.engine.model import Model
 

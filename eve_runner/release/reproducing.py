@@ -1,12 +1,11 @@
-"""What comes before any reproduction: finding its plugins, and listing at once everything that is missing."""
+"""What comes before any audit or reproduction: finding its plugins, and listing at once all that is missing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
-
+from eve_runner.errors import InputsMissing
 from eve_runner.graph.trace import Trace
-from eve_runner.outcomes import Reproduction
 from eve_runner.provenance import Provenance
 from eve_runner.recovery import recover_inputs
 from eve_runner.release.attestations import code_that_ran
@@ -15,11 +14,12 @@ from eve_runner.release.lent_plugins import lent_plugins
 from eve_store import Link, Store
 
 
-def with_plugins(store: Store, link: Link, given: Sequence[Path], repeat: Callable[[], Reproduction]) -> Reproduction:
+@contextmanager
+def plugins_of(store: Store, link: Link, given: Sequence[Path]) -> Iterator[list[str]]:
+    """Lends the run's plugins from the `given` paths. Gives a note for each that is not the code that ran."""
     receipt = load_receipt(store, link)
     with lent_plugins(code_that_ran(store.load(receipt.trace, Trace)), given) as plugins:
-        if not plugins.missing:
-            outcome = repeat()
-            return msgspec.structs.replace(outcome, reasons=[*plugins.notes, *outcome.reasons])
-    inputs = recover_inputs(store, store.load(receipt.provenance, Provenance), given)
-    return Reproduction(verdict="inputs-differ", reproduced=False, ref=None, reasons=inputs.missing + plugins.missing)
+        if plugins.missing:
+            inputs = recover_inputs(store, store.load(receipt.provenance, Provenance), given)
+            raise InputsMissing(inputs.missing + plugins.missing)
+        yield plugins.notes

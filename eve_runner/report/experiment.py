@@ -20,12 +20,12 @@ from eve_runner.report.document import Block, Cell, Document, Figure, Heading, P
 from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
 from eve_runner.report.prompts import passage, selected_text
 from eve_runner.report.steps import graph_section
-from eve_store import Link, Store
+from eve_store import Link, Reader
 
 SHOWN = 8  # inputs, and lines in a chart
 
 
-def experiment_document(store: Store, link: Link, other: Link | None) -> Document:
+def experiment_document(store: Reader, link: Link, other: Link | None) -> Document:
     run, second = Recorded(store, link), Recorded(store, other) if other else None
     receipt = run.receipt
     if not all(store.has(it.receipt.result) for it in (run, second) if it):
@@ -115,7 +115,7 @@ def _captures(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
         yield Figure("captures", caption, line_charts([Chart("Size by layer", "layer", "L2 norm", series)]))
 
 
-def _comparison(store: Store, first: Recorded, second: Recorded) -> Iterator[Block]:
+def _comparison(store: Reader, first: Recorded, second: Recorded) -> Iterator[Block]:
     comparison = compare_experiments(store, first.receipt_link, second.receipt_link)
     ours, theirs = (f"{it.receipt.name} ({it.receipt_link.id[:12]})" for it in (first, second))
     yield Heading("Comparison")

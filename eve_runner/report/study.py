@@ -15,7 +15,7 @@ from eve_runner.study.history import history
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import Audit, Freeze, Result, StoredSpec, StudyReceipt
 from eve_runner.study.summary import CONFIDENCE, Row, Summary, note, summarize
-from eve_store import JournalEntry, Link, Store
+from eve_store import JournalEntry, Link, Reader
 
 LABELS = {
     "original": "This is the first replication of the study in its store.",
@@ -24,7 +24,7 @@ LABELS = {
 }
 
 
-def study_document(store: Store, link: Link, other: Link | None, against: str | None) -> Document:
+def study_document(store: Reader, link: Link, other: Link | None, against: str | None) -> Document:
     receipt, summary = store.load(link, StudyReceipt), summarize(store, link, against, name_others=False)
     protocol, trace = store.load(receipt.protocol, Protocol), store.load(receipt.trace, Trace)
     provenance = store.load(receipt.provenance, Provenance)
@@ -171,7 +171,7 @@ def _catalog(summary: Summary, protocol: Protocol) -> Iterator[Block]:
     )
 
 
-def _journal(store: Store, receipt: StudyReceipt) -> Iterator[Block]:
+def _journal(store: Reader, receipt: StudyReceipt) -> Iterator[Block]:
     rows: list[tuple[Cell, ...]] = []
     for last in (store.load(link, JournalEntry) for link in receipt.attempts):
         state = "an earlier attempt ended here" if last.event == "result" else "an earlier attempt broke off here"
@@ -197,7 +197,7 @@ def _time(entry: JournalEntry) -> str:
     return f"{datetime.fromisoformat(entry.time):%Y-%m-%d %H:%M:%S}"
 
 
-def _comparison(store: Store, link: Link, other: Link) -> Iterator[Block]:
+def _comparison(store: Reader, link: Link, other: Link) -> Iterator[Block]:
     comparison = compare_studies(store, link, other)
     first, second = (f"{it.name}/{it.replication}" for it in (store.load(at, StudyReceipt) for at in (link, other)))
     yield Heading("Comparison")

@@ -2,7 +2,6 @@
 
 import hashlib
 from pathlib import Path
-from typing import cast
 
 import msgspec
 
@@ -12,7 +11,7 @@ from eve_runner.report.document import Document, Table, typeset
 from eve_runner.report.page import render_page
 from eve_runner.report.pdf import render_pdf
 from eve_runner.report.sheets import render_sheet
-from eve_store import Link, Reader, Store, staged_directory
+from eve_store import Link, Reader, staged_directory
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,8 +27,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         return "\n".join([*(f"warning: {it}" for it in self.warnings), written])
 
 
-def compose(source: Reader, link: Link, other: Link | None = None, against: str | None = None) -> Document:
-    store = cast(Store, source)  # the documents only read, so a pack serves too
+def compose(store: Reader, link: Link, other: Link | None = None, against: str | None = None) -> Document:
     if store.kind(link).startswith("eve.study-"):
         from eve_runner.report.study import study_document
 

@@ -14,9 +14,11 @@ from eve_runner.study.attempts import check_attempts
 from eve_runner.study.decodability import Decoder
 from eve_runner.study.envelope import read_envelope
 from eve_runner.study.findings import findings_owed
+from eve_runner.study.finished import Finished
 from eve_runner.study.history import history, opening, outcome
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.spec import STAGES
+from eve_runner.study.spec_checks import check_pins, check_spec
 from eve_runner.study.step_checks import check_steps
 from eve_store import Check, CheckContext, JournalEntry, Link, Reader, Withheld, run_check
 
@@ -26,6 +28,8 @@ def check_study(context: CheckContext, link: Link) -> Iterator[Check]:
     yield from check_run(context, study.receipt)
     yield run_check("step outputs", lambda: check_steps(context.store, study.receipt, study.result))
     for name, check in {
+        "spec": lambda: check_spec(Finished(context.store, link)),
+        "pins": lambda: check_pins(Finished(context.store, link)),
         "catalog complete": study.complete,
         "paid bytes": study.paid_bytes,
         "envelopes": study.envelopes,

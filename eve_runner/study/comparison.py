@@ -7,7 +7,7 @@ from eve_runner.comparison import compare_runs
 from eve_runner.outcomes import Comparison
 from eve_runner.study.records import Freeze, StudyReceipt
 from eve_runner.study.summary import summarize
-from eve_store import Link, Store
+from eve_store import Link, Reader
 
 
 class Pair(msgspec.Struct, frozen=True):
@@ -40,7 +40,7 @@ class StudyComparison(Comparison, frozen=True, kw_only=True):
         return "\n\n".join([*parts, super().text()])
 
 
-def compare_studies(store: Store, left: Link, right: Link) -> StudyComparison:
+def compare_studies(store: Reader, left: Link, right: Link) -> StudyComparison:
     receipts = [store.load(link, StudyReceipt) for link in (left, right)]
     common = compare_runs(store, *receipts)
     first, second = summarize(store, left), summarize(store, right)

@@ -1,71 +1,82 @@
-"""Whether a second run of a protocol is as good as a repeat of the first."""
+"""Whether a candidate that was fitted again, and came out with other weights, is as good as a repeat of the first."""
 
-from collections.abc import Iterator, Sequence
-from math import isclose
+from collections.abc import Iterator, Mapping, Sequence
+from math import inf, isclose
 from statistics import fmean
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
+from eve_runner.auditing.findings import Finding
+from eve_runner.auditing.tolerances import ReaderTolerances, read_tolerances
 from eve_runner.intervals import bootstrap
+from eve_runner.study.finished import Finished
 from eve_runner.study.protocol import Protocol
-from eve_runner.study.records import Catalog, Evaluation, Losses, Result, StudyReceipt
+from eve_runner.study.records import Catalog, Losses
 from eve_runner.study.spec import Tolerances
-from eve_runner.study.summary import CONFIDENCE, Summary, summarize
-from eve_store import Link, Store
 
 
-def departures(store: Store, published: Link, repeated: Link, protocol: Protocol) -> Iterator[str]:
-    """Where two runs of the protocol are further apart than it allows."""
-    tolerances = protocol.tolerances
-    first, second = summarize(store, published), summarize(store, repeated)
-    for ours, theirs in zip(first.candidates, second.candidates, strict=True):
-        if not isclose(ours.bytes, theirs.bytes, rel_tol=tolerances.bytes):
-            yield f"{ours.name}: the size is {theirs.bytes}, and was {ours.bytes}"
-    pairs = zip(_losses(store, published, protocol), _losses(store, repeated, protocol), strict=True)
-    for (what, old, share), (_, new, _) in pairs:
-        if not losses_agree(old, new, share, tolerances):
-            yield f"{what} is {fmean(new):.6g}, and was {fmean(old):.6g}"
-    for window, again in zip(first.windows, second.windows, strict=True):
-        if not isclose(window.teacher_nll, again.teacher_nll, rel_tol=tolerances.audit, abs_tol=tolerances.audit):
-            yield f"the teacher's NLL on {window.id} is {again.teacher_nll:.6g}, and was {window.teacher_nll:.6g}"
-    yield from other_winners(first, second, tolerances)
+class Standard(ReaderTolerances, frozen=True, kw_only=True):
+    """The reader's tolerances, tightened wherever a protocol asks for less than a spec's default."""
+
+    whole_nll: float = inf
+    """A spec's `nll`, which is a share of the NLL itself and not of the excess."""
+
+    @classmethod
+    def of(cls, protocol: Protocol, chosen: Mapping[str, Any]) -> Self:
+        """What the reader has `chosen` stands, whatever the protocol says."""
+        asked, usual = (msgspec.structs.asdict(it) for it in (protocol.tolerances.filled(), Tolerances()))
+        tighter = {key: value for key, value in asked.items() if value < usual[key] and key not in chosen}
+        whole_nll = tighter.pop("nll", inf)
+        return cls(**msgspec.structs.asdict(read_tolerances(chosen)) | tighter, whole_nll=whole_nll)
 
 
-def losses_agree(old: Sequence[float], new: Sequence[float], share: float, tolerances: Tolerances) -> bool:
-    """From each context's loss.
+def compare_fits(
+    run: Finished, name: str, size: int, losses: Mapping[str, Losses], standard: Standard
+) -> Iterator[Finding]:
+    """The recorded candidate against a second fit, which has this `size` and, by window, these `losses`."""
+    protocol, recorded = run.protocol, run.catalog.by_name[name].bytes
+    yield Finding("bytes of a second fit", name, abs(size - recorded), standard.bytes * size)
+    id, split = protocol.calibration.id, protocol.calibration.train_contexts
+    old, new = run.losses(name, id).kl, losses[id].kl
+    kls = {"train KL": (old[:split], new[:split]), "development KL": (old[split:], new[split:])}
+    kls |= {f"KL on {it.id}": (run.losses(name, it.id).kl, losses[it.id].kl) for it in protocol.fresh}
+    for loss, (old, new) in kls.items():
+        gap = loss_gap(old, new, max(standard.kl * fmean(new), standard.audit), standard.scatter)
+        yield Finding(f"{loss} of a second fit", name, *gap)
+    for terms in protocol.fresh:
+        old, again = run.losses(name, terms.id).nll, losses[terms.id]
+        # The excess is the KL plus the luck of the labels, which can bring it near zero or below.
+        excess = max(fmean(again.nll) - fmean(run.losses(None, terms.id).nll), fmean(again.kl))
+        allowed = max(min(standard.nll * excess, standard.whole_nll * fmean(again.nll)), standard.audit)
+        luck = (4 * max(0.0, fmean(again.kl)) / terms.tokens) ** 0.5 if standard.scatter > 1 else 0.0
+        yield Finding(
+            f"NLL on {terms.id} of a second fit", name, *loss_gap(old, again.nll, allowed, standard.scatter, luck)
+        )
+
+
+def loss_gap(
+    old: Sequence[float], new: Sequence[float], allowed: float, scatter: float, luck: float = 0.0
+) -> tuple[float, float]:
+    """How far the mean has moved, and how far it may, from each context's loss.
 
     Error feedback turns a change in the last bit into other codes, as good as the first but with other errors. A mean
     over a few contexts then moves by chance, which shows as an interval that reaches back within the tolerance.
+    `luck` is the standard error of the change, where theory gives one.
     """
     changes = np.subtract(new, old)
-    gap, allowed = abs(changes.mean()), max(share * max(fmean(old), fmean(new)), tolerances.audit)
+    gap = abs(float(changes.mean()))
     if gap <= allowed:
-        return True
-    if gap > tolerances.scatter * allowed:
-        return False
-    low, high = bootstrap(changes, CONFIDENCE)
-    return bool(low <= allowed and high >= -allowed)
+        return gap, allowed
+    low, _ = bootstrap(changes * np.sign(changes.mean()))
+    return gap, min(allowed + gap - float(low), scatter * max(allowed, luck))
 
 
-def other_winners(published: Summary, repeated: Summary, tolerances: Tolerances) -> Iterator[str]:
-    losses = {row.name: row.development_kl for row in published.candidates}
-    for role, old in published.roles.items():
-        new = repeated.roles[role]
-        tied = old and new and isclose(losses[old], losses[new], rel_tol=tolerances.kl, abs_tol=tolerances.audit)
-        if old != new and not tied:
-            yield f"the role {role} goes to {new}, and went to {old}"
-
-
-def _losses(store: Store, link: Link, protocol: Protocol) -> Iterator[tuple[str, list[float], float]]:
-    """Each loss of each candidate: its name, its value in each context, and its tolerance."""
-    result = store.load(store.load(link, StudyReceipt).result, Result)
-    evaluation, tolerances = store.load(result.evaluation, Evaluation), protocol.tolerances
-    split = protocol.calibration.train_contexts
-    for candidate in store.load(result.catalog, Catalog).candidates:
-        name, calibration = candidate.name, store.load(candidate.losses, Losses).kl
-        yield f"{name}: train KL", calibration[:split], tolerances.kl
-        yield f"{name}: development KL", calibration[split:], tolerances.kl
-        for terms in protocol.fresh:
-            fresh = store.load(evaluation.windows[terms.id].candidates[name], Losses)
-            yield f"{name}: KL on {terms.id}", fresh.kl, tolerances.kl
-            yield f"{name}: NLL on {terms.id}", fresh.nll, tolerances.nll
+def compare_winners(first: Catalog, second: Catalog, standard: Standard) -> Iterator[Finding]:
+    """A role may go to another candidate only if the first run had the two tied."""
+    for role, old in first.roles.items():
+        new = second.roles[role]
+        losses = [first.by_name[name].development_kl for name in (old, new) if name]
+        tied = len(losses) == 2 and isclose(*losses, rel_tol=standard.kl, abs_tol=standard.audit)
+        yield Finding("winner", f"{role}, which went to {old} and goes to {new}", float(old != new and not tied), 0)

@@ -32,7 +32,9 @@ def export_records(store: Store, link: Link, directory: Path) -> Export:
         # The records keep their stored bytes, so that `sha256sum` gives their ids.
         for name, record in (records | {"catalog": result.catalog, "audit": result.audit}).items():
             (staging / f"{name}.json").write_bytes(store.read(record))
-        (staging / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summarize(store, link))))
+        (staging / "summary.json").write_bytes(
+            msgspec.json.format(msgspec.json.encode(summarize(store, link, name_others=False)))
+        )
     return _written(directory)
 
 

@@ -72,11 +72,12 @@ def audit_steps(graph: StudyGraph, catalog: Catalog) -> list[Step]:
 
 
 def audit(protocol: Protocol, catalog: Catalog, executor: Executor, steps: list[Step]) -> Audit:
+    """The findings of the checks that these steps make."""
     parts = [executor.workspace.store.load(link, Measured).errors for link in executor.outputs(steps)]
     findings = []
     for check, subject, allowed in findings_owed(protocol, catalog):
-        errors = [error for part in parts if check in part for error in part[check][subject]]
-        findings.append(Finding(check, subject, overall(check, errors), allowed))
+        if errors := [error for part in parts if check in part for error in part[check][subject]]:
+            findings.append(Finding(check, subject, overall(check, errors), allowed))
     return Audit(findings)
 
 

@@ -1,8 +1,10 @@
 """From a document to a resolved study and its executor, for each call that takes a spec."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
+from eve_runner.auditing.auditor import Auditor
 from eve_runner.cluster.workers import Workers
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
@@ -20,8 +22,7 @@ from eve_store import Link, Store
 
 def validate(document: Document) -> Validation:
     spec, defaults = read_spec(document)
-    checkpoints = sum((it.epochs + 1) * len(spec.bases if it.bases == "all" else it.bases) for it in spec.repairs)
-    counts = {"bases": len(spec.bases), "checkpoints": checkpoints, "roles": len(spec.roles)}
+    counts = {"bases": len(spec.bases), "checkpoints": spec.checkpoints, "roles": len(spec.roles)}
     return Validation(schema=spec.schema, name=spec.study.name, counts=counts, defaults=defaults)
 
 
@@ -40,10 +41,11 @@ def run(document: Document, store: Store, progress: Progress, request: Request, 
     return run_study(study, _executor(study, store, progress, workers), request)
 
 
-def reproduce(
-    store: Store, link: Link, given: Sequence[Path], progress: Progress, workers: Workers | None
-) -> Reproduction:
-    return reproduce_study(store, link, given, lambda study: _executor(study, store, progress, workers, memoize=False))
+def reproduce(auditor: Auditor, link: Link, execution: Mapping[str, Any], workers: Workers | None) -> Reproduction:
+    executor_for = partial(
+        _executor, store=auditor.store.base, progress=auditor.progress, workers=workers, memoize=False
+    )
+    return reproduce_study(auditor, link, execution, executor_for)
 
 
 def _executor(

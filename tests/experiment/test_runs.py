@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 
 import eve_runner
 from eve_runner import SpecError
+from eve_runner.experiment.equivalence import compare_figures
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.experiment.reproduction import grade
 from eve_store import Store, StoreError, pack, unpack, verify
@@ -54,20 +55,27 @@ def test_each_verdict(run, store):
     tables = {"captures": [capture()], "generation": {"max_new_tokens": 1}}
     baseline = run(**tables)
 
+    def graded(first, second):
+        comparison, runs = (
+            eve_runner.compare(first, second, store=store),
+            [Recorded(store, store.resolve(it)) for it in (first, second)],
+        )
+        return grade(comparison, list(compare_figures(*runs, comparison, 1e-4)))
+
     def verdict(**changes):
-        return grade(eve_runner.compare(baseline, run(**tables | changes), store=store))[0]
+        return graded(baseline, run(**tables | changes))
 
     def scaled(factor):
         return [edit("scale", options={"factor": factor})]
 
-    assert verdict() == "exact-semantic"
+    assert eve_runner.reproduce(baseline, store=store).verdict == "exact-semantic"
     assert verdict(interventions=scaled(1)) == "exact"
     assert verdict(interventions=scaled(1 + 1e-5)) == "output-equivalent"
     assert verdict(captures=[capture(layers=[0])]) == "captures-misaligned"
     assert verdict(interventions=scaled(1.01)) == "top1-equivalent"
     assert verdict(interventions=scaled(-9)) == "failed"
     patched = [run(inputs=INPUTS, patching=PATCHING | {"foil": foil}) for foil in "yz"]
-    assert grade(eve_runner.compare(*patched, store=store))[0] == "failed"
+    assert graded(*patched) == "failed"
 
 
 def test_a_stranger_reproduces_a_public_pack_without_the_memo(run, store, tiny_model, tmp_path):

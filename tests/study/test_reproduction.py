@@ -3,16 +3,20 @@ import os
 import shutil
 import subprocess
 import sys
+from statistics import fmean
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import eve_runner
 from eve_plugins import installed
 from eve_runner.graph.trace import Trace
-from eve_runner.study.equivalence import losses_agree, other_winners
+from eve_runner.study.equivalence import Standard, compare_fits, compare_winners, loss_gap
+from eve_runner.study.finished import Finished
+from eve_runner.study.operations import sampling, scoring, teacher
 from eve_runner.study.records import StudyReceipt
-from eve_runner.study.spec import Tolerances
+from eve_runner.study.windows import put_window
 from eve_store import pack, unpack, verify
 
 SAMPLED = {"sampled": True, "tokens": 256, "context": 32}
@@ -56,15 +60,17 @@ def test_another_quantizer_under_the_same_name_differs(small, store, monkeypatch
     monkeypatch.setattr(binary, "encode", lambda weight, *rest: encode(weight / 4, *rest))
     reproduction = eve_runner.reproduce(run.ref, store=store)
     assert (reproduction.verdict, reproduction.reproduced) == ("differs", False)
-    assert reproduction.reasons[0].startswith("binary: train KL")
+    assert any(it.startswith("binary: train KL") for it in reproduction.reasons)
     assert "at step base/binary/0.q: nondeterminism" in reproduction.reasons[-1]
 
 
 @pytest.mark.parametrize(("winner", "same"), [("binary+sparse@0", True), ("scalar2", False), (None, False)])
 def test_winners_must_be_the_same_up_to_ties(finished, winner, same):
-    summary = finished.run.summary
-    other = replace(summary, roles=summary.roles | {"extreme": winner})
-    assert (not list(other_winners(summary, other, Tolerances()))) == same
+    catalog = Finished(finished.store, finished.link).catalog
+    other = replace(
+        catalog, choices=[replace(it, winner=winner) if it.role == "extreme" else it for it in catalog.choices]
+    )
+    assert all(it.passed for it in compare_winners(catalog, other, Standard())) == same
 
 
 @pytest.mark.parametrize(
@@ -80,7 +86,103 @@ def test_winners_must_be_the_same_up_to_ties(finished, winner, same):
     ],
 )
 def test_only_scatter_excuses_a_loss_and_only_so_far(new, scatter, agree):
-    assert losses_agree([1.0] * len(new), new, 0.1, Tolerances(scatter=scatter)) == agree
+    gap, allowed = loss_gap([1.0] * len(new), new, 0.1, scatter)
+    assert (gap <= allowed) == agree
+
+
+def forged(spec, store, module, name, edit):
+    """A run in which `edit` has changed what one operation gave."""
+    with pytest.MonkeyPatch.context() as patch:
+        honest = getattr(module, name)
+        patch.setattr(module, name, lambda job, parameters: edit(honest(job, parameters), job))
+        return eve_runner.run(spec, store=store).ref
+
+
+def test_in_the_recorded_environment_only_the_same_result_passes(small, store):
+    ref = forged(
+        small({"repairs": []}), store, scoring, "evaluate", lambda it, _: replace(it, kl=[x + 1e-7 for x in it.kl])
+    )
+    again = eve_runner.reproduce(ref, store=store)
+    assert (again.verdict, again.tolerance) == ("differs", 0) and again.largest_gap == pytest.approx(1e-7)
+    assert any("only the same result id passes" in it for it in again.reasons)
+
+    elsewhere = eve_runner.reproduce(ref, store=store, execution={"threads": 2})
+    assert (elsewhere.verdict, elsewhere.tolerance) == ("equivalent", 1e-4) and 0 < elsewhere.largest_gap < 1e-5
+    assert f"{elsewhere.largest_gap:.3g}" in elsewhere.text() and "0.0001" in elsewhere.text()
+    strict = eve_runner.reproduce(ref, store=store, execution={"threads": 2}, tolerances={"kl": 0, "audit": 0})
+    assert strict.verdict == "differs"
+
+
+@pytest.mark.parametrize(
+    ("changes", "module", "name", "edit", "figure"),
+    [
+        (
+            {"tolerances": {"kl": 1.0, "audit": 1.0}},
+            scoring,
+            "evaluate",
+            lambda it, _: replace(it, kl=[x / 100 for x in it.kl]),
+            "KL on fresh",
+        ),
+        ({}, scoring, "evaluate", lambda it, _: replace(it, nll=[x - 0.002 for x in it.nll]), "NLL on fresh"),
+        ({}, teacher, "hash_weights", lambda it, _: replace(it, other_bytes=it.other_bytes // 8), "bytes besides"),
+        (
+            {"data.fresh": SAMPLED},
+            sampling,
+            "sample",
+            lambda it, job: put_window(job.tx, np.arange(256).reshape(8, 32), True),
+            "follows its seed",
+        ),
+    ],
+)
+def test_a_false_figure_differs_in_any_environment(small, store, changes, module, name, edit, figure):
+    ref = forged(small({"repairs": []} | changes), store, module, name, edit)
+    again = eve_runner.reproduce(ref, store=store, execution={"threads": 2})
+    assert again.verdict == "differs" and figure in again.figure and again.largest_gap > again.tolerance
+
+
+def test_a_spec_tightens_the_tolerances_and_never_widens_them(finished):
+    def standard(chosen=None, **asked):
+        protocol = Finished(finished.store, finished.link).protocol
+        return Standard.of(replace(protocol, tolerances=replace(protocol.tolerances, **asked)), chosen or {})
+
+    assert standard() == standard(kl=1.0, nll=0.5, audit=0.1, bytes=0.5, scatter=9.0) == Standard()
+    assert standard(kl=0.02, scatter=1.0, nll=0.001) == Standard(kl=0.02, scatter=1.0, whole_nll=0.001)
+    assert standard({"kl": 0.3}, kl=0.02).kl == 0.3
+
+
+def test_the_tolerance_of_the_nll_is_a_share_of_the_excess(finished):
+    run = Finished(finished.store, finished.link)
+    losses = {id: run.losses("binary", id) for id in ("calibration", "fresh")}
+    excess = max(fmean(losses["fresh"].nll) - fmean(run.losses(None, "fresh").nll), fmean(losses["fresh"].kl))
+
+    def passes(share):
+        moved = losses | {"fresh": replace(losses["fresh"], nll=[it + share * excess for it in losses["fresh"].nll])}
+        return all(it.passed for it in compare_fits(run, "binary", run.envelope("binary").size, moved, Standard()))
+
+    assert 0.2 * excess < 0.01 * fmean(losses["fresh"].nll)  # which a share of the whole NLL would let through
+    assert passes(0.05) and not passes(0.2)
+
+
+def test_a_run_of_a_gpu_is_reproduced_on_a_processor(small, store, monkeypatch):
+    import torch
+
+    from eve_runner.study import running
+
+    portable = running._portable_spec
+
+    def on_a_gpu(study):
+        stored = portable(study)
+        stored.table["execution"] |= {"device": "cuda", "tf32": True}
+        return stored
+
+    with monkeypatch.context() as patch:
+        patch.setattr(running, "_portable_spec", on_a_gpu)
+        ref = eve_runner.run(small({"repairs": []}), store=store).ref
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(eve_runner.SpecError, match="--execution KEY=VALUE"):
+        eve_runner.reproduce(ref, store=store)
+    assert eve_runner.reproduce(ref, store=store, execution={"device": "cpu"}).reproduced
+    assert eve_runner.audit(ref, store=store).passed
 
 
 def test_compare_finds_the_first_step_that_parts(small, store):

@@ -8,6 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 import eve_runner
+from eve_runner.provenance import Provenance
+from eve_runner.spec.reading import set_field
 from eve_runner.study import records
 from eve_runner.study.checks import check_study
 from eve_store import CheckContext, JournalEntry, Store, pack, unpack, verify, verify_all, verify_file
@@ -31,6 +33,11 @@ class Forger:
 
     def with_receipt(self, **changes):
         return self.put(replace(self.receipt, **changes))
+
+    def with_spec(self, field, value):
+        stored = self.store.load(self.receipt.spec, records.StoredSpec)
+        set_field(stored.table, field, value)
+        return self.with_receipt(spec=self.put(stored))
 
     def with_result(self, **changes):
         return self.with_receipt(result=self.put(replace(self.result, **changes)))
@@ -65,6 +72,10 @@ class Forger:
 
 
 FORGERIES = [
+    ("spec", lambda it: it.with_spec("bases[0].bits", 3)),
+    ("spec", lambda it: it.with_spec("data.fresh.previously_seen", True)),
+    ("spec", lambda it: it.with_spec("execution.dtype", "bfloat16")),
+    ("pins", lambda it: it.with_receipt(provenance=it.edited(it.receipt.provenance, Provenance, sources={}))),
     ("catalog complete", lambda it: it.with_catalog(candidates=it.catalog.candidates[:-1])),
     ("paid bytes", lambda it: it.with_candidate("binary", bytes=100)),
     ("paid bytes", lambda it: it.with_envelope("binary", size=100)),

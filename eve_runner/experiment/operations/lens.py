@@ -20,8 +20,12 @@ ROWS_AT_ONCE = 128
 
 def read_lens(model: Model, table: Lens, reads: Mapping[int, Read]) -> LensReadings:
     """`reads` holds the output of each of the table's layers, and of the last layer."""
+    return LensReadings([reading for reading, _ in lens_readings(model, table, reads)])
+
+
+def lens_readings(model: Model, table: Lens, reads: Mapping[int, Read]) -> Iterator[tuple[LensReading, Array]]:
+    """Each with the log-probabilities that it was made from."""
     layers, positions = list(reads), next(iter(reads.values())).positions
-    readings = []
     for position, logits in zip(positions, _logits(model, reads), strict=True):
         if not np.isfinite(logits).all():
             raise EveError(f"the lens gives logits that are not finite at position {position}")
@@ -31,17 +35,15 @@ def read_lens(model: Model, table: Lens, reads: Mapping[int, Read]) -> LensReadi
             own = scores[layers.index(layer)]
             threshold = np.partition(own, -min(table.top_k, len(own)))[-min(table.top_k, len(own))]
             top = sorted(np.flatnonzero(own >= threshold), key=lambda id: -own[id])[: table.top_k]
-            readings.append(
-                LensReading(
-                    layer,
-                    position,
-                    top=[_guess(own, int(id)) for id in top],
-                    targets=[_guess(own, int(id)) for id in table.targets],
-                    entropy=float(-(np.exp(own) * own).sum()),
-                    divergence=float((final * (scores[-1] - own)).sum()),
-                )
+            reading = LensReading(
+                layer,
+                position,
+                top=[_guess(own, int(id)) for id in top],
+                targets=[_guess(own, int(id)) for id in table.targets],
+                entropy=float(-(np.exp(own) * own).sum()),
+                divergence=float((final * (scores[-1] - own)).sum()),
             )
-    return LensReadings(readings)
+            yield reading, own
 
 
 def _logits(model: Model, reads: Mapping[int, Read]) -> Iterator[Array]:

@@ -28,20 +28,16 @@ from eve_runner.graph.step import Job
 
 def run(job: Job, passes: Passes) -> records.OutputSets:
     prompts = job.load("prompts", records.Prompts).prompts
-    given = {}
-    for role in job.inputs:
-        if role.startswith("source/"):
-            record = job.load(role, SourceRows)
-            given[role.removeprefix("source/")] = record.layers, torch.from_numpy(unpack_rows(record))
+    given = given_rows(job)
     # In the order of their tokens, prompts with a common prefix fall into the same batch.
     order = sorted(prompts, key=lambda prompt: prompt.tokens.ids)
     outputs: list[dict[str, records.Output]] = [{} for _ in passes.interventions]
-    pending: dict[Track, tuple[int, _Tapped]] = {}
+    pending: dict[Track, tuple[int, Tapped]] = {}
 
     def tracks(model: Model) -> Iterator[Track]:
         for prompt in order:
             for number, interventions in enumerate(passes.interventions):
-                tapped = _Tapped(model, prompt, passes, interventions, given)
+                tapped = Tapped(model, prompt, passes, interventions, given)
                 pending[tapped.track] = number, tapped
                 yield tapped.track
 
@@ -54,7 +50,15 @@ def run(job: Job, passes: Passes) -> records.OutputSets:
     return records.OutputSets([job.tx.put_record(it) for it in sets])
 
 
-class _Tapped:
+def given_rows(job: Job) -> dict[str, tuple[list[int] | None, Tensor]]:
+    """By intervention, the rows that it takes from outside its own pass, and their layers."""
+    sources = {
+        role.removeprefix("source/"): job.load(role, SourceRows) for role in job.inputs if role.startswith("source/")
+    }
+    return {id: (it.layers, torch.from_numpy(unpack_rows(it))) for id, it in sources.items()}
+
+
+class Tapped:
     """One prompt's track, and which of its taps belong to which capture and intervention."""
 
     def __init__(
@@ -90,7 +94,24 @@ class _Tapped:
         name = f"the input {prompt.id}"
         self.track = Track(name, prompt.tokens.ids, taps, generation.max_new_tokens, generation.temperature, seed)
 
-    def output(self, job: Job) -> records.Output:
+    @property
+    def lens_reads(self) -> dict[int, Read]:
+        return self._reads.get(LENS, {})
+
+    @property
+    def logit_difference(self) -> float | None:
+        return self._difference[0] if self._difference else None
+
+    @property
+    def events(self) -> list[records.Event]:
+        return [_event(hook, edit) for hook, edits in self._edits for edit in edits]
+
+    def captured(self, id: str) -> Tensor:
+        """FP32 [layers, positions, width]"""
+        columns = self._columns(self._captures[id])
+        return torch.stack([_rows(read, columns) for read in self._reads[id].values()]).float().cpu()
+
+    def require_fired(self) -> None:
         for id, reads in self._reads.items():
             self._require_reached(id, next(iter(reads.values())))
         for hook, edits in self._edits:
@@ -98,18 +119,21 @@ class _Tapped:
                 self._require_reached(hook.id, edits[0])
         if self.prompt.contrast:
             self._require_reached(EFFECT, self._effect)
+
+    def output(self, job: Job) -> records.Output:
+        self.require_fired()
         lens = None
-        if self._passes.lens and LENS in self._reads:
-            lens = job.tx.put_record(read_lens(self._model, self._passes.lens, self._reads[LENS]))
+        if self._passes.lens and self.lens_reads:
+            lens = job.tx.put_record(read_lens(self._model, self._passes.lens, self.lens_reads))
         assert self.track.top is not None
         return records.Output(
             input=self.prompt.id,
             generated=self.track.generated,
             final_top1=records.TopToken(*self.track.top),
             captures=[self._store(job, capture) for capture in self._captures.values()],
-            events=[_event(hook, edit) for hook, edits in self._edits for edit in edits],
+            events=self.events,
             lens=lens,
-            logit_difference=self._difference[0] if self._difference else None,
+            logit_difference=self.logit_difference,
         )
 
     def _place(self, hook: Hook, layer: int) -> tuple[Point, Sequence[int]]:
@@ -143,11 +167,10 @@ class _Tapped:
             )
 
     def _store(self, job: Job, capture: Capture) -> records.Captured:
-        reads, columns = list(self._reads[capture.id].values()), self._columns(capture)
-        values = torch.stack([_rows(read, columns) for read in reads]).float().cpu()
+        values = self.captured(capture.id)
         link, summaries = None, []
         if capture.storage == "summary-only":
-            summaries = [_summary(layer) for layer in values.numpy()]
+            summaries = [summary_of(layer) for layer in values.numpy()]
         elif capture.dtype == "f32":
             link = job.tx.put_array(values)
         elif torch.equal(values.half().isfinite(), values.isfinite()):
@@ -155,7 +178,7 @@ class _Tapped:
         else:
             raise EveError(f'{capture.id} holds values too large for f16 in {self.track.name}; use dtype = "f32"')
         link = link.as_private() if link and capture.private else link
-        positions = list(reads[0].positions)
+        positions = list(self._positions[capture.id])
         return records.Captured(
             capture.id, capture.site, layers_of(capture), positions, values.shape[-1], link, summaries
         )
@@ -184,7 +207,7 @@ def _event(hook: Intervention, edit: Edit) -> records.Event:
     )
 
 
-def _summary(values: Array) -> records.Summary:
+def summary_of(values: Array) -> records.Summary:
     finite = values[np.isfinite(values)].astype(np.float64)
     if not finite.size:
         return records.Summary(0, None, None, None, 0.0)

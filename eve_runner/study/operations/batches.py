@@ -59,6 +59,11 @@ def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch
         yield Batch(span, tokens[span], hidden, calls, block)
 
 
+def batch_of(model: Model, tokens: Tensor) -> Batch:
+    """Of any contexts, where they enter the first block."""
+    return Batch(slice(len(tokens)), tokens, *model.embed(tokens), 0)
+
+
 def through(job: Job, block: int, contexts: int) -> Iterator[Batch]:
     """As `batches`, but each has just been run through `block`, whose output is kept for a step at the next."""
     for index, batch in enumerate(batches(job, block, contexts)):

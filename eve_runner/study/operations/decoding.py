@@ -1,5 +1,6 @@
 """The audit of every envelope, in a fresh process: whatever a plugin left in memory is not there to help it."""
 
+import pickle
 import subprocess
 import sys
 
@@ -13,12 +14,11 @@ from eve_runner.study.envelope import States
 from eve_runner.study.findings import DECODES
 from eve_runner.study.parameters import Once
 from eve_runner.study.records import Envelope, Measured
-from eve_store import Link, Store
 
 
 def decode(job: Job, _: Once) -> Measured:
-    command = [sys.executable, "-P", "-m", __name__, str(job.store.path)]
-    child = subprocess.run(command, input=msgspec.json.encode(dict(job.inputs)), capture_output=True)
+    command = [sys.executable, "-P", "-m", __name__]
+    child = subprocess.run(command, input=pickle.dumps((job.store, dict(job.inputs))), capture_output=True)
     if child.returncode:
         raise EveError(f"the audit's process failed: {child.stderr.decode(errors='replace').strip()[-2000:]}")
     states = msgspec.json.decode(child.stdout.splitlines()[-1], type=dict[str, str | None])
@@ -26,9 +26,9 @@ def decode(job: Job, _: Once) -> Measured:
 
 
 def _main() -> None:
-    store, states = Store(sys.argv[1]), States()
+    (store, envelopes), states = pickle.load(sys.stdin.buffer), States()
     found: dict[str, str | None] = {}
-    for name, link in msgspec.json.decode(sys.stdin.buffer.read(), type=dict[str, Link]).items():
+    for name, link in envelopes.items():
         try:
             found[name] = states.of(pieces(store, link))
         except (PluginError, LookupError, AttributeError, TypeError, ValueError):  # it reached for what is not there

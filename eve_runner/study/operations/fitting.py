@@ -92,6 +92,12 @@ def train(job: Job, parameters: Training) -> Checkpoint:
     return _checkpoint(job, parameters, state, previous.updates + len(draws))
 
 
+def encode_again(job: Job, parameters: Applying) -> Checkpoint:
+    """A stored checkpoint, with the frames that its arrays give."""
+    stored = job.load("checkpoint", Checkpoint)
+    return _checkpoint(job, parameters, {key: read(job, link) for key, link in stored.arrays.items()}, stored.updates)
+
+
 def _bases(job: Job, parameters: Applying) -> Iterator[tuple[Projection, Base, list[Piece]]]:
     """The repaired projections, as the bare base has them, each with the base's frame of tables, if any."""
     held = pieces(job.store, job.inputs["envelope"])

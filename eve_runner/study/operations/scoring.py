@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from eve_runner.engine.heads import DENSE_ROWS, Head, Teacher, divergence
+from eve_runner.engine.model import Model
 from eve_runner.engine.projection import EMBEDDINGS, HEAD
 from eve_runner.errors import EveError
 from eve_runner.graph.step import Job
@@ -23,38 +24,35 @@ def score(job: Job, _: Parameters) -> Losses:
     targets = job.load("targets", Targets)
     ids, categories = read(job, targets.ids), read(job, targets.categories)
     kl: list[float] = []
-    with _candidate(job) as first:
+    with candidate(job) as first:
         for batch in batches(job, first):
-            student = job.model.head.categories(batch.finish(job.model), ids[batch.contexts].flatten(0, 1))
-            teacher = categories[batch.contexts].flatten(0, 1)
-            kl += context_means(divergence(teacher.double(), student.double()), batch.tokens)
+            kl += calibration_kl(job.model, batch, ids[batch.contexts], categories[batch.contexts])
     return _finite(Losses(kl=kl, nll=[]))
 
 
 def evaluate_teacher(job: Job, _: Once) -> FreshTeacher:
-    losses, stored = Losses(kl=[], nll=[]), []
+    nll, stored = [], []
     for batch in batches(job, 0):
         teacher = job.model.head.teach(batch.finish(job.model))
-        _add_losses(job, losses, batch, teacher.hidden, teacher)
+        nll += fresh_losses(job.model, batch.tokens, teacher.hidden, teacher).nll
         stored.append([job.tx.put_array(part).as_private() for part in teacher])
-    return FreshTeacher(job.tx.put_record(_finite(Losses(kl=[], nll=losses.nll))), stored)
+    return FreshTeacher(job.tx.put_record(_finite(Losses(kl=[], nll=nll))), stored)
 
 
 def evaluate(job: Job, _: Once) -> Losses:
     """On fresh data: the next-token loss, and the KL over the whole vocabulary."""
-    losses, model = Losses(kl=[], nll=[]), job.model
-    tables = {it.projection for it in job.load("envelope", Envelope).header.frames} & {str(EMBEDDINGS), str(HEAD)}
-    # A head takes its divergence on the premise that the teacher shares it, so a changed one needs the original too.
-    original = model.head_over(deepcopy(model.module(HEAD))) if tables else None
-    with _candidate(job) as first:
+    losses, model, original = Losses(kl=[], nll=[]), job.model, original_head(job)
+    with candidate(job) as first:
         for batch, stored in zip(batches(job, first), job.load("teacher", FreshTeacher).batches, strict=True):
             teacher = Teacher(*(read(job, link) for link in stored))
-            _add_losses(job, losses, batch, batch.finish(model), teacher, original)
+            found = fresh_losses(model, batch.tokens, batch.finish(model), teacher, original)
+            losses.nll.extend(found.nll)
+            losses.kl.extend(found.kl)
     return _finite(losses)
 
 
 @contextmanager
-def _candidate(job: Job) -> Iterator[int]:
+def candidate(job: Job) -> Iterator[int]:
     """Installs the job's envelope, and gives the first block that it changes."""
     decoded = replacements(job.store, job.inputs["envelope"])
     first = first_changed(decoded)
@@ -63,16 +61,27 @@ def _candidate(job: Job) -> Iterator[int]:
         yield first
 
 
-def _add_losses(
-    job: Job, losses: Losses, batch: Batch, hidden: Tensor, teacher: Teacher, original: Head | None = None
-) -> None:
+def original_head(job: Job) -> Head | None:
+    """A head takes its divergence on the premise that the teacher shares it, so a changed one needs the original."""
+    tables = {it.projection for it in job.load("envelope", Envelope).header.frames} & {str(EMBEDDINGS), str(HEAD)}
+    return job.model.head_over(deepcopy(job.model.module(HEAD))) if tables else None
+
+
+def calibration_kl(model: Model, batch: Batch, ids: Tensor, categories: Tensor) -> list[float]:
+    """`ids` and `categories` are the teacher's, for the batch's contexts."""
+    student = model.head.categories(batch.finish(model), ids.flatten(0, 1))
+    return context_means(divergence(categories.flatten(0, 1).double(), student.double()), batch.tokens)
+
+
+def fresh_losses(
+    model: Model, tokens: Tensor, hidden: Tensor, teacher: Teacher, original: Head | None = None
+) -> Losses:
     # The last position of a context has no next token. It gets some label, and its NLL is left out.
-    nll, kl = job.model.head.losses(hidden, teacher, batch.tokens.roll(-1, 1).flatten())
+    nll, kl = model.head.losses(hidden, teacher, tokens.roll(-1, 1).flatten())
     if original is not None:
         pairs = zip(teacher.hidden.split(DENSE_ROWS), hidden.split(DENSE_ROWS), strict=True)
-        kl = torch.cat([divergence(original.logits(theirs), job.model.head.logits(ours)) for theirs, ours in pairs])
-    losses.nll.extend(context_means(nll, batch.tokens, -1))
-    losses.kl.extend(context_means(kl, batch.tokens))
+        kl = torch.cat([divergence(original.logits(theirs), model.head.logits(ours)) for theirs, ours in pairs])
+    return Losses(kl=context_means(kl, tokens), nll=context_means(nll, tokens, -1))
 
 
 def _finite(losses: Losses) -> Losses:

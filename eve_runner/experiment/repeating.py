@@ -1,0 +1,31 @@
+"""Resolving a finished experiment's spec again, against the inputs that can be found here."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from eve_runner.auditing.routes import overridden
+from eve_runner.experiment.recorded import Recorded
+from eve_runner.experiment.resolution import Experiment, resolve
+from eve_runner.graph.comparison import differing_paths
+from eve_runner.provenance import Provenance
+from eve_runner.recovery import restore_document
+from eve_store import Store
+
+
+def recorded_spec(run: Recorded) -> dict[str, Any]:
+    return msgspec.json.decode(run.store.read_bytes(run.receipt.spec), type=dict[str, Any])
+
+
+def resolve_again(store: Store, run: Recorded, given: Sequence[Path], execution: Mapping[str, Any]) -> Experiment:
+    """`execution` holds the reader's changes to that table."""
+    table = recorded_spec(run)
+    table["execution"] = overridden(table["execution"], execution)
+    document = restore_document(store, store.load(run.receipt.provenance, Provenance), table, given)
+    return resolve(document, store, bundle_rows=run.protocol.bundle_rows)
+
+
+def protocol_differences(run: Recorded, experiment: Experiment) -> list[str]:
+    return list(differing_paths(*msgspec.to_builtins([run.protocol, experiment.protocol])))

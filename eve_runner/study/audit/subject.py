@@ -1,0 +1,70 @@
+"""A finished study as its auditor has it: its records, its model loaded here, and what can be had of the rest."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from eve_runner.auditing.auditor import Auditor
+from eve_runner.auditing.routes import second_route
+from eve_runner.graph.executor import Executor
+from eve_runner.graph.step import Step
+from eve_runner.graph.workspace import Workspace
+from eve_runner.inputs.model import PinnedModel
+from eve_runner.study.equivalence import Standard
+from eve_runner.study.finished import Finished
+from eve_runner.study.journaling import Replication
+from eve_runner.study.spec import ExecutionTable
+from eve_runner.study.steps import StudyGraph
+from eve_store import Link
+
+
+class Subject:
+    def __init__(self, auditor: Auditor, run: Finished, pinned: PinnedModel, execution: ExecutionTable) -> None:
+        """`run` reads the auditor's store, which holds every window's tokens."""
+        self.auditor, self.run, self.protocol, self.store = auditor, run, run.protocol, auditor.store
+        self.standard = Standard.of(run.protocol, auditor.tolerances)
+        self.route, self.second_route = execution, second_route(execution, run.execution)
+        self.workspace = Workspace(self.store, pinned)
+        self.executor = Executor(self.workspace, run.protocol.seed, auditor.progress, memoize=False)
+        self._known: dict[str, Link] = {}
+
+    @cached_property
+    def graph(self) -> StudyGraph:
+        receipt = self.run.receipt
+        ref = Replication(self.store, receipt.name, receipt.replication).ref
+        return StudyGraph(self.protocol, self.workspace.pinned, self.route, self.run.result.windows, ref)
+
+    @property
+    def is_single_precision(self) -> bool:
+        return all(it.dtype == "float32" and not it.tf32 for it in (self.route, self.run.execution))
+
+    def held_envelopes(self) -> dict[str, Link]:
+        """Those whose bytes are here, by candidate."""
+        candidates = self.run.catalog.candidates
+        return {it.name: it.envelope for it in candidates if self.store.has_all(it.envelope)}
+
+    def take_as_recorded(self, outputs: dict[str, Link]) -> None:
+        """By step. Those that are here stand in for their steps whenever a later step is computed again."""
+        self._known |= {name: link for name, link in outputs.items() if self.store.has_all(link)}
+
+    def is_recorded(self, step: Step) -> bool:
+        return step.name in self._known
+
+    def recompute(self, step: Step, **inputs: Link) -> Link:
+        """From its recorded inputs, or these, after computing those that the run did not keep or that are withheld."""
+        step = replace(step, inputs={**step.inputs, **inputs})
+        anchored: dict[str, Step] = {}
+        pending = [step]
+        while pending:  # without recursion, since a chain of epochs or blocks can be long
+            earlier = {role: it for role, it in pending[-1].inputs.items() if isinstance(it, Step)}
+            if waiting := [it for it in earlier.values() if it.name not in self._known and it.name not in anchored]:
+                pending += waiting
+                continue
+            ready = pending.pop()
+            given = {role: self._known.get(it.name) or anchored[it.name] for role, it in earlier.items()}
+            anchored[ready.name] = replace(ready, inputs={**ready.inputs, **given})
+        return self.executor.output(anchored[step.name])
+
+    def refit(self, name: str) -> Link:
+        """A candidate's envelope, with nothing of the run's own fits in it."""
+        executor = Executor(self.workspace, self.protocol.seed, self.auditor.progress, memoize=False)
+        return executor.output(self.graph.envelopes[name])
