@@ -62,6 +62,7 @@ class _Writer:
     def __init__(self, source: Reader, root: Directory, staging: str) -> None:
         self._source, self._staging = source, staging
         self._entries_left, self._bytes_left = root.count, root.size
+        self._name = _windows_name if WINDOWS else file_name
         self._restricted = isinstance(source, Store) and bool(source.shelf.restricted_packs(*READABLE))
         if self._restricted:
             source.shelf.search(again=True)
@@ -72,7 +73,7 @@ class _Writer:
         for leaf in leaves(self._source.load_directory, folder):
             executable = set(leaf.executable)
             for name, link in (leaf.files | leaf.folders).items():
-                child, link = path + os.sep + _local_name(name), link.as_private() if folder.private else link
+                child, link = path + os.sep + self._name(name), link.as_private() if folder.private else link
                 with self._naming(child):
                     if name in leaf.folders:
                         self._spend(0)
@@ -121,9 +122,9 @@ class _Writer:
             raise type(fault)(f"{name} cannot be checked out: {fault}") from fault
 
 
-def _local_name(spelled: str) -> str:
+def _windows_name(spelled: str) -> str:
     name = file_name(spelled)
-    if WINDOWS and not is_legal_on_windows(name):
+    if not is_legal_on_windows(name):
         raise InvalidInput(f"Windows allows no file the name {name!r}; `eve-store cat` prints it")
     return name
 

@@ -90,9 +90,12 @@ class StoredRefs(Refs):
         return None if self.is_dropped(name) else self.read_file(_file_name(name))
 
     def read_file(self, file_name: str) -> Ref | None:
-        if is_litter(path := self.folder / file_name):
-            return None
-        ref = read_sealed(path, Ref, f"ref {file_name.replace('+', '/')}")
+        try:
+            ref = read_sealed(self.folder / file_name, Ref, f"ref {file_name.replace('+', '/')}")
+        except Damage:
+            if is_litter(self.folder / file_name):
+                return None
+            raise
         if ref and _file_name(ref.name) != file_name:
             raise Damage(f"{self.folder / file_name} was renamed: it holds the ref {ref.name}")
         return ref

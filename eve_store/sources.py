@@ -6,19 +6,20 @@ import stat
 from typing import Self
 
 from eve_store.errors import InvalidInput
-from eve_store.modes import audience_of
 from eve_store.system import NO_FOLLOW, NO_WAIT, READ, read_at
+
+_FOLLOWING, _NOT_FOLLOWING = READ | NO_WAIT, READ | NO_WAIT | NO_FOLLOW
 
 
 class SourceFile:
     """A regular file, which on leaving the block must be as it was when opened."""
 
-    __slots__ = ("_before", "_fd", "audience", "executable", "path", "size")
+    __slots__ = ("_before", "_fd", "mode", "path", "size")
 
     def __init__(self, path: str, *, follow_symlinks: bool) -> None:
         self.path = path
         try:
-            self._fd = os.open(path, READ | NO_WAIT | (0 if follow_symlinks else NO_FOLLOW))
+            self._fd = os.open(path, _FOLLOWING if follow_symlinks else _NOT_FOLLOWING)
         except OSError as error:
             if error.errno == errno.ELOOP and not follow_symlinks:
                 raise symlink_refusal(path) from error
@@ -28,8 +29,7 @@ class SourceFile:
             os.close(self._fd)
             raise special_refusal(path)
         self.size = self._before.st_size
-        self.executable = bool(self._before.st_mode & stat.S_IXUSR)
-        self.audience = audience_of(self._before.st_mode)
+        self.mode = self._before.st_mode
 
     def __enter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ from eve_store.durable import Bytes, closing_fd
 from eve_store.errors import Damage, InvalidInput, LimitExceeded, MissingObject, RefExists, StoreError
 from eve_store.kinds import Content
 from eve_store.memo import refuse_second_output
-from eve_store.modes import ANYONE, OWNER
+from eve_store.modes import ANYONE, OWNER, audience_of
 from eve_store.packfile import PackFile, PackWriter, read_frame
 from eve_store.parallel import in_batches, ordered_map
 from eve_store.records import Link, Record, canonical, encode_plain, parse_with_links, record_link
@@ -64,7 +64,7 @@ class Transaction:
     def put_file(self, path: Path) -> Link:
         """A file's content. A link is followed, since the caller named it."""
         with SourceFile(os.fspath(path), follow_symlinks=True) as file:
-            audience = self.admit(file.path, file.audience)
+            audience = self.admit(file.path, audience_of(file.mode))
             return self.put_content(file.read, file.size, safetensors_cuts(file.read, file.size), audience)
 
     def put_array(self, array: object) -> Link:
@@ -173,8 +173,9 @@ class Transaction:
     def keep(self, link: Link) -> None:
         """Relies on an object that is already stored. One in a draft or a retired pack is copied, as it may be lost."""
         digest = bytes.fromhex(link.id)
-        if any(digest in writer.offsets for writer in self._writers.values()):
-            return
+        for writer in self._writers.values():
+            if digest in writer.offsets:
+                return
         if not self._is_durable(digest):
             self.put_object(digest, self.store.read(link))
             self._drafts.update(pack for pack, _ in self.store.shelf.copies(digest) if self.store.shelf.is_draft(pack))

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from stat import S_IROTH, S_IXUSR
 from typing import TYPE_CHECKING
 
 from eve_store import limits
@@ -47,10 +48,10 @@ class _Tree:
             raise LimitExceeded(f"folders nest deeper than the limit of {limits.TREE_NESTING} at {path}")
         with os.scandir(path) as scan:
             children = sorted(scan, key=os.DirEntry.inode)  # which is roughly their order on the disk
+        # An unfinished checkout or pack is nobody's data.
+        children = [child for child in children if child.name[0] != "." or not is_temporary(child.name)]
         entries = []
         for child in children:
-            if child.name[0] == "." and is_temporary(child.name):  # an unfinished checkout or pack
-                continue
             if child.is_file(follow_symlinks=self._follow):
                 entries.append(self.put_file(child.path, child.name, audience))
             elif child.is_dir() and _identity(child.path) == self._store:
@@ -69,13 +70,15 @@ class _Tree:
 
     def put_file(self, path: str, name: str, audience: int) -> Entry:
         with SourceFile(path, follow_symlinks=self._follow) as file:
-            # An empty file hides nothing, and would restrict every other.
-            audience = self._transaction.admit(path, min(audience, file.audience)) if file.size else ANYONE
+            if not file.size:  # It hides nothing, and would restrict every other empty file.
+                audience = ANYONE
+            elif audience != ANYONE or not file.mode & S_IROTH:
+                audience = self._transaction.admit(path, min(audience, audience_of(file.mode)))
             if file.size <= limits.BLOB_BYTES and not name.endswith(".safetensors"):
                 link = self._transaction.put_blob(file.read(0, file.size), self._private, audience)
             else:
                 link = self._put_large(file, audience)
-        return Entry(spell_file_name(name), link, file.size, 1, False, file.executable)
+        return Entry(spell_file_name(name), link, file.size, 1, False, file.mode & S_IXUSR != 0)
 
     def _put_large(self, file: SourceFile, audience: int) -> Link:
         transaction, cuts = self._transaction, safetensors_cuts(file.read, file.size)
