@@ -179,6 +179,8 @@ def _fetch(store: Store, donors: list[Reader]) -> int:
         for link, _ in list(unreadable(store, needed, set())):
             with suppress(StoreError):
                 digest, data = bytes.fromhex(link.id), combined.read(link)
-                transaction.put_object(digest, data, min(audience, combined.shelf.audience_of(digest)))
+                # Every user of a shared store has had it, whoever can read the source.
+                narrowest = min(audience, combined.shelf.audience_of(digest)) if link.private else audience
+                transaction.put_object(digest, data, audience if store.grant else narrowest)
                 fetched += 1
     return fetched

@@ -10,6 +10,7 @@ from eve_store.durable import closing_fd
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, UnsupportedFormat
 from eve_store.expansion import Allowance
 from eve_store.kinds import Content, kind_of
+from eve_store.modes import audience_of
 from eve_store.names import check_name
 from eve_store.packfile import MAGIC, ROW, PackFile, declared_size
 from eve_store.reader import Reader
@@ -32,6 +33,7 @@ class PackShelf(Shelf):
         self._fd = fd
         self.pack = PackFile(fd, name)
         self._allowance: Allowance | None = None
+        self._audience = audience_of(os.fstat(fd).st_mode)
 
     def copies(self, digest: bytes) -> list[Copy]:
         return [("", ROW.unpack(row)[1]) for row in self.pack.table.starting_with(digest)]
@@ -46,6 +48,9 @@ class PackShelf(Shelf):
 
     def label(self, pack: str) -> str:
         return self.pack.name
+
+    def audience(self, pack: str) -> int:
+        return self._audience
 
     def refresh(self) -> None:
         """A pack never changes."""

@@ -7,6 +7,7 @@ import msgspec
 
 from eve_store.checks import Report
 from eve_store.importing import add_refs, new_refs, require_room, under_prefix, undo_evictions
+from eve_store.modes import ANYONE
 from eve_store.packview import PackView, open_pack
 from eve_store.records import Link
 from eve_store.store import Store
@@ -48,10 +49,13 @@ def _verify_and_copy(view: PackView, transaction: Transaction, options: Options)
         elif not optional or (view.manifest.incremental and store.has(visit.link)):
             left_out.append(visit.link)
     require_room(store, carried.values())
+    audience = view.own.audience("")
+    if any(link.private for link in carried.values()):
+        transaction.admit(view.own.pack.name, audience)
 
     def copy(id: str, data: bytes) -> None:
-        if id in carried:
-            transaction.put_object(bytes.fromhex(id), data)
+        if link := carried.get(id):
+            transaction.put_object(bytes.fromhex(id), data, audience if link.private and link.size else ANYONE)
             carried.pop(id, None)
 
     view.on_fetch = copy

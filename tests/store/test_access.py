@@ -90,6 +90,17 @@ def test_modes_are_in_no_id_and_an_open_twin_does_not_open_a_checkout(store, sou
     assert mode(eve.checkout(store, "data", tmp_path / "out").path / "key") == 0o700
 
 
+def test_a_closed_pack_stays_closed_when_it_is_unpacked(store, other, source, tmp_path):
+    eve.add(other, source, "data")
+    (path := eve.pack(other, ["data"], tmp_path / "pack").path).chmod(0o600)
+    eve.unpack(store, path)
+    assert readers(store, SECRET) == {0o400}
+    assert mode(eve.checkout(store, "data", tmp_path / "out").path / "key") == 0o700
+    eve.share(shared := Store(tmp_path / "shared"))
+    with pytest.raises(InvalidInput, match="only its owner"):
+        eve.unpack(shared, path)
+
+
 def test_a_single_file_keeps_its_readers(store, source):
     with store.transaction() as transaction:
         transaction.remember("key", transaction.put_file(source / "key"))
