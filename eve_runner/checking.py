@@ -132,9 +132,10 @@ def _auditor(
     from eve_runner.auditing.sample import Sample
     from eve_runner.auditing.scratch import Scratch
     from eve_runner.auditing.tolerances import read_tolerances
+    from eve_runner.inputs.pins import hashing_once
 
     read_tolerances(tolerances or {})
     if seed is not None and seed < 0:
         raise EveError(f"the seed of a sample cannot be negative, as {seed} is")
-    with TemporaryDirectory(prefix="eve-audit-") as folder, closing(Progress(shown)) as progress:
+    with TemporaryDirectory(prefix="eve-audit-") as folder, closing(Progress(shown)) as progress, hashing_once():
         yield Auditor(Scratch(Path(folder), store), given, Sample(seed, whole), tolerances or {}, progress)

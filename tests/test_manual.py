@@ -28,6 +28,11 @@ def test_the_page_on_studies(tmp_path, swaps):
     assert "binary+rank3@1" in eve_runner.inspect("my-text", store=tmp_path / ".eve").text()
 
 
+def test_the_page_on_audits(tmp_path, swaps):
+    manual.run_page("docs/audits.md", tmp_path, swaps)
+    assert eve_runner.inspect("demo", store=tmp_path / ".eve").roles["primary"]
+
+
 def test_the_readme(tmp_path, swaps):
     manual.run_page("README.md", tmp_path, swaps)
     assert (tmp_path / "report/report.pdf").exists()

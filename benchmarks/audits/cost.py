@@ -75,6 +75,7 @@ def head_sweep(position: str) -> dict[str, object]:
 
 
 def after_loading(work) -> tuple[float, object]:
+    from eve_runner import recovery
     from eve_runner.engine.model import Model
     from eve_runner.engine.product import Product
     from eve_runner.experiment.prompts import Subject
@@ -94,6 +95,7 @@ def after_loading(work) -> tuple[float, object]:
     packed.__set_name__(Product, "_packed")
     with ExitStack() as stack:
         stack.enter_context(patch.object(Product, "_packed", packed))
+        stack.enter_context(patch.object(recovery, "recover_inputs", timed(recovery.recover_inputs)))
         for kind in (Model, Subject):
             stack.enter_context(patch.object(kind, "__init__", timed(kind.__init__)))
         started, result = time.process_time(), work()

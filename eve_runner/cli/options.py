@@ -36,12 +36,14 @@ cluster_option = click.option("--cluster", metavar="ADDRESS", help="Run the step
 def _settings(context: click.Context, parameter: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
     import tomllib
 
+    from eve_runner.spec.bounds import parse_toml
+
     # A shell takes the quotes off, so a bare word other than true and false is text.
     quoted = (re.sub(r"=\s*(?!(?:true|false)$)([A-Za-z][\w-]*)$", r'="\1"', line) for line in lines)
     try:
-        return tomllib.loads("\n".join(quoted))
+        return parse_toml("\n".join(quoted), parameter.opts[0])
     except tomllib.TOMLDecodeError as error:
-        raise click.BadParameter(f"write each once, as a line of TOML such as KEY=VALUE: {error}") from None
+        raise click.BadParameter(f"write each once, as a line of TOML such as KEY=3: {error}") from None
 
 
 def settings_option(flag: str, name: str, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

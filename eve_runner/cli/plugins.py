@@ -1,12 +1,11 @@
 """The subcommands that list and check plugins."""
 
-import tomllib
 from typing import Any
 
 import click
 
 from eve_runner import text
-from eve_runner.cli.options import plugin_option, show
+from eve_runner.cli.options import plugin_option, settings_option, show
 from eve_store.command import emit, json_option
 
 
@@ -30,18 +29,9 @@ def plugins(context: click.Context, as_json: bool) -> None:
     emit(listing, as_json, lambda: "\n".join([text.table(header, rows), *broken]))
 
 
-def _options(context: click.Context, parameter: click.Parameter, lines: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        return tomllib.loads("\n".join(lines))
-    except tomllib.TOMLDecodeError as error:
-        raise click.BadParameter(f"write it as a line of TOML, such as bits=3: {error}") from None
-
-
 @plugins.command()
 @click.argument("name")
-@click.option(
-    "--option", "options", multiple=True, callback=_options, metavar="KEY=VALUE", help="As in a spec. Repeatable."
-)
+@settings_option("--option", "options", "As in a spec.")
 @click.option("--kind", type=click.Choice(["quantizer", "repair", "site"]), help="Where two kinds share the name.")
 @plugin_option
 @json_option

@@ -62,7 +62,12 @@ def attest(ref: str, pdf: Path | None, reviewer: str | None, tests: str | None, 
 @click.option("-o", "--output", "directory", type=PATH, help="A new directory for release.zip and report.pdf.")
 @click.option("--check", is_flag=True, help="Make every check and write nothing. With -o, check that release too.")
 @click.option("--pdf", type=PATH, help="The PDF to release. Default: the file that was last reviewed.")
-@click.option("--allow", metavar="TEXT", multiple=True, help="Text that only looks like a path or a host. Repeatable.")
+@click.option(
+    "--allow",
+    metavar="TEXT",
+    multiple=True,
+    help="Text that only looks private, or a ref whose private files may go. Repeatable.",
+)
 @click.option("--include-weights", is_flag=True, help="Publish the winners' envelopes, which derive from the model.")
 @click.option("--include-plugins", is_flag=True, help="Publish the source of the plugins that ran.")
 @click.option("--key", type=PATH, help="Sign the whole release with this Ed25519 key. EVE_KEY_PASSPHRASE unlocks it.")

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from eve_runner.auditing.routes import overridden
+from eve_runner.experiment.declarations import prompt_files
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.experiment.resolution import Experiment, resolve
 from eve_runner.graph.comparison import differing_paths
@@ -23,7 +24,10 @@ def resolve_again(store: Store, run: Recorded, given: Sequence[Path], execution:
     """`execution` holds the reader's changes to that table."""
     table = recorded_spec(run)
     table["execution"] = overridden(table["execution"], execution)
-    document = restore_document(store, store.load(run.receipt.provenance, Provenance), table, given)
+    provenance = store.load(run.receipt.provenance, Provenance)
+    if prompt_files(run.receipt, provenance, declared=False):  # they are inline by now, and would pass for public
+        table["output"]["private"] = True
+    document = restore_document(store, provenance, table, given)
     return resolve(document, store, bundle_rows=run.protocol.bundle_rows)
 
 

@@ -21,6 +21,7 @@ from eve_runner.experiment.spec.experiment import ExperimentModel
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
+from eve_runner.spec.bounds import require_bounded
 from eve_runner.spec.reading import Document, convert
 
 if TYPE_CHECKING:
@@ -113,5 +114,6 @@ def _plain(value: Mapping[str, Any]) -> dict[str, Any]:
             return item.tolist()
         raise EveError(f"a spec cannot hold a {type(item).__name__}")
 
+    require_bounded(value)
     plain: dict[str, Any] = msgspec.to_builtins(dict(value), enc_hook=convert_other)
     return plain

@@ -1,6 +1,9 @@
 """How a file or a source is identified."""
 
 import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -20,10 +23,27 @@ class Source(msgspec.Struct, frozen=True):
     files: dict[str, FilePin]
 
 
+_hashed: list[dict[tuple[int, ...], FilePin]] = []
+
+
 def pin_file(path: Path) -> FilePin:
     """Hash the content every time: a name, a length or a modification time proves nothing."""
     with path.open("rb") as file:
-        return pin_stream(file)
+        status, known = os.fstat(file.fileno()), next(iter(_hashed), {})
+        key = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if key not in known:
+            known[key] = pin_stream(file)
+        return known[key]
+
+
+@contextmanager
+def hashing_once() -> Iterator[None]:
+    """For one call that finds a model by its hashes and then pins it, which would read all of it twice or more."""
+    _hashed.append({})
+    try:
+        yield
+    finally:
+        _hashed.pop()
 
 
 def pin_stream(file: IO[bytes]) -> FilePin:

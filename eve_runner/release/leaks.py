@@ -26,6 +26,7 @@ from eve_runner.release.secrets import (
     ancestors,
     kind_name,
 )
+from eve_runner.study.records import Exposure
 from eve_store import Leak, Publication
 from eve_store.errors import some_of
 from eve_store.kinds import BYTE_KINDS, Content, File, Tensor
@@ -79,6 +80,8 @@ class Scanner:
 
                 ids = ids_as_sources(self._store, self._store.load(visit.link, Outputs))
                 findings += [] if secrets.lost_rows.isdisjoint(ids) else [VECTOR]
+            if kind_name(visit) == "eve.exposure":
+                findings += self._names_of_others(visit)
             for finding in dict.fromkeys(findings):
                 if not (finding == WEIGHTS and kinds & CAPTURES):
                     yield Leak(visit.link, f"holds {finding}")
@@ -113,6 +116,15 @@ class Scanner:
         yield from self._private_bytes(data, sha256)
         yield from self._copies(data, sha256)
         yield from self._places.in_binary(data)
+
+    def _names_of_others(self, visit: Visit) -> Iterator[str]:
+        """An earlier Eve wrote who had seen a study's tokens by name. Its own attempts are published in any case."""
+        entry = visit.parent and visit.parent.journal_entry()
+        seen_by = {it for runs in self._store.load(visit.link, Exposure).seen_by.values() for it in runs if "/" in it}
+        if others := sorted(
+            it for it in seen_by - set(self._allowed) if not (entry and it.startswith(f"{entry.name}/"))
+        ):
+            yield f"the names of other runs ({some_of(others, 4)}); run the study again under another name"
 
     def _may_be_a_copy(self, visit: Visit) -> bool:
         """What Eve computed or ships is no secret because somebody keeps an export or an installation in the store."""

@@ -1,6 +1,5 @@
 """Checking a release ZIP, offline, and taking its run into a store."""
 
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +20,7 @@ from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, PLUG
 from eve_runner.release.requirements import ATTESTED, requirements
 from eve_runner.release.vouching import is_trusted, signer, vouched
 from eve_runner.report import PDF
+from eve_runner.spec.bounds import parse_toml
 from eve_store import (
     Check,
     CheckFailed,
@@ -163,7 +163,7 @@ def _check_spec(release: Container, pack: Reader, link: Link, voucher: str | Non
         if theirs == ours:
             return Check(name, "passed", f"{SPEC} is the spec that the pack holds")
         require(len(theirs) <= 2 * len(ours), fault)
-        require(tomllib.loads(theirs.decode()) == layout.spec_table(pack, link), fault)
+        require(parse_toml(theirs.decode(), SPEC) == layout.spec_table(pack, link), fault)
     except Exception as error:
         return check_from_error(name, error)
     return vouched(name, f"{SPEC} has the pack's values, in another layout or with comments", voucher)

@@ -13,6 +13,8 @@ import msgspec
 from eve_runner import text
 from eve_runner.checks import require
 from eve_runner.errors import EveError, ReleaseRefused
+from eve_runner.experiment.declarations import WITHHELD
+from eve_runner.experiment.records import ExperimentReceipt
 from eve_runner.graph.code import source_files, source_id
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import pin_bytes, pin_file
@@ -104,6 +106,8 @@ def _build(store: Store, ref: Ref, folder: Path, choices: Choices) -> Release:
     if verified.failures:
         return _outcome([Check("verify", "failed", f"{it.name} at {it.path}: {it.detail}") for it in verified.failures])
     receipt = layout.load_receipt(store, ref.target)
+    if isinstance(receipt, ExperimentReceipt) and WITHHELD in receipt.route.notes:
+        raise EveError(f"{ref.name} is private as a whole. {WITHHELD}")
     if receipt.result.private:
         raise EveError(f"{ref.name} is private as a whole (`output.private`), so it has nothing to release")
     weights = weight_members(store, receipt) if choices.weights else {}

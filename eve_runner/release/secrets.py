@@ -13,6 +13,7 @@ from eve_runner.experiment.spec.hooks import VectorFile
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
 from eve_runner.provenance import Host, Provenance
+from eve_runner.recovery import OPTION_FIELDS
 from eve_store import Link, Publication, Store, StoreError
 from eve_store.records import decode, links_in
 from eve_store.walking import Seen, Visit, walk
@@ -160,8 +161,9 @@ class Secrets:
         for field, source in provenance.sources.items():
             for name, pin in source.files.items():
                 is_weights = field in ("model.id", "model.path") and name.lower().endswith(WEIGHT_SUFFIXES)
-                if is_weights or field.startswith("data."):
-                    label = self.digests[pin.sha256] = WEIGHTS if is_weights else CORPUS
+                if is_weights or field.startswith(("data.", *OPTION_FIELDS)):
+                    label = WEIGHTS if is_weights else CORPUS if field.startswith("data.") else f"the file of {field}"
+                    self.digests[pin.sha256] = label
                     file = _local_file(source, name, host.paths.get(field), is_weights)
                     if file and file.is_file() and 0 < file.stat().st_size == pin.size:
                         self.files[file] = label

@@ -66,3 +66,11 @@ def test_the_notebook_finds_the_published_heads(monkeypatch, store):
     stream = scope["restored"](scope["stream"].patching())
     assert stream.sel(layer=6, position="giver") > 0.8 and stream.sel(layer=9, position="end") > 0.7
     assert verify(store, scope["saved"].ref, complete=True).verdict == "verified"
+
+
+def test_a_spec_that_nests_without_end_is_refused(session):
+    deep = []
+    for _ in range(5000):
+        deep = [deep]
+    with pytest.raises(eve_runner.SpecError, match="nests"):
+        session().run(inputs={"a": "text"}, captures=deep)

@@ -1,11 +1,13 @@
 """Prompts from a file are published only once their author has declared them public."""
 
 import pytest
+import studies
 from experiment.specs import bundle, capture, edit, spec
 from store import independent
 
 import eve_runner
 from eve_runner.experiment import running
+from eve_runner.study import running as study_running
 from eve_store import LeakFound, Store, pack, pull, push, verify, verify_pack
 
 PROMPT = "Ann tested positive"
@@ -83,3 +85,19 @@ def test_a_run_stored_before_there_were_declarations_is_refused(run, store, publ
         push(store, tmp_path / "site", [old], public=True)
     with pytest.raises(eve_runner.ReleaseRefused, match=REMEDY):
         publish(store, old, tmp_path)
+
+    replica = eve_runner.reproduce(old, store=store).ref
+    assert not published(store, tmp_path / "replica.pack", replica)[0]
+
+
+def test_a_release_of_undeclared_prompts_is_refused_with_the_remedy(run, store, tmp_path):
+    with pytest.raises(eve_runner.EveError, match=REMEDY):
+        eve_runner.write_release(run().ref, tmp_path / "release", store=store)
+
+
+def test_a_study_that_was_stored_with_the_names_of_other_runs_is_refused(tiny_model, store, tmp_path, monkeypatch):
+    table = studies.spec(tiny_model(), tmp_path, {"repairs": []})
+    monkeypatch.setattr(study_running, "seen_by", lambda *_: {"fresh": ["secret-project/original", "small/first"]})
+    ref = eve_runner.run(table, store=store).ref
+    with pytest.raises(LeakFound, match=r"the names of other runs \(secret-project/original\)"):
+        pack(store, [ref], tmp_path / "public.pack", public=True)
