@@ -27,7 +27,7 @@ from eve_runner.release.secrets import (
     kind_name,
 )
 from eve_runner.study.records import Exposure
-from eve_store import Leak, Publication
+from eve_store import JournalEntry, Leak, Publication
 from eve_store.errors import some_of
 from eve_store.kinds import BYTE_KINDS, Content, File, Tensor
 from eve_store.private_files import PrivateFiles, is_eves_own
@@ -119,7 +119,8 @@ class Scanner:
 
     def _names_of_others(self, visit: Visit) -> Iterator[str]:
         """An earlier Eve wrote who had seen a study's tokens by name. Its own attempts are published in any case."""
-        entry = visit.parent and visit.parent.journal_entry()
+        in_journal = visit.parent and kind_name(visit.parent) == "eve.journal-entry"
+        entry = self._store.load(visit.parent.link, JournalEntry) if visit.parent and in_journal else None
         seen_by = {it for runs in self._store.load(visit.link, Exposure).seen_by.values() for it in runs if "/" in it}
         if others := sorted(
             it for it in seen_by - set(self._allowed) if not (entry and it.startswith(f"{entry.name}/"))

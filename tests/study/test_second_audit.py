@@ -78,6 +78,19 @@ def test_a_loser_whose_score_was_raised_shows_in_any_sample(small, store, monkey
     assert ("KL on fresh", "binary+sparse@2") in failed(eve_runner.audit(ref, store=store, seed=0))
 
 
+def test_a_development_loss_that_was_raised_shows_in_any_sample(small, store, monkeypatch, large):
+    def score(job, parameters, honest=scoring.score):
+        losses = honest(job, parameters)
+        return replace(losses, kl=[*losses.kl[:-2], *(it + 2e-4 for it in losses.kl[-2:])])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scoring, "score", score)
+        ref = eve_runner.run(small(BARE | {"data.calibration.development_contexts": 2}), store=store).ref
+    assert failed(eve_runner.audit(ref, store=store, seed=0)) == {
+        ("KL on calibration", it) for it in ("scalar2", "binary")
+    }
+
+
 def test_a_sabotaged_baseline_shows(small, store, monkeypatch, elsewhere, large):
     scalar = installed().quantizer("scalar").value
     with monkeypatch.context() as patch:

@@ -73,7 +73,7 @@ def _measure(subject: Subject, envelopes: Mapping[str, Link]) -> None:
     auditor.covered.append(f"{measured:,} of {total:,} losses of one context, from the envelopes of {scored}")
     if not auditor.sample.whole and measured < total:
         auditor.not_excluded.append(
-            "a false loss in a context that was not drawn; a change to all of one window's contexts always shows"
+            "a false loss in a context that was not drawn; a change to all the contexts of a mean always shows"
         )
 
 

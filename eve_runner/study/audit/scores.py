@@ -1,7 +1,7 @@
 """Scoring stored envelopes again on chosen contexts, and holding the recorded losses to what comes out."""
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -44,19 +44,20 @@ class Score(NamedTuple):
 
 
 def draw_contexts(subject: Subject, envelopes: Mapping[str, Link]) -> dict[str, dict[str, list[int]]]:
-    """For a role's winner every fresh context, and otherwise some of each window."""
-    run, protocol, sample = subject.run, subject.protocol, subject.auditor.sample
+    """Some of the contexts behind each mean loss, and for a role's winner all the fresh ones."""
+    run, calibration = subject.run, subject.protocol.calibration
     winners = {run.catalog.by_name[name].alias_of or name for name in selected(run.catalog)}
-    return {
-        name: {
-            terms.id: list(range(terms.contexts))
-            if name in winners and terms is not protocol.calibration
-            else sample.of(range(terms.contexts), SHARE, run.losses(name, terms.id).kl)
-            for terms in protocol.windows
-        }
-        for name in run.distinct
-        if name in envelopes
-    }
+
+    def draw(name: str, window: str, start: int, stop: int) -> list[int]:
+        return subject.auditor.sample.of(range(start, stop), SHARE, run.losses(name, window).kl[start:stop])
+
+    contexts = {}
+    for name in (name for name in run.distinct if name in envelopes):
+        halves = pairwise((0, calibration.train_contexts, calibration.contexts))
+        contexts[name] = {calibration.id: [it for half in halves for it in draw(name, calibration.id, *half)]}
+        for it in subject.protocol.fresh:
+            contexts[name][it.id] = list(range(it.contexts)) if name in winners else draw(name, it.id, 0, it.contexts)
+    return contexts
 
 
 def check_scores(subject: Subject, envelopes: Mapping[str, Link], contexts: Contexts) -> list[Finding]:
@@ -112,6 +113,9 @@ def _judge(
 
 def measure(subject: Subject, route: Hardware, envelopes: Mapping[str, Link], contexts: Contexts) -> dict[Score, Array]:
     """Each envelope is decoded once, and the teacher sees each context once."""
+    progress = subject.auditor.progress
+    progress.expect({f"scoring {name}": sum(map(len, asked.values())) for name, asked in contexts.items()})
+    progress.update(f"scoring {TEACHER}", 0.0)
     ids = dict.fromkeys(id for asked in contexts.values() for id in asked)
     parts = {
         id: _Part(subject, route, id, [it for asked in contexts.values() for it in asked.get(id, ())]) for id in ids
@@ -119,8 +123,9 @@ def measure(subject: Subject, route: Hardware, envelopes: Mapping[str, Link], co
     measured = {
         Score(TEACHER, id, "nll"): parts[id].teacher_nll(chosen) for id, chosen in contexts.get(TEACHER, {}).items()
     }
+    progress.finish(f"scoring {TEACHER}", computed=True)
     for name in (name for name in contexts if name != TEACHER):
-        subject.auditor.progress.update(f"scoring {name}", 0.0)
+        progress.update(f"scoring {name}", 0.0)
         with job_on(subject.workspace, route, {"envelope": envelopes[name]}) as job:
             original = scoring.original_head(job)
             with scoring.candidate(job):
@@ -128,6 +133,7 @@ def measure(subject: Subject, route: Hardware, envelopes: Mapping[str, Link], co
                     found = list(parts[id].losses(job, chosen, original))
                     for loss in ("kl", "nll") if found[0].nll else ("kl",):
                         measured[Score(name, id, loss)] = np.concatenate([getattr(it, loss) for it in found])
+        progress.finish(f"scoring {name}", computed=True)
     return measured
 
 

@@ -62,6 +62,7 @@ class Subject:
             ready = pending.pop()
             given = {role: self._known.get(it.name) or anchored[it.name] for role, it in earlier.items()}
             anchored[ready.name] = replace(ready, inputs={**ready.inputs, **given})
+        self.executor.expect(anchored.values())
         return self.executor.output(anchored[step.name])
 
     def refit(self, name: str) -> Link:
