@@ -44,7 +44,9 @@ def find_candidate(store: Reader, ref: str | Link, name: str) -> FoundCandidate:
     envelope = catalog.by_name[name].envelope
     described = store.load(envelope, Envelope)
     if not store.has(described.data):
-        raise EveError(f"the envelope of {name} is private and not in this store; `eve reproduce` fits it again")
+        raise EveError(
+            f"the envelope of {name} is private and not in this store; give it with --input, or fit it with `eve reproduce`"
+        )
     try:
         packages = decoding_packages(described.header)
     except PluginError as error:

@@ -3,19 +3,22 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 
+from eve_runner.auditing.scratch import Scratch
 from eve_runner.engine.projection import Replacement
 from eve_runner.errors import EveError
 from eve_runner.graph.placement import Placement
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.inputs.tokenizer import TOKENIZER_FILES
 from eve_runner.outcomes import Export
-from eve_runner.provenance import Provenance
 from eve_runner.recovery import recover_model
 from eve_runner.study.candidates import find_candidate, pieces, replacements
 from eve_runner.study.envelope import require_scored, state_of
+from eve_runner.study.finished import Finished
+from eve_runner.study.lending import lend_envelopes
 from eve_runner.study.loading import description_of
 from eve_runner.study.records import Envelope, Result, StudyReceipt
 from eve_runner.study.summary import summarize
@@ -42,14 +45,16 @@ def export_candidate(
     store: Store, link: Link, directory: Path, name: str, format: str, given: Sequence[Path]
 ) -> Export:
     """Each format holds exactly the weights that were scored."""
-    candidate = find_candidate(store, link, name)
-    provenance = store.load(store.load(link, StudyReceipt).provenance, Provenance)
-    with staged_directory(directory) as staging:
+    run, base = Finished(store, link), store
+    with TemporaryDirectory() as folder, staged_directory(directory) as staging:
+        store = Scratch(Path(folder), base)
+        lend_envelopes(store, [it.envelope for it in run.catalog.candidates], given)
+        candidate = find_candidate(store, link, name)
         if format == "eeb1":
             (staging / ENVELOPE_FILE).write_bytes(store.read_bytes(store.load(candidate.envelope, Envelope).data))
             description_of(staging / ENVELOPE_FILE).write_bytes(store.read(candidate.envelope))
         else:
-            pinned = recover_model(store, provenance, candidate.model, given)
+            pinned = recover_model(base, run.provenance, candidate.model, given)
             if format == "dense":
                 save_dense(pinned, replacements(store, candidate.envelope), staging)
             else:

@@ -70,6 +70,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
         return _finished(executor, replication, finished, reused=len(store.load(receipt.trace, Trace).steps))
 
     with store.hold():
+        executor.keep_until(replication.ref)
         windows = stages.store_windows(store, study) | request.windows
         graph = StudyGraph(protocol, study.pinned, execution, windows, replication.ref)
         executor.expect(stages.foreseen(graph, executor, evaluated=True))

@@ -14,7 +14,7 @@ from eve_plugins import installed
 from eve_runner.auditing import auditor, sample
 from eve_runner.study import stages
 from eve_runner.study.operations import fitting, scoring, statistics
-from eve_store import Store, pack
+from eve_store import Store, pack, unpack
 
 BARE = {"repairs": []}
 
@@ -186,6 +186,16 @@ def test_a_withheld_envelope_is_taken_by_its_hash(small, store, published, monke
     assert without.passed and any("a loss of binary" in it and "--input" in it for it in without.not_excluded)
     for lent in ("lent", "any name"):
         assert failed(eve_runner.audit(path, inputs=[*inputs, tmp_path / lent])) == {("KL on fresh", "binary")}
+
+
+def test_a_withheld_envelope_is_lent_to_an_export(small, store, published, tmp_path):
+    ref = eve_runner.run(small(BARE), store=store).ref
+    path, inputs = published(ref)
+    unpack(theirs := Store(tmp_path / "theirs"), path)
+    eve_runner.export(ref, tmp_path / "lent", store=store, candidate="primary", format="eeb1")
+    eve_runner.export(ref, tmp_path / "first", store=store, candidate="primary")
+    eve_runner.export(ref, tmp_path / "second", store=theirs, candidate="primary", inputs=[*inputs, tmp_path / "lent"])
+    assert len({(tmp_path / it / "model.safetensors").read_bytes() for it in ("first", "second")}) == 1
 
 
 def test_stored_tokens_serve_where_the_corpus_is_gone(small, store, tmp_path):
