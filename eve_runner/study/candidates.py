@@ -45,7 +45,7 @@ def find_candidate(store: Reader, ref: str | Link, name: str) -> FoundCandidate:
     described = store.load(envelope, Envelope)
     if not store.has(described.data):
         raise EveError(
-            f"the envelope of {name} is private and not in this store; give it with --input, or fit it with `eve reproduce`"
+            f"the envelope of {name} is private and not in this store; give it with --input, or run `eve reproduce`"
         )
     try:
         packages = decoding_packages(described.header)
