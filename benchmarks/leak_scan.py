@@ -15,9 +15,9 @@ from unittest import mock
 from store_timing import folder_bytes, make_small_files, target
 
 from eve_store import Publication, Store, add, pack
-from eve_store.directories import Entry, build_directory
-from eve_store.leaks import refuse_leaks
-from eve_store.selection import Selection
+from eve_store.objects.directories import Entry, build_directory
+from eve_store.transfer.leaks import refuse_leaks
+from eve_store.transfer.selection import Selection
 
 FILES_A_REF, FILE_BYTES = 10, 3000
 

@@ -24,7 +24,7 @@ from store_timing import (
     target,
 )
 
-from eve_store.remotes.transport import TRANSFER_THREADS
+from eve_store.transfer.remotes.transport import TRANSFER_THREADS
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m"]
 EVE = f"{EVE_STORE} --store eve"

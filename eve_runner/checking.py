@@ -35,7 +35,7 @@ def audit(
     are matched by their content. `seed` repeats an earlier sample, and `whole` takes everything.
     """
     from eve_runner.release.reproducing import plugins_of
-    from eve_store.verification import require_verified, verify
+    from eve_store.verification.verify import require_verified, verify
 
     source, given = open_store(store), existing_paths(inputs)
     with ExitStack() as stack:
@@ -79,7 +79,7 @@ def reproduce(
     from eve_runner.release.opening import import_release, release_weights
     from eve_runner.release.reproducing import plugins_of
     from eve_runner.verdicts import inputs_differ
-    from eve_store.verification import require_verified, verify
+    from eve_store.verification.verify import require_verified, verify
 
     source, given = open_store(store), existing_paths(inputs)
     with ExitStack() as stack:
@@ -112,7 +112,7 @@ def _import(store: Store, path: Path, given: list[Path], stack: ExitStack) -> st
     """Verifies the file, and gives the ref of its one run. A release's own envelopes join the `given` paths."""
     from eve_runner.release.opening import import_release, release_weights
     from eve_store import unpack
-    from eve_store.packview import is_pack
+    from eve_store.read.pack_view import is_pack
 
     if not is_pack(path):
         ref = import_release(store, path)

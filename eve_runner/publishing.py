@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from eve_runner.arguments import Location, Where, existing_paths, find_pair, find_run, only_for_studies, open_store
 from eve_store import Ref, Store
-from eve_store.lookup import one_ref
+from eve_store.read.lookup import one_ref
 
 if TYPE_CHECKING:
     from eve_runner.release.archiving import Archived

@@ -1,11 +1,11 @@
-from .access import share as share
-from .adding import add as add
-from .browsing import cat as cat, list_refs as list_refs, log as log, show as show
-from .checkouts import checkout as checkout
-from .checks import Check as Check, CheckContext as CheckContext, Report as Report, run_check as run_check
-from .collection import gc as gc, repack as repack
-from .differences import Difference as Difference, diff as diff
-from .durable import staged_directory as staged_directory
+from .maintenance.share import share as share
+from .commands.add import add as add
+from .commands.show import cat as cat, list_refs as list_refs, log as log, show as show
+from .commands.checkout import checkout as checkout
+from .verification.checks import Check as Check, CheckContext as CheckContext, Report as Report, run_check as run_check
+from .maintenance.gc import gc as gc, repack as repack
+from .commands.diff import Difference as Difference, diff as diff
+from .disk.durable import staged_directory as staged_directory
 from .errors import (
     AmbiguousRef as AmbiguousRef,
     CheckFailed as CheckFailed,
@@ -26,10 +26,10 @@ from .errors import (
     VerificationFailed as VerificationFailed,
     Withheld as Withheld,
 )
-from .eviction import evict as evict
-from .healing import repair as repair
-from .journal import Journal as Journal, journal_entries as journal_entries
-from .kinds import (
+from .transfer.evict import evict as evict
+from .maintenance.repair import repair as repair
+from .store.journal import Journal as Journal, journal_entries as journal_entries
+from .objects.kinds import (
     Content as Content,
     Directory as Directory,
     File as File,
@@ -37,22 +37,22 @@ from .kinds import (
     Signature as Signature,
     Tensor as Tensor,
 )
-from .leaks import Leak as Leak, Publication as Publication
-from .names import escape_name as escape_name
-from .naming import drop as drop, tag as tag
-from .packing import pack as pack
-from .packview import open_pack as open_pack
-from .reader import Reader as Reader
-from .records import Link as Link, Record as Record, canonical as canonical, link_to as link_to
-from .refs import Ref as Ref
-from .remotes.pulling import pull as pull, remote_refs as remote_refs
-from .remotes.pushing import push as push
-from .signing import create_key as create_key, sign as sign
-from .store import Store as Store
-from .transaction import Transaction as Transaction
-from .unpacking import unpack as unpack
-from .usage import du as du
-from .verification import (
+from .transfer.leaks import Leak as Leak, Publication as Publication
+from .refs.names import escape_name as escape_name
+from .maintenance.tags import drop as drop, tag as tag
+from .transfer.pack import pack as pack
+from .read.pack_view import open_pack as open_pack
+from .read.reader import Reader as Reader
+from .objects.records import Link as Link, Record as Record, canonical as canonical, link_to as link_to
+from .refs.refs import Ref as Ref
+from .transfer.remotes.pull import pull as pull, remote_refs as remote_refs
+from .transfer.remotes.push import push as push
+from .commands.sign import create_key as create_key, sign as sign
+from .store.store import Store as Store
+from .write.transaction import Transaction as Transaction
+from .transfer.unpack import unpack as unpack
+from .maintenance.du import du as du
+from .verification.verify import (
     Options as Options,
     verify as verify,
     verify_all as verify_all,

@@ -54,7 +54,7 @@ def store_option(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def with_store(*args: Any, **kwargs: Any) -> Any:
-        from eve_store.store import Store
+        from eve_store.store.store import Store
 
         return command(*args, store=Store.find(click.get_current_context().meta.get(_STORE)), **kwargs)
 

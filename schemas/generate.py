@@ -11,7 +11,7 @@ import eve_store
 from eve_runner.experiment.spec.experiment import ExperimentSpec
 from eve_runner.study.spec import FAMILY_TABLES, StudySpec
 from eve_store import Record, Report
-from eve_store.kinds import kind_of
+from eve_store.objects.kinds import kind_of
 
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 

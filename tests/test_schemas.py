@@ -9,8 +9,8 @@ from manual import ROOT
 import eve_runner
 import eve_store
 from eve_store import link_to, open_pack, unpack, verify
-from eve_store.kinds import kind_of
-from eve_store.walking import walk
+from eve_store.objects.kinds import kind_of
+from eve_store.read.walk import walk
 
 SCHEMAS = ROOT / "schemas"
 FROZEN = SCHEMAS / "runner/v1"

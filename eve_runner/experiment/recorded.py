@@ -100,7 +100,7 @@ class Recorded(Findings):
 
     @classmethod
     def verified(cls, store: Reader, receipt: Link) -> Self:
-        from eve_store.verification import require_verified, verify
+        from eve_store.verification.verify import require_verified, verify
 
         require_verified(verify(store, receipt), "the run does not verify")
         return cls(store, receipt)

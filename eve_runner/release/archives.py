@@ -16,7 +16,7 @@ from eve_runner.provenance import Provenance
 from eve_runner.study.envelope import state_of
 from eve_runner.study.records import Envelope
 from eve_store import Check, CheckContext, Link, Reader, Record, checkout, run_check
-from eve_store.directories import file_name, leaves
+from eve_store.objects.directories import file_name, leaves
 
 
 class DecodedProjection(msgspec.Struct, frozen=True):

@@ -24,13 +24,13 @@ from eve_runner.study.candidates import find_candidate, replacements
 from eve_runner.study.records import Catalog, Result, StudyReceipt
 from eve_runner.study.selection import selected
 from eve_store import CheckContext, Link, Reader, Ref, Store, Transaction, pack
-from eve_store.directories import file_name, leaves
-from eve_store.durable import refuse_existing
-from eve_store.lookup import refs_for
-from eve_store.refs import ListedRefs
-from eve_store.shelves import Shelves
-from eve_store.transaction import now
-from eve_store.verification import require_verified, verify
+from eve_store.disk.durable import refuse_existing
+from eve_store.objects.directories import file_name, leaves
+from eve_store.packs.pack_set import Shelves
+from eve_store.read.lookup import refs_for
+from eve_store.refs.refs import ListedRefs
+from eve_store.verification.verify import require_verified, verify
+from eve_store.write.transaction import now
 
 
 class Archived(msgspec.Struct, frozen=True, kw_only=True):

@@ -13,8 +13,8 @@ from eve_runner.release.layout import README, TABLES, load_receipt
 from eve_runner.release.vouching import vouched
 from eve_runner.report import PAGE
 from eve_store import Check, Link, Reader
-from eve_store.checks import check_from_error
 from eve_store.errors import some_of
+from eve_store.verification.checks import check_from_error
 
 CHECK = "release pages"
 _README = """\

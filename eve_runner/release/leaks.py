@@ -29,9 +29,9 @@ from eve_runner.release.secrets import (
 from eve_runner.study.records import Exposure
 from eve_store import JournalEntry, Leak, Publication
 from eve_store.errors import some_of
-from eve_store.kinds import BYTE_KINDS, Content, File, Tensor
-from eve_store.private_files import PrivateFiles, is_eves_own
-from eve_store.walking import Visit
+from eve_store.objects.kinds import BYTE_KINDS, Content, File, Tensor
+from eve_store.read.walk import Visit
+from eve_store.transfer.private_files import PrivateFiles, is_eves_own
 
 if TYPE_CHECKING:
     from eve_runner.release.fingerprints import Fingerprints

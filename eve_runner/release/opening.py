@@ -34,9 +34,9 @@ from eve_store import (
     unpack,
     verify_pack,
 )
-from eve_store.checks import check_from_error, concluded
-from eve_store.names import is_reserved
-from eve_store.verification import check_options, expected_ids, require_verified
+from eve_store.refs.names import is_reserved
+from eve_store.verification.checks import check_from_error, concluded
+from eve_store.verification.verify import check_options, expected_ids, require_verified
 
 
 def verify_release(path: Path, **options: Unpack[Options]) -> Report | None:

@@ -44,8 +44,8 @@ from eve_store import (
     run_check,
     staged_directory,
 )
-from eve_store.selection import Selection
-from eve_store.verification import verify
+from eve_store.transfer.selection import Selection
+from eve_store.verification.verify import verify
 
 
 class Choices(msgspec.Struct, frozen=True):

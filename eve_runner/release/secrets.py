@@ -15,8 +15,8 @@ from eve_runner.inputs.pins import Source
 from eve_runner.provenance import Host, Provenance
 from eve_runner.recovery import OPTION_FIELDS
 from eve_store import Link, Publication, Store, StoreError
-from eve_store.records import decode, links_in
-from eve_store.walking import Seen, Visit, walk
+from eve_store.objects.records import decode, links_in
+from eve_store.read.walk import Seen, Visit, walk
 
 WEIGHTS, TOKENS, CORPUS, PAYLOAD = "model weights", "corpus tokens", "corpus text", "a wire payload"
 CAPTURE = "the activations of a private capture"

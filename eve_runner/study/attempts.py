@@ -6,10 +6,10 @@ from eve_runner.checks import require
 from eve_runner.study.history import history, is_first
 from eve_runner.study.records import StudyReceipt
 from eve_store import JournalEntry, Reader, Withheld, escape_name, link_to
-from eve_store.companions import Companions
 from eve_store.errors import some_of
-from eve_store.journal import entry_ref
-from eve_store.kinds import kind_of
+from eve_store.objects.kinds import kind_of
+from eve_store.refs.related import Companions
+from eve_store.store.journal import entry_ref
 
 
 def beginnings(store: Reader, study: str, prefix: str = "") -> dict[str, JournalEntry]:

@@ -7,7 +7,7 @@ from eve_runner.checks import require
 from eve_runner.graph.code import OWN_PACKAGES, package_id
 from eve_runner.study.envelope import Piece, States
 from eve_store import Withheld
-from eve_store.checks import missing_library
+from eve_store.verification.checks import missing_library
 
 
 class Decoder:

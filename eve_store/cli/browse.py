@@ -12,7 +12,7 @@ from eve_store.cli.text import size, table
 from eve_store.command import emit, json_option, store_option
 
 if TYPE_CHECKING:
-    from eve_store.browsing import RefSummary
+    from eve_store.commands.show import RefSummary
 
 _JSON_CAT_BYTES = 64 << 20
 
@@ -122,7 +122,7 @@ def _summaries(summaries: list[RefSummary]) -> str:
 
 
 def _brief(value: object) -> str:
-    from eve_store.records import as_link, encode_plain
+    from eve_store.objects.records import as_link, encode_plain
 
     if link := value if isinstance(value, eve_store.Link) else as_link(value):
         return f"<{'private ' * link.private}{link.type} {link.id[:12]}, {size(link.size)}>"

@@ -12,7 +12,7 @@ from eve_store.cli.text import counted, size
 from eve_store.command import emit, json_option, store_option
 
 if TYPE_CHECKING:
-    from eve_store.remotes.copying import Transferred
+    from eve_store.transfer.remotes.copying import Transferred
 
 
 @click.command()
@@ -44,7 +44,7 @@ def push(
     Example:
       eve-store push backup models/first --everything
     """
-    from eve_store.packing import Undecided
+    from eve_store.transfer.pack import Undecided
 
     if public == everything:
         raise click.UsageError("choose what to send: --public or --everything")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from eve_store.checks import Check
+    from eve_store.verification.checks import Check
 
 _SHOWN_CHECKS = 200
 

@@ -90,7 +90,7 @@ def pack(
       eve-store pack models/first -o first.evepack
       eve-store pack models/second --without models/first -o update.evepack
     """
-    from eve_store.packing import Undecided
+    from eve_store.transfer.pack import Undecided
 
     bases = [Path(base) if _means_a_path(store, base) else base for base in without]
     try:
@@ -133,7 +133,7 @@ def unpack(
 
 
 def _means_a_path(store: eve_store.Store, text: str) -> bool:
-    from eve_store.opening import is_source
+    from eve_store.store.open import is_source
 
     return text.startswith(("/", "./", "../")) or (text not in store.refs.names(text) and is_source(Path(text)))
 

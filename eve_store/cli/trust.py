@@ -93,7 +93,7 @@ def _means_a_file(store: eve_store.Store, target: str) -> bool:
         return False
     if target not in store.refs.names(target):
         return True
-    from eve_store.packview import is_pack
+    from eve_store.read.pack_view import is_pack
 
     if not is_pack(Path(target)):
         return False

@@ -10,7 +10,7 @@ from experiment.specs import FINAL, bundle, capture, edit, span
 from eve_runner.experiment.checks import check_experiment
 from eve_runner.graph.trace import Recipe
 from eve_store import CheckContext, Link, link_to
-from eve_store.records import as_link
+from eve_store.objects.records import as_link
 
 INPUTS = [{"id": "a", "text": "ab"}, {"id": "b", "text": "ba"}]
 PAIRS = [{"clean": one, "corrupted": other, "target": 5, "foil": 6} for one, other in ("ab", "ba")]

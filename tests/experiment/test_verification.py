@@ -17,7 +17,7 @@ from eve_runner.experiment.figure_checks import counted_tail
 from eve_runner.experiment.recorded import Recorded
 from eve_runner.graph.trace import Trace
 from eve_store import pack, verify, verify_pack
-from eve_store.checks import Report
+from eve_store.verification.checks import Report
 
 
 class Forger:

@@ -20,7 +20,7 @@ from eve_runner.recovery import recover_option_files
 from eve_runner.study.protocol import Protocol
 from eve_runner.study.records import StudyReceipt
 from eve_store import Store, open_pack, pack, unpack, verify
-from eve_store.walking import walk
+from eve_store.read.walk import walk
 
 GAINED = """
 import functools, os, pathlib

@@ -25,7 +25,7 @@ from eve_runner.release.fingerprints import WINDOW, Fingerprints
 from eve_runner.release.places import Places
 from eve_runner.study import records
 from eve_store import LeakFound, add, create_key, gc, pack, verify_file
-from eve_store.walking import walk
+from eve_store.read.walk import walk
 
 
 @pytest.fixture(scope="module")

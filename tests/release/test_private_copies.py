@@ -96,6 +96,6 @@ def test_a_store_that_cannot_be_written_is_scanned_all_the_same(add, publish, mo
 
     add("secret", {str(number): SECRET * number for number in range(70)})
     add("open", {"x": SECRET}, public=True)
-    monkeypatch.setattr("eve_store.private_files.create_file", refuse)
+    monkeypatch.setattr("eve_store.transfer.private_files.create_file", refuse)
     with pytest.raises(LeakFound, match="private under secret"):
         publish("open")

@@ -13,7 +13,7 @@ from zips import replacing, rewritten, sha256
 import eve_runner
 from eve_runner.release import container
 from eve_store import VerificationFailed, open_pack, verify_file
-from eve_store.walking import walk
+from eve_store.read.walk import walk
 
 
 def test_ordinary_tools_can_check_it(released, tmp_path):

@@ -6,7 +6,7 @@ import studies
 import eve_runner
 from eve_runner.study import running
 from eve_store import Store, pack, unpack, verify
-from eve_store.walking import walk
+from eve_store.read.walk import walk
 
 SECRET = "unannounced-idea"
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from eve_store import Journal, Link, Record, Ref, canonical
-from eve_store.packfile import FRAME, PackWriter
-from eve_store.packview import Manifest
+from eve_store.packs.packfile import FRAME, PackWriter
+from eve_store.read.pack_view import Manifest
 
 SECRET = b"the private weights of a model"
 

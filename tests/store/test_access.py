@@ -8,7 +8,8 @@ from store import independent
 from store.samples import SECRET, blob, damage, failed, noise, put_note, put_run, read_folder, remember, write_folder
 
 import eve_store as eve
-from eve_store import InvalidInput, Store, catalog
+from eve_store import InvalidInput, Store
+from eve_store.packs import pack_index
 
 pytestmark = pytest.mark.usefixtures("unsynced")
 FILES = {
@@ -109,7 +110,7 @@ def test_a_single_file_keeps_its_readers(store, source):
 
 @pytest.mark.parametrize("everyone", [False, True])
 def test_no_umask_locks_others_out_of_a_shared_store(store, other, monkeypatch, everyone):
-    monkeypatch.setattr(catalog, "_MERGE_AT", 3)
+    monkeypatch.setattr(pack_index, "_MERGE_AT", 3)
     os.umask(0o077)
     put_note(store, "before", private=[b"one"])
     assert not eve.share(store, everyone=everyone).unchanged

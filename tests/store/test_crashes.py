@@ -13,7 +13,8 @@ from store.disk import Crashes, at_write, before_each_write, restore
 from store.samples import SECRET, Note, blob, damage, failed, noise, put_note, put_run, remember, write_folder
 
 import eve_store as eve
-from eve_store import Journal, RefExists, Store, UnknownRef, catalog, verify_all
+from eve_store import Journal, RefExists, Store, UnknownRef, verify_all
+from eve_store.packs import pack_index
 
 pytestmark = pytest.mark.usefixtures("unsynced")
 
@@ -25,7 +26,7 @@ def name_a_step(store):
 
 def merge_indexes(store):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(catalog, "_MERGE_AT", 2)
+        patch.setattr(pack_index, "_MERGE_AT", 2)
         put_note(store, "merged", b"merged")
 
 
@@ -106,8 +107,8 @@ def test_a_crash_at_any_write_loses_nothing_acknowledged(scene, tmp_path, name):
 
 def test_the_crash_model_notices_a_missing_sync(store, tmp_path, monkeypatch):
     put_note(store, "first")
-    publish = catalog.Catalog.publish
-    monkeypatch.setattr(catalog.Catalog, "publish", lambda self, writer, draft: publish(self, writer, draft=True))
+    publish = pack_index.Catalog.publish
+    monkeypatch.setattr(pack_index.Catalog, "publish", lambda self, writer, draft: publish(self, writer, draft=True))
     _, afterwards = crash(store.path, lambda: put_note(store, "second"))
     assert failed(verify_all(Store(restore(afterwards[1], tmp_path / "cut")))) == {"objects"}
 
@@ -219,7 +220,7 @@ def test_a_swallowed_write_error_still_stops_the_commit(store):
 
 def test_an_error_in_a_background_sync_stops_the_commit(store, monkeypatch):
     put_note(store, "first")
-    monkeypatch.setattr("eve_store.packfile._SYNC_BYTES", 0)
+    monkeypatch.setattr("eve_store.packs.packfile._SYNC_BYTES", 0)
     failures = [no_room]
     monkeypatch.setattr(os, "fsync", lambda fd: failures and failures.pop()())
     with pytest.raises(OSError, match="No space"):

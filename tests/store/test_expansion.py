@@ -9,7 +9,7 @@ from store.samples import Note, blob, failed, flip, noise, put_note
 
 import eve_store as eve
 from eve_store import Content, File, LimitExceeded, Store, Tensor, VerificationFailed, limits
-from eve_store.remotes import pushing
+from eve_store.transfer.remotes import push
 
 ZEROS = bytes(4 << 20)
 
@@ -31,7 +31,7 @@ def receivers(store, tmp_path, monkeypatch, install):
 
     def publish():
         path = eve.pack(store, ["data"], tmp_path / "pack").path
-        monkeypatch.setattr(pushing, "verify_selection", lambda *_: eve.Report("verified", [], 0, [], 0, 0))
+        monkeypatch.setattr(push, "verify_selection", lambda *_: eve.Report("verified", [], 0, [], 0, 0))
         eve.push(store, "remote", public=False)
         return [
             lambda: eve.verification.require_verified(eve.verify_pack(path), "refused"),
@@ -61,7 +61,7 @@ resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 from pathlib import Path
 import eve_store as eve
-from eve_store.verification import require_verified
+from eve_store.verification.verify import require_verified
 
 store = eve.Store("store")
 

@@ -11,7 +11,7 @@ from store.samples import blob, damage, failed, forge_pack, noise, read_folder, 
 
 import eve_store as eve
 from eve_store import Directory, InvalidInput, InvalidRecord, LimitExceeded, RefExists, Store, link_to, open_pack
-from eve_store.sources import SourceFile
+from eve_store.disk.source_files import SourceFile
 
 ODD = ["a b", "A", "a", "$link", "%41", "é", "e\u0301", "-rf", "new\nline", 'q"\\', ".hidden", "\udcff", "x" * 255]
 
@@ -74,7 +74,7 @@ def test_many_files_make_one_pack_and_one_change_reads_few_records(store, tmp_pa
 
 
 def test_memory_does_not_grow_with_a_file(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("eve_store.parallel.thread_count", lambda: 2)
+    monkeypatch.setattr("eve_store.disk.parallel.thread_count", lambda: 2)
     with (tmp_path / "large").open("wb") as file:
         file.truncate(200 << 20)
     tracemalloc.start()
@@ -171,7 +171,7 @@ def test_checkout_replaces_nothing_and_is_whole_or_absent(store, tmp_path):
 
 def test_checkout_does_not_merge_names_that_differ_in_case(store, tmp_path, monkeypatch):
     eve.add(store, write_folder(tmp_path / "source", {"Readme": b"1", "README": b"2"}), "data")
-    monkeypatch.setattr("eve_store.checkouts.file_name", str.lower)
+    monkeypatch.setattr("eve_store.commands.checkout.file_name", str.lower)
     with pytest.raises(InvalidInput, match="cannot tell"):
         eve.checkout(store, "data", tmp_path / "out")
 

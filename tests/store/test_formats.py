@@ -14,10 +14,10 @@ from store.samples import failed, flip, read_folder
 
 import eve_store as eve
 from eve_store import Store, limits
-from eve_store.compression import decompress
-from eve_store.directories import spell_file_name
-from eve_store.refs import Held
-from eve_store.sealed import seal
+from eve_store.disk.checksummed import seal
+from eve_store.objects.directories import spell_file_name
+from eve_store.packs.codecs import decompress
+from eve_store.refs.refs import Held
 
 ROOT = Path(__file__).parents[2]
 SCHEMAS = ROOT / "schemas" / "store"

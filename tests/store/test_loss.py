@@ -7,7 +7,8 @@ from store import independent
 from store.samples import SECRET, blob, copy_over, damage, failed, flip, noise, place, put_note, put_run, write_folder
 
 import eve_store as eve
-from eve_store import Damage, InvalidInput, OnlyCopy, Store, eviction
+from eve_store import Damage, InvalidInput, OnlyCopy, Store
+from eve_store.transfer import evict as eviction
 
 pytestmark = pytest.mark.usefixtures("unsynced")
 FILES = {"weights": SECRET, "more.safetensors": noise(100)}

@@ -12,7 +12,8 @@ from store import independent
 from store.samples import Note, blob, copy_over, failed, remember
 
 import eve_store as eve
-from eve_store import Nondeterminism, OnlyCopy, RefExists, Store, catalog, link_to
+from eve_store import Nondeterminism, OnlyCopy, RefExists, Store, link_to
+from eve_store.packs import pack_index
 
 CONTENTS = [bytes([number]) * 50 for number in range(6)]
 names = st.sampled_from(["a", "a/b", "b", "c", "d", "e", "f", "g"])
@@ -223,7 +224,7 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_the_store_agrees_with_its_model(monkeypatch, unsynced, install):
-    monkeypatch.setattr(catalog, "_MERGE_AT", 3)
+    monkeypatch.setattr(pack_index, "_MERGE_AT", 3)
     quick = settings(
         max_examples=50,
         stateful_step_count=30,

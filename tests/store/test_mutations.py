@@ -9,7 +9,8 @@ from store import independent
 from store.samples import failed, forge_pack, put_note, put_run, write_folder
 
 import eve_store as eve
-from eve_store import Damage, Store, StoreError, compression, packfile
+from eve_store import Damage, Store, StoreError
+from eve_store.packs import codecs, packfile
 
 
 def mutate(data, generator):
@@ -65,10 +66,10 @@ def test_mutated_packs_with_mended_checksums_raise_only_declared_errors(store, t
 def test_mutated_compressed_bodies_raise_only_damage():
     generator, data = random.Random(2), np.arange(256, dtype="<u4").tobytes()
     for _ in range(2000):
-        body = mutate(compression._encode(generator.choice([1, 2, 4, 8]), data), generator)
+        body = mutate(codecs._encode(generator.choice([1, 2, 4, 8]), data), generator)
         with suppress(Damage):
             codec = generator.choice([1, 2, 3, 4, 8])
-            assert len(compression.decompress(codec, blake3(body).digest(16) + body, len(data))) == len(data)
+            assert len(codecs.decompress(codec, blake3(body).digest(16) + body, len(data))) == len(data)
 
 
 def test_mutated_records_with_true_ids_raise_only_declared_errors(store, tmp_path, unsynced, install):

@@ -21,8 +21,9 @@ from store.samples import (
 )
 
 import eve_store as eve
-from eve_store import Damage, Leak, LeakFound, RefExists, Store, VerificationFailed, compression, packfile
-from eve_store.packfile import PackWriter
+from eve_store import Damage, Leak, LeakFound, RefExists, Store, VerificationFailed
+from eve_store.packs import codecs, packfile
+from eve_store.packs.packfile import PackWriter
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.02, 40_000)
 
@@ -56,7 +57,7 @@ def test_a_run_travels_with_its_journal(store, other, path):
     ids=["FP32", "BF16", "FP64", "text", "noise"],
 )
 def test_each_kind_of_data_gets_its_codec(data, codec, share):
-    found, stored = compression.compress(data)
+    found, stored = codecs.compress(data)
     assert found == codec and len(stored) <= share * len(data)
     assert independent.decode(codec, stored, len(data)) == data
 
@@ -172,8 +173,8 @@ def test_unpacking_again_heals_what_is_damaged_here(store, other, path):
 
 def test_a_compressor_that_spoils_data_publishes_nothing(store, path, monkeypatch):
     put_note(store, "run", b"a" * 1000)
-    encode = compression._encode
-    monkeypatch.setattr(compression, "_encode", lambda codec, data: encode(codec, data.replace(b"aa", b"ab", 1)))
+    encode = codecs._encode
+    monkeypatch.setattr(codecs, "_encode", lambda codec, data: encode(codec, data.replace(b"aa", b"ab", 1)))
     with pytest.raises(Damage, match="compressor"):
         eve.pack(store, ["run"], path)
     assert list(path.parent.iterdir()) == [store.path]
@@ -183,7 +184,7 @@ def test_a_compressor_that_spoils_data_publishes_nothing(store, path, monkeypatc
 def test_a_declared_size_is_checked_before_memory_is_allocated(path, declared):
     frame = bytes.fromhex("28b52ffd e0") + (1 << 40).to_bytes(8, "little")
     with PackWriter(path) as writer:
-        writer.add(bytes(32), blake3(frame).digest(16) + frame, compression.ZSTD, declared)
+        writer.add(bytes(32), blake3(frame).digest(16) + frame, codecs.ZSTD, declared)
         writer.finish()
         writer.file.publish()
     tracemalloc.start()
@@ -216,9 +217,9 @@ def test_a_later_version_is_named_and_not_called_damage(store, path, monkeypatch
 
 def test_every_change_of_one_byte_and_every_truncation_is_caught(store, path, monkeypatch, install):
     planes = np.arange(256, dtype="<u4").tobytes()
-    body = compression._encode(4, planes)
+    body = codecs._encode(4, planes)
     forced = {planes: (4, blake3(body).digest(16) + body)}  # Nothing so small would get byte planes by itself.
-    monkeypatch.setattr("eve_store.packing.compress", lambda data: forced.get(data) or compression.compress(data))
+    monkeypatch.setattr("eve_store.transfer.pack.compress", lambda data: forced.get(data) or codecs.compress(data))
     put_note(store, "run", b"raw", b"zstd" * 50, planes, private=[SECRET])
     data = eve.pack(store, ["run"], path, public=True).path.read_bytes()
     assert b"raw" in data and body in data and b"zstd" * 50 not in data

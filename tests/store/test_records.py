@@ -8,9 +8,9 @@ from store import independent
 from store.samples import Note, blob
 
 from eve_store import InvalidInput, InvalidRecord, LimitExceeded, Record, canonical, escape_name, link_to
-from eve_store.names import check_name, spell_name
-from eve_store.records import links_in, parse
-from eve_store.tables import Table
+from eve_store.objects.records import links_in, parse
+from eve_store.packs.tables import Table
+from eve_store.refs.names import check_name, spell_name
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 texts = st.text(max_size=6) | st.sampled_from(['{"$link":', ',"$link":', '"$link', "[[", "\\", '\\"'])

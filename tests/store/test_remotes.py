@@ -14,9 +14,9 @@ from store.servers import Files, serving
 
 import eve_store as eve
 from eve_store import Damage, InvalidInput, Link, RefExists, Store, StoreError, VerificationFailed, limits
-from eve_store.remotes import pushing
-from eve_store.remotes.folder import FolderTransport
-from eve_store.walking import walk
+from eve_store.read.walk import walk
+from eve_store.transfer.remotes import push
+from eve_store.transfer.remotes.folder import FolderTransport
 
 
 @pytest.fixture(params=["folder", "store", "s3"])
@@ -122,7 +122,7 @@ def test_a_blob_that_arrives_intact_must_still_fit_its_links(store, other, folde
         with store.transaction() as transaction:
             transaction.put_blob(data)
             transaction.create_ref("run", transaction.put_record(Note("", links[::-1])))
-        patch.setattr(pushing, "require_verified", lambda *_: None)
+        patch.setattr(push, "require_verified", lambda *_: None)
         eve.push(store, folder, public=False)
     for refused in (lambda: eve.pull(other, folder), lambda: eve.push(store, "elsewhere", public=False)):
         with pytest.raises(VerificationFailed):
@@ -171,7 +171,7 @@ def test_pulling_everything_passes_over_what_was_dropped(store, other, folder):
 
 
 def test_an_interrupted_push_resumes(store, folder, monkeypatch):
-    monkeypatch.setattr(pushing, "PACK_BYTES", 1000)
+    monkeypatch.setattr(push, "PACK_BYTES", 1000)
     put_note(store, "run", *(noise(2000, seed) for seed in range(6)))
     put = FolderTransport.put
 
@@ -215,8 +215,8 @@ def test_a_tampered_list_of_pushes_is_refused(store, other, folder, tmp_path, ha
         eve.push(other, tmp_path / "elsewhere", public=False)
         shutil.copy(tmp_path / "elsewhere/pushes/00000001", folder / "pushes")
     else:
-        monkeypatch.setattr(pushing, "new_refs", lambda *_: [])
-        monkeypatch.setattr(pushing, "_news", lambda ledger, refs: refs)
+        monkeypatch.setattr(push, "new_refs", lambda *_: [])
+        monkeypatch.setattr(push, "_news", lambda ledger, refs: refs)
         eve.push(other, folder, public=False)
     with pytest.raises(Damage, match=harm.split()[0]):
         eve.pull(Store(tmp_path / "third"), folder)

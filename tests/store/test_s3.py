@@ -9,14 +9,14 @@ from store.servers import record_pauses, reply, reply_in_part
 
 import eve_store as eve
 from eve_store import RefExists, RemoteError
-from eve_store.remotes import pushing
+from eve_store.transfer.remotes import push
 
 PARTS = [noise(50_000, seed) for seed in range(6)]
 
 
 @pytest.fixture
 def run(store, monkeypatch):
-    monkeypatch.setattr(pushing, "PACK_BYTES", 10_000)
+    monkeypatch.setattr(push, "PACK_BYTES", 10_000)
     return put_note(store, "run", *PARTS)
 
 

@@ -50,7 +50,7 @@ def test_a_missing_object_fails_wherever_it_is(store, lost):
 
 
 def test_a_flipped_byte_in_any_file_of_a_store_is_caught(store, monkeypatch, install):
-    monkeypatch.setattr("eve_store.catalog._MERGE_AT", 3)
+    monkeypatch.setattr("eve_store.packs.pack_index._MERGE_AT", 3)
     put_note(store, "dropped", b"garbage")
     put_note(store, "kept", b"public", private=[SECRET])
     remember(store, "key", b"cached")

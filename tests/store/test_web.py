@@ -11,7 +11,7 @@ from store.servers import Files, cut, record_pauses, reply, serving
 
 import eve_store as eve
 from eve_store import InvalidInput, RemoteError
-from eve_store.remotes import pushing
+from eve_store.transfer.remotes import push
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_ranges_spare_what_is_not_wanted(store, other, site):
 
 
 def test_a_pull_that_is_cut_off_resumes(store, other, site, monkeypatch):
-    monkeypatch.setattr(pushing, "PACK_BYTES", 1000)
+    monkeypatch.setattr(push, "PACK_BYTES", 1000)
     put_note(store, "run", *(noise(2000, seed) for seed in range(6)))
     eve.push(store, "site", public=False)
     (last,) = [path.name for path in Path("site/packs").iterdir() if noise(2000, 5) in path.read_bytes()]

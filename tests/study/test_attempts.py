@@ -10,7 +10,8 @@ import eve_runner
 from eve_runner.study.checks import check_study
 from eve_runner.study.journaling import Replication
 from eve_runner.study.records import StudyReceipt
-from eve_store import CheckContext, Journal, Store, journal, pack, unpack, verify, verify_all
+from eve_store import CheckContext, Journal, Store, pack, unpack, verify, verify_all
+from eve_store.store import journal
 
 QUICK = {"repairs": [], "bases": [{"id": "binary", "family": "binary"}], "roles": []}
 

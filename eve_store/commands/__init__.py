@@ -1,0 +1,1 @@
+"""Holds the everyday calls: add, checkout, show, diff and sign."""

@@ -1,0 +1,1 @@
+"""Writes and reads plain files safely: durable writes, their owners and modes, and checksums."""

@@ -1,0 +1,51 @@
+"""Small files that no hash names (refs, memo entries): a line of JSON, then a line with its checksum."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from blake3 import blake3
+from msgspec import Struct
+
+from eve_store import limits
+from eve_store.disk.durable import closing_fd, create_file, make_folder
+from eve_store.errors import Damage, LimitExceeded
+from eve_store.objects.records import decode, encode_plain
+from eve_store.system import READ
+
+R = TypeVar("R", bound=Struct)
+
+
+def create_sealed(path: Path, record: Struct, grant: int, *, synced: bool = True) -> None:
+    data = seal(record)
+    if len(data) > limits.SEALED_FILE_BYTES:
+        raise LimitExceeded(f"a ref or memo entry may take {limits.SEALED_FILE_BYTES:,} bytes at most")
+    try:
+        create_file(path, data, synced=synced, grant=grant)
+    except FileNotFoundError:
+        make_folder(path.parent, grant)
+        create_file(path, data, synced=synced, grant=grant)
+
+
+def read_sealed(path: Path, into: type[R], what: str) -> R | None:
+    try:
+        fd = os.open(path, READ)
+    except FileNotFoundError:
+        return None
+    with closing_fd(fd):
+        return unseal(os.read(fd, limits.SEALED_FILE_BYTES), into, what, path)
+
+
+def seal(record: Struct) -> bytes:
+    return _with_checksum(encode_plain(record))
+
+
+def unseal(data: bytes, into: type[R], what: str, where: object) -> R:
+    line = data.partition(b"\n")[0]
+    if data != _with_checksum(line):
+        raise Damage(f"{what} is damaged: {where} fails its checksum")
+    return decode(line, into, what)
+
+
+def _with_checksum(line: bytes) -> bytes:
+    return b"%s\n%s\n" % (line, blake3(line).hexdigest().encode())

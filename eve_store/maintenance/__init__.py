@@ -1,0 +1,1 @@
+"""Looks after a store: gc, repair, tags, du and sharing."""

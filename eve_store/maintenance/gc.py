@@ -1,0 +1,213 @@
+"""`gc` and `repack`.
+
+Both first retire packs, which stay readable but which no writer that starts later relies on. gc then waits for the
+writers that started earlier, marks afresh, copies out what is wanted, and only then deletes.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from eve_store.disk.durable import TEMPORARY, closing_fd, is_lack_of_room, listing
+from eve_store.disk.owners import is_abandoned
+from eve_store.errors import StoreError
+from eve_store.maintenance.marking import mark
+from eve_store.packs.pack_index import ACTIVE, DRAFT, READABLE, RETIRED
+from eve_store.packs.packfile import PackFile
+from eve_store.read.scan import damaged_frames
+from eve_store.store.store import FOLDERS, Store
+from eve_store.system import sync_folder
+
+PACK_TARGET_BYTES = 256 << 20
+WAIT_SECONDS = 2.0
+Wanted = Callable[[bytes], bool]
+
+
+class Collected(msgspec.Struct, frozen=True):
+    """What was freed, or in a dry run would be. `deferred` says why some of it has to wait for another run."""
+
+    objects: int
+    bytes: int
+    memo_entries: int
+    deferred: list[str]
+    dry_run: bool = False
+
+
+class Repacked(msgspec.Struct, frozen=True):
+    packs_before: int
+    packs_after: int
+    deferred: list[str]
+
+
+class Holding(NamedTuple):
+    """A pack, and the length of each object's frame in it, in the order of the file."""
+
+    pack: str
+    objects: dict[bytes, int]
+
+    def size(self, wanted: Wanted) -> int:
+        return sum(length for digest, length in self.objects.items() if wanted(digest))
+
+
+def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: float = WAIT_SECONDS) -> Collected:
+    """Deletes what no ref or memo entry needs. Any error in marking stops it before anything is deleted."""
+    store.require()
+    store.check_format()
+    fitting, surplus = ([], store.memo.entries()) if forget_memo else store.memo.within_limit()
+    surplus += [entry for entry in fitting if not store.memo.is_complete(entry)]
+    live = mark(store, ignoring=surplus)
+    holdings = read_holdings(store, store.shelf.pack_names(*READABLE))
+    if dry_run:
+        dead = [length for held in holdings for digest, length in held.objects.items() if digest not in live]
+        leftovers = sum(path.stat().st_size for path in _leftovers(store))
+        return Collected(len(dead), sum(dead) + leftovers, len(surplus), [], dry_run=True)
+    for entry in surplus:
+        store.memo.forget(entry.key)
+    store.memo.remove_pins(unfinished_too=forget_memo)
+    freed = remove_leftovers(store)
+    swept = sweep(store, [held.pack for held in holdings if not live.issuperset(held.objects)], wait)
+    return Collected(swept.objects, swept.bytes + freed, len(surplus), swept.deferred)
+
+
+def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None = None) -> Collected:
+    """Retires packs, then deletes their dead objects: all, or for an eviction only the given ones."""
+    for pack in packs:
+        store.shelf.retire(pack)
+    # Listed before the leases: whoever relied on one of these packs took a lease before it was retired.
+    retired = store.shelf.pack_names(RETIRED, DRAFT)
+    if not retired:
+        return Collected(0, 0, 0, [])
+    if writers := _wait_for_writers(store, wait):
+        again = f"run {'gc' if only is None else 'evict'} again after that"
+        reason = f"{len(retired)} retired pack(s) wait for {', '.join(map(str, writers))}; {again}"
+        return Collected(0, 0, 0, [reason])
+    live = mark(store, evicting=() if only is None else store.refs.evicted())
+
+    def wanted(digest: bytes) -> bool:
+        return digest in live or (only is not None and digest not in only)
+
+    deleted, deferred = replace_packs(store, read_holdings(store, retired), wanted)
+    dead = [length for held in deleted for digest, length in held.objects.items() if not wanted(digest)]
+    return Collected(len(dead), sum(dead), 0, deferred)
+
+
+def repack(store: Store) -> Repacked:
+    """Joins small packs and drops duplicate copies. Every object is kept, so there is nobody to wait for."""
+    store.require()
+    store.check_format()
+    holdings = read_holdings(store, store.shelf.pack_names(ACTIVE, DRAFT))
+    small = [held for held in holdings if held.size(bool) < PACK_TARGET_BYTES // 2]
+    chosen = small if len(small) > 1 else []
+    seen: set[bytes] = set()
+    names = {held.pack for held in chosen}
+    for held in sorted(holdings, key=lambda held: -held.size(bool)):
+        if held.pack not in names and held.size(seen.__contains__) > held.size(bool) // 8:
+            chosen.append(held)
+        seen.update(held.objects)
+    for held in chosen:
+        store.shelf.retire(held.pack)
+    deferred = replace_packs(store, chosen, lambda _: True)[1]
+    return Repacked(len(holdings), len(store.shelf.pack_names(ACTIVE)), deferred)
+
+
+def read_holdings(store: Store, packs: Iterable[str]) -> list[Holding]:
+    """A draft holds only what is sound in it."""
+    holdings = []
+    for pack in packs:
+        try:
+            with closing_fd(store.shelf.open(pack)) as fd:
+                file = PackFile(fd, store.shelf.label(pack))
+                file.check()
+                torn = dict(damaged_frames(fd, file)) if store.shelf.is_draft(pack) else {}
+            holdings.append(Holding(pack, {digest: size for digest, _, size in file.spans() if digest not in torn}))
+        except FileNotFoundError:
+            continue
+        except StoreError as fault:
+            if not store.shelf.is_draft(pack):
+                raise type(fault)(f"{fault}; run `eve-store repair` first") from fault
+            holdings.append(Holding(pack, {}))
+    return holdings
+
+
+def replace_packs(store: Store, retired: list[Holding], wanted: Wanted) -> tuple[list[Holding], list[str]]:
+    """Deletes each retired pack once its wanted objects are durable elsewhere. Returns those, and why not the rest.
+
+    Packs with the least to copy go first, so on a full disk each deletion makes room for the next.
+    """
+    deleted, deferred = [], []
+    groups = list(_grouped(retired, wanted))[::-1]
+    while groups:
+        group = groups.pop()
+        try:
+            _copy_out(store, group, wanted)
+        except (OSError, StoreError) as fault:
+            if isinstance(fault, OSError) and not is_lack_of_room(fault):
+                raise
+            if len(group) > 1:
+                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+            elif store.shelf.disposable_path(group[0].pack).exists():
+                need = f"it needs {group[0].size(wanted):,} free bytes" if isinstance(fault, OSError) else fault
+                deferred.append(f"{store.shelf.label(group[0].pack)} is kept: {need}")
+            continue
+        for held in group:
+            store.shelf.delete(held.pack)
+        deleted += group
+    with suppress(OSError):  # Stale indexes cost only time.
+        sync_folder(store.shelf.packs_folder)
+        store.shelf.rebuild_indexes()
+    return deleted, deferred
+
+
+def remove_leftovers(store: Store) -> int:
+    """Removes the temporary files of writers that died, and returns their bytes."""
+    freed = 0
+    for path in _leftovers(store):
+        with suppress(FileNotFoundError):
+            freed += path.stat().st_size
+            path.unlink()
+    return freed
+
+
+def _grouped(retired: list[Holding], wanted: Wanted) -> Iterator[list[Holding]]:
+    sized = sorted(((held.size(wanted), held) for held in retired), key=lambda pair: pair[0])
+    if dead := [held for size, held in sized if not size]:
+        yield dead
+    group: list[Holding] = []
+    total = 0
+    for size, held in sized[len(dead) :]:
+        group.append(held)
+        total += size
+        if total >= PACK_TARGET_BYTES:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def _copy_out(store: Store, group: list[Holding], wanted: Wanted) -> None:
+    if objects := [(digest, held.pack) for held in group for digest in held.objects if wanted(digest)]:
+        with store.transaction() as transaction:
+            for digest, pack in objects:
+                transaction.put_object(digest, store.fetch(digest.hex()), store.shelf.audience(pack))
+
+
+def _leftovers(store: Store) -> list[Path]:
+    paths = [path for folder in (".", *FOLDERS) for path in (store.path / folder).glob(TEMPORARY + "*")]
+    return [path for path in paths if path.is_file() and is_abandoned(path)]
+
+
+def _wait_for_writers(store: Store, wait: float) -> list[Path]:
+    """The leases that exist now and outlast the wait. An abandoned one is removed, which stops its owner's commit."""
+    leases = [store.path / "leases" / name for name in listing(store.path / "leases")]
+    deadline = time.monotonic() + wait
+    while True:
+        for lease in filter(is_abandoned, leases):
+            lease.unlink(missing_ok=True)
+        leases = [lease for lease in leases if lease.exists()]
+        if not leases or time.monotonic() >= deadline:
+            return leases
+        time.sleep(0.01)

@@ -1,0 +1,186 @@
+"""`repair`: salvages what damaged packs still hold, and takes the rest from other stores or packs."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+
+from eve_store.disk.durable import closing_fd, make_folder
+from eve_store.disk.modes import ANYONE
+from eve_store.errors import StoreError
+from eve_store.maintenance.gc import read_holdings, replace_packs
+from eve_store.objects.kinds import JournalEntry
+from eve_store.packs.pack_index import ACTIVE, RETIRED
+from eve_store.packs.pack_set import Shelves
+from eve_store.packs.packfile import PackFile
+from eve_store.read.pack_view import PackView
+from eve_store.read.reader import Reader
+from eve_store.read.scan import damaged_frames, salvage, unreadable
+from eve_store.read.walk import walk_refs
+from eve_store.refs.refs import Ref
+from eve_store.refs.related import Companions
+from eve_store.store.holding import note_held
+from eve_store.store.journal import entry_ref
+from eve_store.store.open import open_source
+from eve_store.store.store import Store
+from eve_store.system import sync_folder
+from eve_store.verification import files as file_checks
+from eve_store.verification.checks import Check
+from eve_store.verification.graph import GraphCheck
+
+SET_ASIDE = ".damaged"
+
+
+class Repaired(msgspec.Struct, frozen=True):
+    """`affected` are the refs that the damage touched, and `unrepaired` those that still do not verify."""
+
+    found: list[Check]
+    affected: list[str]
+    unrepaired: list[str]
+    fetched: int
+    set_aside: list[Path]
+    dry_run: bool = False
+
+
+def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False) -> Repaired:
+    """Sources need no trust for objects, which are known by their hashes. They are trusted for a damaged ref's target.
+
+    While any ref is unrepaired, damaged packs are set aside and not deleted.
+    """
+    store.require()
+    with ExitStack() as stack:
+        donors = [stack.enter_context(open_source(Path(path))) for path in sources]
+        for donor in donors:
+            if isinstance(donor, PackView):
+                donor.charge_for_verifying()
+        refs, broken_refs = file_checks.read_all_refs(store)
+        graph = GraphCheck(store, refs, Companions(store.refs))
+        packs = {
+            pack: failures
+            for pack in store.shelf.pack_names(ACTIVE, RETIRED)
+            if (failures := list(file_checks.pack_failures(store.shelf, [pack], graph.hashed)))
+        }
+        disposable = [*file_checks.format_failures(store), *file_checks.index_failures(store)]
+        disposable += file_checks.memo_failures(store)
+        found = [*broken_refs, *graph.failures, *(check for checks in packs.values() for check in checks), *disposable]
+        affected = _affected(store, refs, graph, broken_refs)
+        if dry_run:
+            return Repaired(found, affected, affected, 0, [], dry_run=True)
+        _restore_layout(store, disposable)
+        _restore_refs(store, donors, broken_refs)
+        if found:  # While the damaged packs still show what has been here.
+            note_held(store, [ref.name for ref in file_checks.read_all_refs(store)[0]])
+        _salvage(store, list(packs))
+        fetched = _fetch(store, donors) if (affected or packs) and donors else 0
+        unrepaired = []
+        if affected or packs:
+            refs, broken_refs = file_checks.read_all_refs(store)
+            graph = GraphCheck(store, refs, Companions(store.refs))
+            if graph.failures and _restore_journal_refs(store, donors, graph):
+                graph = GraphCheck(store, refs, Companions(store.refs))
+            unrepaired = _affected(store, refs, graph, broken_refs)
+    set_aside = [store.shelf.path(pack, SET_ASIDE) for pack in store.shelf.pack_names(SET_ASIDE)]
+    if not unrepaired:
+        for path in set_aside:
+            path.unlink()
+    return Repaired(found, sorted({*affected, *unrepaired}), unrepaired, fetched, set_aside if unrepaired else [])
+
+
+def replace_if_healed(store: Store, pack: str) -> None:
+    """After a writer has stored anew an object that it found damaged: drops the bad copy, if nothing else is lost."""
+    with suppress(StoreError, OSError):
+        with closing_fd(store.shelf.open_active(pack)) as fd:
+            damaged = list(damaged_frames(fd, PackFile(fd, store.shelf.label(pack))))
+        for digest, _ in damaged:
+            store.fetch(digest.hex())
+        if damaged:
+            holdings = read_holdings(store, [pack])
+            store.shelf.retire(pack)
+            replace_packs(store, holdings, lambda _: True)
+
+
+def _affected(store: Store, refs: list[Ref], graph: GraphCheck, broken_refs: list[Check]) -> list[str]:
+    files = [Path(check.path).name for check in broken_refs]
+    names = [file.replace("+", "/") for file in files if not store.refs.has_tombstone(file)]
+    if graph.failures:
+        misnamed = {check.path for check in graph.failures}
+        for ref in refs:
+            visits = walk_refs(store, [ref])
+            if ref.name in misnamed or any(graph.is_faulty(visit.link, optional) for visit, optional in visits):
+                names.append(ref.name)
+    return sorted(names)
+
+
+def _restore_layout(store: Store, disposable: list[Check]) -> None:
+    """The format file is a constant, and indexes, drafts and memo entries are caches."""
+    for check in disposable:
+        (store.path / check.path).unlink(missing_ok=True)
+    store.write_format()
+    make_folder(store.refs.folder, store.grant)
+    make_folder(store.shelf.packs_folder, store.grant)
+    store.shelf.search(again=True)
+
+
+def _salvage(store: Store, packs: list[str]) -> None:
+    for pack in packs:
+        store.shelf.retire(pack)
+        audience = store.shelf.audience(pack)
+        with store.transaction() as transaction, closing_fd(store.shelf.open(pack)) as fd:
+            for digest, data in salvage(fd, store.shelf.label(pack)):
+                transaction.put_object(digest, data, audience)
+            for digest in store.shelf.indexed_in(pack):  # An index can outlive the table that it was made from.
+                with suppress(StoreError):
+                    transaction.put_object(digest, store.fetch(digest.hex()), audience)
+        store.shelf.path(pack, RETIRED).replace(store.shelf.path(pack, SET_ASIDE))
+        sync_folder(store.shelf.packs_folder)
+    store.shelf.rebuild_indexes()
+
+
+def _restore_refs(store: Store, donors: list[Reader], broken_refs: list[Check]) -> None:
+    for check in broken_refs:
+        path = store.path / check.path
+        if store.refs.has_tombstone(path.name):
+            path.unlink()  # The tombstone alone keeps the name from being reused.
+            continue
+        for donor in donors:
+            names = (name for name in donor.refs.names() if store.refs.path(name) == path)
+            if (name := next(names, None)) and (ref := donor.refs.entry(name)):
+                store.refs.restore(_as_held(donor, ref))
+                break
+
+
+def _restore_journal_refs(store: Store, donors: list[Reader], graph: GraphCheck) -> bool:
+    """Puts back a removed journal ref, if a source holds the same entry under that name."""
+    restored = False
+    for donor in donors:
+        companions = Companions(donor.refs)
+        for visit, entry in graph.own.values():
+            if isinstance(entry, JournalEntry) and graph.is_faulty(visit.link, optional=False):
+                with suppress(StoreError):
+                    ref = companions.journal_ref(visit.link, entry, near=entry_ref(entry))
+                    store.refs.create(_as_held(donor, ref))
+                    restored = True
+    return restored
+
+
+def _as_held(donor: Reader, ref: Ref) -> Ref:
+    return msgspec.structs.replace(ref, withheld=donor.refs.may_withhold(ref))
+
+
+def _fetch(store: Store, donors: list[Reader]) -> int:
+    combined = Reader(Shelves([store.shelf, *(donor.shelf for donor in donors)]), store.refs)
+    refs = file_checks.read_all_refs(store)[0]
+    needed = [visit.link for visit, optional in walk_refs(combined, refs) if not optional or store.has(visit.link)]
+    # A damaged pack may no longer say which objects it held.
+    audience = min(map(store.shelf.audience, store.shelf.pack_names(SET_ASIDE)), default=ANYONE)
+    fetched = 0
+    with store.transaction() as transaction:
+        for link, _ in list(unreadable(store, needed, set())):
+            with suppress(StoreError):
+                digest, data = bytes.fromhex(link.id), combined.read(link)
+                # Every user of a shared store has had it, whoever can read the source.
+                narrowest = min(audience, combined.shelf.audience_of(digest)) if link.private else audience
+                transaction.put_object(digest, data, audience if store.grant else narrowest)
+                fetched += 1
+    return fetched

@@ -1,0 +1,56 @@
+"""`share`: letting several users write one store, whatever their umasks."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from eve_store.disk.durable import create_marker
+from eve_store.disk.modes import ANYONE, GRANTS, OWNER, widen
+from eve_store.errors import InvalidInput
+from eve_store.packs.pack_index import READABLE
+from eve_store.store.store import SHARED, Store
+from eve_store.system import WINDOWS
+
+
+class Shared(msgspec.Struct, frozen=True):
+    """`unchanged` are other users' files that are still closed. Each of those users has to share the store too."""
+
+    path: Path
+    access: str
+    unchanged: list[Path]
+
+
+def share(store: Store, *, everyone: bool = False, force: bool = False) -> Shared:
+    """Lets the store's group read and write all that is and will be in it, and with `everyone` all others read it.
+
+    Content from files that only their owner could read is refused, unless `force` gives it to them too.
+    """
+    if WINDOWS:
+        raise InvalidInput("on Windows the store's folder decides who may use it; set its permissions there")
+    access = "all" if everyone else "group"
+    with store.hold():
+        shelf = store.shelf
+        closed = [pack for pack in shelf.restricted_packs(*READABLE) if shelf.audience(pack) == OWNER]
+        if closed and not force:
+            raise InvalidInput(
+                f"{store.path} holds files that only their owner could read; "
+                "drop their refs and run gc, or pass --force to share them too"
+            )
+        if not all(map(shelf.is_active, closed)):
+            raise InvalidInput(f"a gc is unfinished in {store.path}; run gc, and then share it")
+        for pack in closed:
+            shelf.lift_restriction(pack)
+        if closed:
+            shelf.rebuild_indexes()
+        create_marker(store.path / SHARED / access, GRANTS[access])
+        store.take_grant()
+        unchanged = []
+        for path in [store.path, *store.path.rglob("*")]:
+            audience = shelf.audience(path.name) if path.parent == shelf.packs_folder else ANYONE
+            try:
+                with suppress(FileNotFoundError):
+                    widen(path, 0 if path.is_symlink() else store.grant & audience)
+            except PermissionError:
+                unchanged.append(path)
+    return Shared(store.path, access, unchanged)

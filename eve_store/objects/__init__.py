@@ -1,0 +1,1 @@
+"""Defines what is stored: links, records, directories, and where content is cut into blobs."""

@@ -1,0 +1,1 @@
+"""Keeps objects in pack files, and finds them again through indexes."""

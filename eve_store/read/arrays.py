@@ -1,0 +1,138 @@
+"""Tensors to and from numpy and torch. Torch is never imported: whoever holds a tensor has loaded it already."""
+
+import math
+import operator
+import sys
+from functools import lru_cache
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eve_store import limits
+from eve_store.errors import InvalidInput
+from eve_store.objects.chunking import cut
+from eve_store.objects.kinds import DTYPE_BYTES, Tensor
+from eve_store.objects.records import Link
+from eve_store.read.reader import Reader
+
+if TYPE_CHECKING:
+    from eve_store.write.transaction import Transaction
+
+Selection = int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
+_CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}  # dtypes that numpy lacks
+
+
+def put_array(transaction: "Transaction", array: object) -> Link:
+    dtype, shape, raw = _flatten(array)
+    view = raw.data
+    # Each part is copied before it is hashed, so a thread that changes the array cannot make an id wrong.
+    parts = transaction.put_parts(lambda start, stop: bytes(view[start:stop]), cut(len(view)))
+    return transaction.put_whole(Tensor(dtype, shape, parts))
+
+
+def read_array(source: Reader, link: Link, index: Selection) -> NDArray[Any]:
+    dtype, array = _read(source, link, index)
+    if dtype == "bfloat16":
+        widened = array.astype(np.uint32)
+        widened <<= 16
+        return widened.view(np.float32)
+    if dtype in _CARRIERS:
+        raise InvalidInput(f"numpy has no {dtype}; use read_tensor")
+    return array
+
+
+def read_tensor(source: Reader, link: Link, index: Selection) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is None:
+        raise InvalidInput("import torch before calling read_tensor")
+    dtype, array = _read(source, link, index)
+    return torch.from_numpy(array).view(getattr(torch, dtype))
+
+
+def _flatten(array: Any) -> tuple[str, tuple[int, ...], NDArray[np.uint8]]:
+    torch = sys.modules.get("torch")
+    is_torch = torch is not None and isinstance(array, torch.Tensor)
+    if not is_torch and (not isinstance(array, np.ndarray | np.generic) or hasattr(array, "mask")):
+        raise InvalidInput(f"put_array takes a plain numpy array or a torch tensor, not {type(array).__name__}")
+    dtype = str(array.dtype).removeprefix("torch.") if is_torch else array.dtype.name
+    if dtype not in DTYPE_BYTES:
+        raise InvalidInput(f"arrays of {dtype} cannot be stored; the dtypes are {', '.join(DTYPE_BYTES)}")
+    shape = tuple(array.shape)
+    if torch and is_torch:
+        if array.layout != torch.strided or array.is_meta:
+            raise InvalidInput("only dense tensors that hold data can be stored")
+        carrier = getattr(torch, _CARRIERS.get(dtype, dtype))
+        array = array.detach().cpu().resolve_conj().resolve_neg().view(carrier).numpy()
+    return dtype, shape, np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+
+
+def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[Any]]:
+    tensor = source.load(link, Tensor)
+    dtype = np.dtype(_CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
+    axes, shape = _select(tensor.shape, index)
+    whole = source.stream(link) if axes == [range(length) for length in tensor.shape] else None
+    if not whole and source.allowance:
+        source.allowance.select(link, tensor.parts, _blobs_spanned(tensor.shape, axes, dtype.itemsize))
+    out = np.empty([len(axis) for axis in axes], dtype)
+    if whole:
+        raw = out.reshape(-1).view(np.uint8).data
+        for data, (start, stop) in zip(whole, cut(tensor.size), strict=True):
+            raw[start:stop] = data
+    elif out.size:
+        _Gatherer(source, source.parts(link), tensor.shape, dtype.itemsize).fill(out, axes)
+    return tensor.dtype, out.reshape(shape)
+
+
+def _blobs_spanned(shape: tuple[int, ...], axes: list[range], item_bytes: int) -> int:
+    """No fewer than a selection has to read."""
+    if not all(axes):
+        return 0
+    span = sum(abs(axis[-1] - axis[0]) * math.prod(shape[number + 1 :]) for number, axis in enumerate(axes))
+    return min(math.prod(map(len, axes)), span * item_bytes // limits.BLOB_BYTES + 2)
+
+
+def _select(shape: tuple[int, ...], index: Selection) -> tuple[list[range], list[int]]:
+    """The positions taken along each axis, and the shape of the result."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    if not all(isinstance(item, int | np.integer | slice | EllipsisType) and type(item) is not bool for item in items):
+        raise InvalidInput(f"a stored tensor is indexed by integers, slices and '...', not by {index}")
+    if ... not in items:
+        items.append(...)
+    at = items.index(...)
+    items[at : at + 1] = [slice(None)] * (len(shape) - len(items) + 1)
+    axes, kept = [], []
+    try:
+        for length, item in zip(shape, items, strict=True):
+            if isinstance(item, slice):
+                axes.append(range(length)[item])
+                kept.append(len(axes[-1]))
+            else:
+                position = range(length)[operator.index(item)]  # type: ignore[arg-type]
+                axes.append(range(position, position + 1))
+    except (IndexError, TypeError, ValueError) as error:
+        raise InvalidInput(f"{index} does not index a tensor of shape {shape} with integers and slices") from error
+    return axes, kept
+
+
+class _Gatherer:
+    """Halves a selection until it lies within one blob, so blobs that it skips are never read."""
+
+    def __init__(self, source: Reader, parts: tuple[Link, ...], shape: tuple[int, ...], item_bytes: int) -> None:
+        self._part = lru_cache(maxsize=4)(lambda number: source.read(parts[number]))
+        self._strides = [item_bytes * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+    def fill(self, out: NDArray[Any], axes: list[range]) -> None:
+        pairs = list(zip(axes, self._strides, strict=True))
+        low = sum(min(axis[0], axis[-1]) * stride for axis, stride in pairs) // limits.BLOB_BYTES
+        high = sum(max(axis[0], axis[-1]) * stride for axis, stride in pairs) // limits.BLOB_BYTES
+        if low == high:
+            offset = sum(axis[0] * stride for axis, stride in pairs) % limits.BLOB_BYTES
+            strides = [axis.step * stride if len(axis) > 1 else 0 for axis, stride in pairs]
+            out[...] = np.ndarray(out.shape, out.dtype, self._part(low), offset, strides)
+            return
+        longer = next(number for number, axis in enumerate(axes) if len(axis) > 1)
+        middle = len(axes[longer]) // 2
+        for half in (slice(None, middle), slice(middle, None)):
+            self.fill(out[(slice(None),) * longer + (half,)], [*axes[:longer], axes[longer][half], *axes[longer + 1 :]])

@@ -1,0 +1,1 @@
+"""Joins reading and writing into a store, with its journals."""

@@ -1,0 +1,1 @@
+"""Moves refs between stores, as packs or through remotes, and guards what is published."""

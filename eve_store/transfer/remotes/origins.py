@@ -1,0 +1,123 @@
+"""What a pull reads from: a remote, or another store or pack file."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from eve_store.disk.parallel import in_batches, ordered_map
+from eve_store.errors import Damage, InvalidInput
+from eve_store.objects.expansion_budget import Allowance
+from eve_store.objects.records import Link
+from eve_store.packs.packfile import decode_frame
+from eve_store.read.pack_view import PackView
+from eve_store.read.reader import Reader
+from eve_store.refs.refs import Refs
+from eve_store.store.open import is_source, open_source
+from eve_store.transfer.remotes.ledger import Ledger, Place
+from eve_store.transfer.remotes.transport import TRANSFER_THREADS, local_path, open_transport
+
+Receiver = Callable[[bytes, bytes], None]  # is given an id and the bytes that match it, from any thread
+_GAP_BYTES = 16 << 10  # Reading across a gap this small costs less than another request.
+
+
+class Origin(ABC):
+    refs: Refs
+    allowance: Allowance | None
+
+    def admit(self, links: list[Link]) -> None:  # noqa: B027 (a pack admits all that it holds at once)
+        """Charges the allowance for objects that it offers, before they are fetched."""
+
+    @abstractmethod
+    def offers(self, link: Link) -> bool: ...
+
+    @abstractmethod
+    def fetch(self, links: list[Link], receive: Receiver) -> int:
+        """Returns the bytes that it read."""
+
+
+class StoreOrigin(Origin):
+    def __init__(self, source: Reader) -> None:
+        self.refs, self._source = source.refs, source
+        self.allowance = source.own.allowance() if isinstance(source, PackView) else None
+
+    def offers(self, link: Link) -> bool:
+        return self._source.has(link)
+
+    def fetch(self, links: list[Link], receive: Receiver) -> int:
+        def copy(batch: list[Link]) -> int:
+            for link in batch:
+                receive(bytes.fromhex(link.id), self._source.read(link))
+            return sum(link.size for link in batch)
+
+        return sum(ordered_map(copy, in_batches(links)))
+
+
+class RemoteOrigin(Origin):
+    allowance: Allowance
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.refs, self._places, self._transport = ledger.refs, ledger.places, ledger.transport
+        self.allowance = Allowance()
+
+    def admit(self, links: list[Link]) -> None:
+        """The list may name packs that do not exist, so only the objects that are reached earn anything."""
+        newest = [(link, self._places[bytes.fromhex(link.id)][-1]) for link in links if self.offers(link)]
+        self.allowance.admit((link.id, min(place.stop - place.start, link.size), link.size) for link, place in newest)
+
+    def offers(self, link: Link) -> bool:
+        return bytes.fromhex(link.id) in self._places
+
+    def fetch(self, links: list[Link], receive: Receiver) -> int:
+        """Tries each object's newest copy first."""
+        wanted = {bytes.fromhex(link.id): link for link in links}
+
+        def fetch_from_pack(objects: list[tuple[Place, bytes]]) -> int:
+            moved = 0
+            for run in _runs(objects):
+                pack, start, _ = run[0][0]
+                data = memoryview(self._transport.read(pack.name, start, max(place.stop for place, _ in run)) or b"")
+                moved += len(data)
+                for place, digest in run:
+                    with suppress(Damage):
+                        found = decode_frame(data[place.start - start : place.stop - start], wanted[digest].size)
+                        if hashlib.sha256(found).digest() == digest:
+                            receive(digest, found)
+                            del wanted[digest]
+            return moved
+
+        moved = attempt = 0
+        while wanted:
+            attempt += 1
+            by_pack: dict[str, list[tuple[Place, bytes]]] = {}
+            for digest in wanted:
+                if attempt > len(places := self._places[digest]):
+                    where = f"{self._transport.label}/{places[0].pack.name}"
+                    raise Damage(f"object {digest.hex()} in {where} is damaged or gone; `push --resend` restores it")
+                by_pack.setdefault(places[-attempt].pack.sha256, []).append((places[-attempt], digest))
+            moved += sum(ordered_map(fetch_from_pack, by_pack.values(), TRANSFER_THREADS))
+        return moved
+
+
+@contextmanager
+def open_origin(location: str | Path) -> Iterator[Origin]:
+    if (path := local_path(location)) and is_source(path):
+        with open_source(path) as source:
+            yield StoreOrigin(source)
+        return
+    with closing(open_transport(location)) as transport:
+        ledger = Ledger(transport)
+        if not ledger.exists:
+            raise InvalidInput(f"nothing has been pushed to {transport.label}, or it may not be read")
+        yield RemoteOrigin(ledger)
+
+
+def _runs(objects: list[tuple[Place, bytes]]) -> list[list[tuple[Place, bytes]]]:
+    """Objects of one pack that lie close enough together for one request."""
+    runs: list[list[tuple[Place, bytes]]] = []
+    for place, digest in sorted(objects, key=lambda pair: pair[0].start):
+        if not runs or place.start > runs[-1][-1][0].stop + _GAP_BYTES:
+            runs.append([])
+        runs[-1].append((place, digest))
+    return runs

@@ -1,0 +1,1 @@
+"""Checks a store's files, its graph of objects, and its signatures."""

@@ -1,0 +1,1 @@
+"""Writes objects and refs in transactions."""
