@@ -18,17 +18,18 @@ import torch
 from torch.nn import functional
 from transformers import AutoModelForCausalLM
 
-from eve_runner.engine.product import Product
+from eve_runner.engine.kernels.packed_linear import Product
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Step
 from eve_runner.graph.workspace import Workspace
 from eve_runner.spec.reading import Document
-from eve_runner.study import records, stages
-from eve_runner.study.candidates import replacements
-from eve_runner.study.export import save_dense
-from eve_runner.study.resolution import resolve
-from eve_runner.study.steps import StudyGraph
+from eve_runner.study.export.files import save_dense
+from eve_runner.study.records import stored
+from eve_runner.study.records.candidates import replacements
+from eve_runner.study.run import stages
+from eve_runner.study.steps.graph import StudyGraph
+from eve_runner.study.steps.resolution import resolve
 from eve_store import Store
 
 TARGETS = {"scoring": 2.2, "share": 0.75, "fitting": 3.0, "agreement": 1e-5}
@@ -108,8 +109,8 @@ def main(model: str, corpus: Path, contexts: int, rounds: int, folder: Path) -> 
     plain = AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32).requires_grad_(False)
     architecture, sizes = study.pinned.architecture, protocol.model.dimensions
     down = plain.get_submodule(f"{architecture.blocks}.0.{architecture.linear('down').path}")
-    teacher = prepared.load(graph.targets, records.Targets)
-    tokens = store.read_tensor(store.load(windows["calibration"], records.Window).tokens)
+    teacher = prepared.load(graph.targets, stored.Targets)
+    tokens = store.read_tensor(store.load(windows["calibration"], stored.Window).tokens)
     data = (tokens, store.read_tensor(teacher.ids), store.read_tensor(teacher.categories).log_softmax(-1))
     train = [it[:-BATCH] for it in data]
 
@@ -137,7 +138,7 @@ def main(model: str, corpus: Path, contexts: int, rounds: int, folder: Path) -> 
         other = StudyGraph(protocol, study.pinned, type(study.spec.execution)(mode=mode), windows, "engine")
         other.envelopes["base"] = prepared.output(graph.envelopes["base"])
         executor = Executor(workspace, 0, Progress(shown=False))
-        losses = executor.load(other.evaluation(protocol.fresh[0], "base"), records.Losses)
+        losses = executor.load(other.evaluation(protocol.fresh[0], "base"), stored.Losses)
         means[mode] = fmean(losses.nll), fmean(losses.kl)
     gaps = [f"{abs(tuned - stock):.1e}" for tuned, stock in zip(*means.values(), strict=True)]
     print(f"tuned against reference, in mean NLL and KL: {', '.join(gaps)} (target {TARGETS['agreement']})")

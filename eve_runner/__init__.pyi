@@ -1,4 +1,4 @@
-from .api import (
+from .api.runs import (
     compare as compare,
     export as export,
     inspect as inspect,
@@ -7,7 +7,7 @@ from .api import (
     try_study as try_study,
     validate as validate,
 )
-from .checking import audit as audit, reproduce as reproduce
+from .api.checking import audit as audit, reproduce as reproduce
 from .errors import (
     AuditFailed as AuditFailed,
     EveError as EveError,
@@ -16,7 +16,7 @@ from .errors import (
     SpecError as SpecError,
 )
 from .experiment.session import Session as Session
-from .publishing import (
+from .api.publishing import (
     attest_review as attest_review,
     attest_tests as attest_tests,
     check_release as check_release,
@@ -24,6 +24,6 @@ from .publishing import (
     write_release as write_release,
     write_report as write_report,
 )
-from .shipped import examples as examples, write_example as write_example
-from .study.loading import load_model as load_model
-from .tokenization import tokenize_data as tokenize_data, tokenize_text as tokenize_text
+from .api.shipped import examples as examples, write_example as write_example
+from .study.export.loading import load_model as load_model
+from .api.tokenization import tokenize_data as tokenize_data, tokenize_text as tokenize_text

@@ -9,7 +9,7 @@ import msgspec
 import eve_runner
 import eve_store
 from eve_runner.experiment.spec.experiment import ExperimentSpec
-from eve_runner.study.spec import FAMILY_TABLES, StudySpec
+from eve_runner.study.spec.tables import FAMILY_TABLES, StudySpec
 from eve_store import Record, Report
 from eve_store.objects.kinds import kind_of
 

@@ -75,10 +75,10 @@ def head_sweep(position: str) -> dict[str, object]:
 
 
 def after_loading(work) -> tuple[float, object]:
-    from eve_runner import recovery
+    from eve_runner.engine.kernels.packed_linear import Product
     from eve_runner.engine.model import Model
-    from eve_runner.engine.product import Product
-    from eve_runner.experiment.prompts import Subject
+    from eve_runner.experiment.resolve.prompts import Subject
+    from eve_runner.runs import recovery
 
     loading = 0.0
 

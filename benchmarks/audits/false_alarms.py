@@ -81,7 +81,7 @@ def author(folder: Path, seeds: list[int], execution: dict, demo: bool) -> None:
 
 def reader(folder: Path, seeds: list[int], execution: dict, demo: bool) -> None:
     import eve_runner
-    from eve_runner.auditing.findings import failures, worst
+    from eve_runner.runs.audit.findings import failures, worst
 
     for seed in seeds:
         store = folder / str(seed) / "store"

@@ -17,7 +17,10 @@ from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
 from eve_runner.spec.reading import Document
-from eve_runner.study import records, resolution, stages, steps
+from eve_runner.study.records import stored
+from eve_runner.study.run import stages
+from eve_runner.study.steps import graph as steps
+from eve_runner.study.steps import resolution
 from eve_store import Store
 
 PEER_RATE = peers.BITS + (16 + peers.BITS) / peers.GROUP
@@ -58,7 +61,7 @@ def fit(name, data, path):
     with closing(Progress(True)) as progress:
         wall, cpu = time.perf_counter(), time.process_time()
         executor = Executor(workspace, study.protocol.seed, progress)
-        envelope = executor.load(step, records.Envelope)
+        envelope = executor.load(step, stored.Envelope)
         path.write_bytes(store.read_bytes(envelope.data))
         return {
             "name": f"Eve {name}",

@@ -12,7 +12,7 @@ import click
 from eve_store.command import EXIT_UNVERIFIED, emit
 
 if TYPE_CHECKING:
-    from eve_runner.outcomes import Printable
+    from eve_runner.runs.outcomes import Printable
 
 PATH = click.Path(path_type=Path)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from eve_runner import text
+from eve_runner import terminal
 from eve_runner.cli.options import plugin_option, settings_option, show
 from eve_store.command import emit, json_option
 
@@ -26,7 +26,7 @@ def plugins(context: click.Context, as_json: bool) -> None:
     rows = [(it.kind, it.name, it.version, it.package) for it in installed().provided]
     broken = [f"{plugin} failed to load: {why}" for plugin, why in installed().broken.items()]
     listing = {"plugins": [dict(zip(header, row, strict=True)) for row in rows], "broken": installed().broken}
-    emit(listing, as_json, lambda: "\n".join([text.table(header, rows), *broken]))
+    emit(listing, as_json, lambda: "\n".join([terminal.table(header, rows), *broken]))
 
 
 @plugins.command()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import eve_runner
-from eve_runner import text as layout
+from eve_runner import terminal
 from eve_runner.cli.options import (
     PATH,
     cluster_option,
@@ -38,7 +38,7 @@ def example(name: str | None, output: Path | None, as_json: bool) -> None:
         emit(
             {"examples": listed},
             as_json,
-            lambda: layout.table(("name", ""), [(it.name, it.description) for it in listed]),
+            lambda: terminal.table(("name", ""), [(it.name, it.description) for it in listed]),
         )
     else:
         path = eve_runner.write_example(name, output)

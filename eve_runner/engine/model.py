@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from eve_runner.engine.heads import DenseHead, Head, PiecewiseHead
-from eve_runner.engine.kernels import Kernels, weight_of
+from eve_runner.engine.kernels.heads import DenseHead, Head, PiecewiseHead
+from eve_runner.engine.kernels.routing import Kernels, weight_of
 from eve_runner.engine.loading import load_network
 from eve_runner.engine.projection import EMBEDDINGS, HEAD, Projection, Replacement
 from eve_runner.engine.streaming import stream_blocks
-from eve_runner.graph.environment import has_onednn
-from eve_runner.graph.placement import Placement
+from eve_runner.hardware.environment import has_onednn
+from eve_runner.hardware.placement import Placement
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.spec.tables import Mode
 

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from eve_runner.arguments import Where, open_store
 from eve_runner.errors import EveError, SpecError
-from eve_runner.experiment.prompts import Subject
-from eve_runner.experiment.resolution import resolve
-from eve_runner.experiment.running import compute
-from eve_runner.experiment.selection import DescribedText, describe_text
+from eve_runner.experiment.records.selection import DescribedText, describe_text
+from eve_runner.experiment.resolve.prompts import Subject
+from eve_runner.experiment.resolve.resolution import resolve
+from eve_runner.experiment.run.running import compute
 from eve_runner.experiment.spec.experiment import ExperimentModel
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
+from eve_runner.runs.arguments import Where, open_store
 from eve_runner.spec.bounds import require_bounded
 from eve_runner.spec.reading import Document, convert
 
 if TYPE_CHECKING:
-    from eve_runner.experiment.labelled import SessionResult
+    from eve_runner.experiment.session_result import SessionResult
 
 
 class Session:
@@ -66,7 +66,7 @@ class Session:
         `schema`, `experiment` and `model` may be left out, and `inputs` may map ids to texts. `model` may hold only
         a `candidate`, which is installed for this run.
         """
-        from eve_runner.experiment.labelled import SessionResult
+        from eve_runner.experiment.session_result import SessionResult
 
         if self._workspace is None:
             raise EveError("this session is closed")

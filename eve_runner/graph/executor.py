@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from eve_runner.graph import environment
 from eve_runner.graph.code import code_ids
-from eve_runner.graph.orders import Order, carry_out
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Step
+from eve_runner.graph.task import Order, carry_out
 from eve_runner.graph.trace import Recipe, TakenStep, Trace
 from eve_runner.graph.workspace import Workspace
+from eve_runner.hardware import environment
 from eve_store import Link, Record, link_to
 
 if TYPE_CHECKING:
-    from eve_runner.cluster.workers import Workers
+    from eve_runner.graph.dask.client import Workers
 
 R = TypeVar("R", bound=Record)
 

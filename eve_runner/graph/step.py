@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from eve_runner.graph.placement import Placement
+from eve_runner.hardware.placement import Placement
 from eve_runner.spec.tables import Mode
 from eve_store import Link, Record, Store, Transaction
 

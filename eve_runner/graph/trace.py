@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from eve_runner.graph.environment import Environment
+from eve_runner.hardware.environment import Environment
 from eve_store import Record, canonical, link_to
 
 

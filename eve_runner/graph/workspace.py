@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from eve_runner.graph.placement import Placement
+from eve_runner.hardware.placement import Placement
 from eve_runner.inputs.model import PinnedModel
 from eve_runner.spec.tables import Mode
 from eve_store import Store

@@ -8,21 +8,21 @@ from typing import Any
 
 import msgspec
 
-from eve_runner import text
+from eve_runner import terminal
 from eve_runner.errors import EveError, InputsMissing
-from eve_runner.experiment.records import ExperimentReceipt
+from eve_runner.experiment.records.stored import ExperimentReceipt
 from eve_runner.inputs import corpus
 from eve_runner.inputs.hub import snapshot
 from eve_runner.inputs.pins import Source
-from eve_runner.provenance import Package, Provenance
-from eve_runner.receipt import Receipt
-from eve_runner.recovery import recover_inputs
 from eve_runner.release import layout
-from eve_runner.release.archives import Archive, Decoded, DecodedProjection, check_archive
+from eve_runner.runs.archives import Archive, Decoded, DecodedProjection, check_archive
+from eve_runner.runs.provenance import Package, Provenance
+from eve_runner.runs.receipt import Receipt
+from eve_runner.runs.recovery import recover_inputs
 from eve_runner.spec.reading import table_of
-from eve_runner.study.candidates import find_candidate, replacements
-from eve_runner.study.records import Catalog, Result, StudyReceipt
-from eve_runner.study.selection import selected
+from eve_runner.study.records.candidates import find_candidate, replacements
+from eve_runner.study.records.selection import selected
+from eve_runner.study.records.stored import Catalog, Result, StudyReceipt
 from eve_store import CheckContext, Link, Reader, Ref, Store, Transaction, pack
 from eve_store.disk.durable import refuse_existing
 from eve_store.objects.directories import file_name, leaves
@@ -45,8 +45,9 @@ class Archived(msgspec.Struct, frozen=True, kw_only=True):
     packed_bytes: int
 
     def text(self) -> str:
-        return text.fields(
-            wrote=f"{self.path} ({text.size(self.packed_bytes)}; {text.size(self.bytes)} unpacked). It is private.",
+        sizes = f"{terminal.size(self.packed_bytes)}; {terminal.size(self.bytes)} unpacked"
+        return terminal.fields(
+            wrote=f"{self.path} ({sizes}). It is private.",
             run=self.ref,
             inputs=", ".join(self.inputs),
             source=", ".join(self.packages),

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from eve_runner import text
+from eve_runner import terminal
 from eve_runner.errors import EveError
 from eve_runner.graph.code import package_id
 from eve_runner.graph.trace import Trace
-from eve_runner.provenance import now
 from eve_runner.release.layout import load_receipt
 from eve_runner.release.manuscript import Manuscript
 from eve_runner.release.places import without_paths
+from eve_runner.runs.provenance import now
 from eve_store import Check, CheckContext, Link, Record, Store, run_check
 
 KEPT_OUTPUT = 1 << 20
@@ -54,7 +54,7 @@ class Attested(msgspec.Struct, frozen=True):
     statement: str
 
     def text(self) -> str:
-        return text.fields(recorded=self.statement, ref=self.ref)
+        return terminal.fields(recorded=self.statement, ref=self.ref)
 
 
 def record_review(store: Store, run: Link, pdf: Path, reviewer: str) -> Attested:

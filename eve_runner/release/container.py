@@ -11,11 +11,11 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import msgspec
 
-from eve_runner.checks import require
 from eve_runner.inputs.pins import FilePin, pin_bytes
 from eve_runner.release import layout
 from eve_runner.release.layout import INDEX, PACK, README, SIGNATURE, SPEC, SUMS, Index
 from eve_runner.report import PAGE, PDF
+from eve_runner.runs.checks import require
 from eve_store import Check, CheckFailed
 
 # What the compressed members may take. The pack and the weights are stored as they are, and so cannot grow.

@@ -4,14 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 
-from eve_runner.checks import stored_code_id
 from eve_runner.graph.code import OWN_PACKAGES, code_ids
 from eve_runner.inputs.pins import pin_bytes
-from eve_runner.provenance import Provenance
 from eve_runner.release.container import Container, member_checks
 from eve_runner.release.layout import README, TABLES, load_receipt
 from eve_runner.release.vouching import vouched
 from eve_runner.report import PAGE
+from eve_runner.runs.checks import stored_code_id
+from eve_runner.runs.provenance import Provenance
 from eve_store import Check, Link, Reader
 from eve_store.errors import some_of
 from eve_store.verification.checks import check_from_error
@@ -43,7 +43,7 @@ _FULL_PRECISION = 12  # characters, which no rounded figure has
 def draw(pack: Reader, ref: str, link: Link) -> dict[str, bytes]:
     # Imported here, so that a reader who lacks one of their libraries can still check the rest.
     from eve_runner.report.document import typeset
-    from eve_runner.report.page import render_page
+    from eve_runner.report.html import render_page
     from eve_runner.report.writing import compose, sheets
 
     document = compose(pack, link)

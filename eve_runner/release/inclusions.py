@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Mapping
 
-from eve_runner.checks import require
+from eve_runner.eeb1.envelope import read_envelope
 from eve_runner.errors import EveError
 from eve_runner.graph.code import OWN_PACKAGES, closure_id
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import FilePin
-from eve_runner.provenance import Package, Provenance
-from eve_runner.receipt import Receipt
 from eve_runner.release.attestations import code_that_ran
 from eve_runner.release.layout import PLUGINS, WEIGHTS, pin_of
-from eve_runner.study.decodability import Decoder
-from eve_runner.study.envelope import read_envelope
-from eve_runner.study.records import Catalog, Envelope, Result, StudyReceipt
-from eve_runner.study.selection import selected
+from eve_runner.runs.checks import require
+from eve_runner.runs.provenance import Package, Provenance
+from eve_runner.runs.receipt import Receipt
+from eve_runner.study.records.selection import selected
+from eve_runner.study.records.stored import Catalog, Envelope, Result, StudyReceipt
+from eve_runner.study.verify.decodability import Decoder
 from eve_store import Link, Reader
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from eve_runner.experiment.records import ExperimentReceipt
+from eve_runner.experiment.records.stored import ExperimentReceipt
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import FilePin, pin_bytes
-from eve_runner.provenance import Package, Provenance
-from eve_runner.receipt import Receipt
 from eve_runner.report import PAGE, PDF
-from eve_runner.study.records import Result, StoredSpec, StudyReceipt
+from eve_runner.runs.provenance import Package, Provenance
+from eve_runner.runs.receipt import Receipt
+from eve_runner.study.records.stored import Result, StoredSpec, StudyReceipt
 from eve_store import Content, Link, Reader, Record
 
 ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"

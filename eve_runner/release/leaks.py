@@ -9,9 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from eve_runner.experiment.declarations import WITHHELD
-from eve_runner.experiment.records import Outputs
-from eve_runner.provenance import Package
+from eve_runner.experiment.records.declarations import WITHHELD
+from eve_runner.experiment.records.stored import Outputs
 from eve_runner.release.places import Places
 from eve_runner.release.private_keys import holds_private_key
 from eve_runner.release.secrets import (
@@ -26,7 +25,8 @@ from eve_runner.release.secrets import (
     ancestors,
     kind_name,
 )
-from eve_runner.study.records import Exposure
+from eve_runner.runs.provenance import Package
+from eve_runner.study.records.stored import Exposure
 from eve_store import JournalEntry, Leak, Publication
 from eve_store.errors import some_of
 from eve_store.objects.kinds import BYTE_KINDS, Content, File, Tensor

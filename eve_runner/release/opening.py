@@ -8,7 +8,6 @@ from typing import Unpack
 
 import msgspec
 
-from eve_runner.checks import require
 from eve_runner.errors import EveError
 from eve_runner.inputs.pins import FilePin, pin_bytes, pin_file
 from eve_runner.release import layout
@@ -20,6 +19,7 @@ from eve_runner.release.layout import ATTESTATIONS, INDEX, LIBRARIES, PACK, PLUG
 from eve_runner.release.requirements import ATTESTED, requirements
 from eve_runner.release.vouching import is_trusted, signer, vouched
 from eve_runner.report import PDF
+from eve_runner.runs.checks import require
 from eve_runner.spec.bounds import parse_toml
 from eve_store import (
     Check,

@@ -10,15 +10,13 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import msgspec
 
-from eve_runner import text
-from eve_runner.checks import require
+from eve_runner import terminal
 from eve_runner.errors import EveError, ReleaseRefused
-from eve_runner.experiment.declarations import WITHHELD
-from eve_runner.experiment.records import ExperimentReceipt
+from eve_runner.experiment.records.declarations import WITHHELD
+from eve_runner.experiment.records.stored import ExperimentReceipt
 from eve_runner.graph.code import source_files, source_id
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import pin_bytes, pin_file
-from eve_runner.receipt import Receipt
 from eve_runner.release import layout
 from eve_runner.release.attestations import Review, attestations, code_that_ran, installed_code
 from eve_runner.release.drawn import draw, report_code, runs_report_code
@@ -30,7 +28,9 @@ from eve_runner.release.opening import verify_release
 from eve_runner.release.requirements import requirements
 from eve_runner.release.vouching import signature_member
 from eve_runner.report import PDF
-from eve_runner.study.records import StudyReceipt
+from eve_runner.runs.checks import require
+from eve_runner.runs.receipt import Receipt
+from eve_runner.study.records.stored import StudyReceipt
 from eve_store import (
     Check,
     Link,
@@ -71,8 +71,8 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
     def text(self) -> str:
         rows = [(it.status, it.name, it.detail) for it in self.checks]
         found = {"id": self.id, "withheld": f"{self.withheld:,} private objects"} if self.id else {}
-        facts = text.fields(zip=self.zip, pdf=self.pdf, **found, verdict=self.verdict)
-        return f"{text.table(('status', 'check', 'detail'), rows)}\n\n{facts}"
+        facts = terminal.fields(zip=self.zip, pdf=self.pdf, **found, verdict=self.verdict)
+        return f"{terminal.table(('status', 'check', 'detail'), rows)}\n\n{facts}"
 
 
 def release(store: Store, ref: Ref, directory: Path, choices: Choices) -> Release:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from eve_runner.checks import require
 from eve_runner.graph.trace import Trace
-from eve_runner.receipt import Receipt
 from eve_runner.release.attestations import Review, TestRun, code_that_ran, statement
-from eve_runner.study.records import Audit, Result, StudyReceipt
+from eve_runner.runs.checks import require
+from eve_runner.runs.receipt import Receipt
+from eve_runner.study.records.stored import Audit, Result, StudyReceipt
 from eve_store import Check, Reader, run_check
 
 TESTS, REVIEW = ATTESTED = "test receipt", "review receipt"

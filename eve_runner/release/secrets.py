@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from eve_runner.experiment.declarations import REMEDY, WITHHELD, prompt_files
-from eve_runner.experiment.records import ExperimentReceipt, Protocol, SourceRows
+from eve_runner.experiment.records.declarations import REMEDY, WITHHELD, prompt_files
+from eve_runner.experiment.records.stored import ExperimentReceipt, Protocol, SourceRows
 from eve_runner.experiment.spec.hooks import VectorFile
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
-from eve_runner.provenance import Host, Provenance
-from eve_runner.recovery import OPTION_FIELDS
+from eve_runner.runs.provenance import Host, Provenance
+from eve_runner.runs.recovery import OPTION_FIELDS
 from eve_store import Link, Publication, Store, StoreError
 from eve_store.objects.records import decode, links_in
 from eve_store.read.walk import Seen, Visit, walk

@@ -8,8 +8,8 @@ import numpy as np
 
 from eve_plugins import Array
 from eve_runner.errors import EveError
-from eve_runner.experiment.records import Outputs, SourceRows
-from eve_runner.experiment.sources import pack_rows
+from eve_runner.experiment.records.stored import Outputs, SourceRows
+from eve_runner.experiment.resolve.sources import pack_rows
 from eve_runner.inputs.pins import pin_file
 from eve_runner.inputs.vectors import read_vector
 from eve_store import Reader, link_to

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from eve_runner.checks import require
 from eve_runner.inputs.pins import FilePin
 from eve_runner.release.container import Container
 from eve_runner.release.layout import SIGNATURE
+from eve_runner.runs.checks import require
 from eve_store import Check, Link, canonical
 from eve_store.objects.kinds import Signature
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from eve_runner.graph.trace import Trace
-from eve_runner.outcomes import Comparison
-from eve_runner.provenance import Provenance
-from eve_runner.receipt import Receipt
 from eve_runner.report.document import Block, Cell, Heading, Points, Table, counted
+from eve_runner.runs.outcomes import Comparison
+from eve_runner.runs.provenance import Provenance
+from eve_runner.runs.receipt import Receipt
 from eve_store.errors import some_of
 
 

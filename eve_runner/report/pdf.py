@@ -54,7 +54,7 @@ def _uncovered(characters: set[str], fonts: typst.Fonts) -> set[str]:
 def _with_joiners(document: Document) -> Document:
     if not any(isinstance(block, Passage) for block in document.blocks):
         return document
-    from eve_runner.report.prompts import joined
+    from eve_runner.experiment.results.report_prompts import joined
 
     blocks = [
         Passage(it.label, it.direction, joined(it.stretches)) if isinstance(it, Passage) else it

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from eve_runner.graph.trace import TakenStep, Trace
+from eve_runner.report.charts.drawing import ALERT, COLOURS, INK, MUTED, RULE, WIDTH, Drawing, Key, clipped
 from eve_runner.report.document import Block, Figure, Heading, Table, counted
-from eve_runner.report.drawing import ALERT, COLOURS, INK, MUTED, RULE, WIDTH, Drawing, Key, clipped
 
 FILLS = {
     "computed": COLOURS[0],

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from eve_runner import text
+from eve_runner import terminal
 from eve_runner.report import PAGE, PDF
+from eve_runner.report.csv import render_sheet
 from eve_runner.report.document import Document, Table, typeset
-from eve_runner.report.page import render_page
+from eve_runner.report.html import render_page
 from eve_runner.report.pdf import render_pdf
-from eve_runner.report.sheets import render_sheet
 from eve_store import Link, Reader, staged_directory
 
 
@@ -23,16 +23,16 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
     def text(self) -> str:
         tables = f"{len(self.tables)} in {self.tables[0].parent}" if self.tables else None
-        written = text.fields(page=self.html, PDF=self.pdf, its_hash=self.pdf_sha256, tables=tables)
+        written = terminal.fields(page=self.html, PDF=self.pdf, its_hash=self.pdf_sha256, tables=tables)
         return "\n".join([*(f"warning: {it}" for it in self.warnings), written])
 
 
 def compose(store: Reader, link: Link, other: Link | None = None, against: str | None = None) -> Document:
     if store.kind(link).startswith("eve.study-"):
-        from eve_runner.report.study import study_document
+        from eve_runner.study.results.report import study_document
 
         return study_document(store, link, other, against)
-    from eve_runner.report.experiment import experiment_document
+    from eve_runner.experiment.results.report import experiment_document
 
     return experiment_document(store, link, other)
 

@@ -9,10 +9,10 @@ from experiment.specs import capture, edit, step
 from msgspec.structs import replace
 
 import eve_runner
-from eve_runner.auditing import sample
-from eve_runner.engine import choosing
+from eve_runner.engine.passes import sampling
 from eve_runner.experiment.operations import passes, patching
-from eve_runner.experiment.records import LensReadings
+from eve_runner.experiment.records.stored import LensReadings
+from eve_runner.runs.audit import sample
 from eve_store import pack
 
 NAMES = ["Mary", "Anna", "Lisa", "Kate"]
@@ -34,12 +34,12 @@ def after(patch, module, name, change):
 
 
 def second_best(patch):
-    def choose(track, logits, ends, honest=choosing._choose):
+    def choose(track, logits, ends, honest=sampling._choose):
         logits = logits.copy()
         logits[logits.argmax()] -= 99 * (len(track.generated) == 2)
         return honest(track, logits, ends)
 
-    patch.setattr(choosing, "_choose", choose)
+    patch.setattr(sampling, "_choose", choose)
 
 
 def better_ranks(lens):
@@ -114,12 +114,12 @@ def test_a_tie_that_fell_the_other_way_is_no_alarm(run, store, monkeypatch, tiny
     network.save_pretrained(tmp_path / "tied")
     AutoTokenizer.from_pretrained(tiny_model("llama")).save_pretrained(tmp_path / "tied")
 
-    def choose(track, logits, ends, honest=choosing._choose):
+    def choose(track, logits, ends, honest=sampling._choose):
         logits[first + 1] += 1e-6
         return honest(track, logits, ends)
 
     with monkeypatch.context() as patch:
-        patch.setattr(choosing, "_choose", choose)
+        patch.setattr(sampling, "_choose", choose)
         ref = run(tmp_path / "tied", **tables)
     again = eve_runner.reproduce(ref, store=store, **ELSEWHERE)
     assert eve_runner.compare(ref, again.ref, store=store).outputs[0].first_divergence_step == 1

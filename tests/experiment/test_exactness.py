@@ -10,8 +10,8 @@ import torch
 from experiment.specs import EVERY, MODES, TEXT, at, capture, current, edit, span, step
 
 import eve_runner
-from eve_runner.engine import decoding
-from eve_runner.engine.product import Epilogue, Product, activate
+from eve_runner.engine.kernels.packed_linear import Epilogue, Product, activate
+from eve_runner.engine.passes import decode
 
 NAMES = ["tiny-gpt2", "opt-projected", "gpt_neox", "llama", "mistral", "gemma2", "gemma3_text", "phi3"]
 
@@ -56,9 +56,9 @@ def test_nor_in_a_real_model(session, name, threads):
 def test_nor_on_how_they_fall_into_batches(session, monkeypatch):
     tables = {"inputs": neighbours(20), "captures": [capture(tokens=EVERY)], "generation": {"max_new_tokens": 3}}
     whole = session().run(**tables)
-    monkeypatch.setattr(decoding, "BATCH_ROWS", 90)
+    monkeypatch.setattr(decode, "BATCH_ROWS", 90)
     assert session().run(**tables).id == whole.id
-    monkeypatch.setattr(decoding, "CACHE_ROWS", 300)
+    monkeypatch.setattr(decode, "CACHE_ROWS", 300)
     assert session().run(**tables).id == whole.id
 
 

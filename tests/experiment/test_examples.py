@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import eve_runner
-from eve_runner.shipped import example
+from eve_runner.api.shipped import example
 
 DOCS = Path(__file__).parents[2] / "docs"
 

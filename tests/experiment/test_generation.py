@@ -9,8 +9,8 @@ from experiment.plain import assert_close
 from experiment.specs import MODES, TEXT, capture, current, edit, step, vector
 
 import eve_runner
-from eve_runner.engine import decoding
-from eve_runner.engine.stepping import StepPasses
+from eve_runner.engine.passes import decode
+from eve_runner.engine.passes.kv_cache import StepPasses
 
 
 def first(result):
@@ -97,7 +97,7 @@ def test_the_end_token_stops_one_input_and_is_not_recorded(session, tmp_path, st
 
 def test_prompts_of_several_batches_generate_together(session, monkeypatch):
     sizes, advance = [], StepPasses.advance
-    monkeypatch.setattr(decoding, "BATCH_ROWS", len(TEXT))
+    monkeypatch.setattr(decode, "BATCH_ROWS", len(TEXT))
     monkeypatch.setattr(StepPasses, "advance", lambda *given: sizes.append(len(given[1])) or advance(*given))
     session().run(inputs={f"i{at}": f"{at} {TEXT}" for at in range(5)}, generation={"max_new_tokens": 3})
     assert sizes == [5, 5]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from experiment.specs import FINAL, bundle, capture, edit, span
 
-from eve_runner.experiment.checks import check_experiment
+from eve_runner.experiment.verify.checks import check_experiment
 from eve_runner.graph.trace import Recipe
 from eve_store import CheckContext, Link, link_to
 from eve_store.objects.records import as_link

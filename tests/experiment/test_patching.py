@@ -10,8 +10,8 @@ from experiment.plain import assert_close
 from experiment.specs import EVERY, MODES, TEXT, at, capture, current, edit, span, spec, step, vector
 
 import eve_runner
-from eve_runner.engine import decoding
-from eve_runner.experiment.recorded import Recorded
+from eve_runner.engine.passes import decode
+from eve_runner.experiment.records.recorded import Recorded
 from eve_store import verify
 
 CLEAN, CORRUPTED = "Ann met Bob and saw", "Ann let Sue and sew"
@@ -117,7 +117,7 @@ def test_intervals_over_many_pairs_agree_with_scipy(session):
 def test_batches_do_not_move_a_patch(session, monkeypatch):
     tables = {"inputs": INPUTS, "patching": {**PAIR, "sites": [*SITES, "attention-heads"]}}
     whole = session().run(**tables)
-    monkeypatch.setattr(decoding, "BATCH_ROWS", 1)
+    monkeypatch.setattr(decode, "BATCH_ROWS", 1)
     assert session().run(**tables).id == whole.id
 
 

@@ -14,9 +14,9 @@ from safetensors.numpy import load_file
 
 import eve_runner
 from eve_runner import SpecError
-from eve_runner.experiment.equivalence import compare_figures
-from eve_runner.experiment.recorded import Recorded
-from eve_runner.experiment.reproduction import grade
+from eve_runner.experiment.audit.equivalence import compare_figures
+from eve_runner.experiment.audit.reproduction import grade
+from eve_runner.experiment.records.recorded import Recorded
 from eve_store import Store, StoreError, pack, unpack, verify
 
 INPUTS = [{"id": "a", "text": TEXT}, {"id": "b", "text": TEXT.replace("Mary", "Anne")}]

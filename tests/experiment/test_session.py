@@ -5,7 +5,7 @@ import pytest
 from experiment.specs import MODES, TEXT, capture, edit, spec
 
 import eve_runner
-from eve_runner.engine.tracks import Firing
+from eve_runner.engine.passes.hooks import Firing
 from eve_runner.experiment.spec.hooks import Capture
 from eve_runner.experiment.spec.selectors import PromptFinal
 from eve_store import gc, verify

@@ -17,10 +17,10 @@ from eve_plugins import installed
 from eve_plugins.registry import Provided
 from eve_plugins.sites.site import Descriptor, HookSite, Location
 from eve_plugins.sites.standard import SITES
-from eve_runner.engine.decoding import run_tracks
 from eve_runner.engine.model import Model
-from eve_runner.engine.tracks import Point, Read, Track
-from eve_runner.graph.placement import Placement
+from eve_runner.engine.passes.decode import run_tracks
+from eve_runner.engine.passes.hooks import Point, Read, Track
+from eve_runner.hardware.placement import Placement
 from eve_runner.inputs.model import pin_model
 from eve_runner.spec.tables import ModelTable
 

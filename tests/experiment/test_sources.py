@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 import eve_runner
 from eve_runner import SpecError
-from eve_runner.experiment.recorded import Recorded
+from eve_runner.experiment.records.recorded import Recorded
 from eve_store import Store, pack, unpack
 
 OUT = capture("out", "logits")

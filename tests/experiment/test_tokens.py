@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from eve_runner import SpecError
-from eve_runner.experiment.selection import describe_text, select
+from eve_runner.experiment.records.selection import describe_text, select
+from eve_runner.experiment.records.tokens import Encoder
 from eve_runner.experiment.spec.selectors import AbsoluteToken, ByteSpan, MatchedSpan, RelativeToken
-from eve_runner.experiment.tokens import Encoder
 
 ARABIC = "في الجملة التالية، الكلمة المميزة هي: كِتَاب. اشرح معناها."
 

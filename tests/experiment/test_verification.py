@@ -12,9 +12,9 @@ import scipy.special
 from experiment.specs import TEXT, capture, current, edit, span
 from msgspec.structs import replace
 
-from eve_runner.experiment import records
-from eve_runner.experiment.figure_checks import counted_tail
-from eve_runner.experiment.recorded import Recorded
+from eve_runner.experiment.records import stored
+from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.verify.figures import counted_tail
 from eve_runner.graph.trace import Trace
 from eve_store import pack, verify, verify_pack
 from eve_store.verification.checks import Report
@@ -38,7 +38,7 @@ class Forger:
         return self.receipt(protocol=link, result=self.tx.put_record(replace(self.run.result, protocol=link)))
 
     def output(self, **changes):
-        link = self.tx.put_record(records.Outputs([replace(self.first, **changes)]))
+        link = self.tx.put_record(stored.Outputs([replace(self.first, **changes)]))
         return self.result(shards=[replace(self.run.result.shards[0], outputs=link)])
 
     def capture(self, **changes):
@@ -47,7 +47,7 @@ class Forger:
     def selection(self, **changes):
         selections = self.prompt.selections | {"rows": replace(self.prompt.selections["rows"], **changes)}
         return self.protocol(
-            prompts=[self.tx.put_record(records.Prompts([replace(self.prompt, selections=selections)]))]
+            prompts=[self.tx.put_record(stored.Prompts([replace(self.prompt, selections=selections)]))]
         )
 
     def steps(self, change):
@@ -65,7 +65,7 @@ FORGERIES = [
     ("record kinds", lambda it: it.receipt(trace=it.run.receipt.protocol)),
     ("required objects", lambda it: it.protocol(pairs=[replace(it.run.protocol.prompts[0], id="0" * 64)])),
     ("run complete", lambda it: it.steps(lambda step: replace(step, name="other"))),
-    ("result schema", lambda it: it.result(sweep=it.tx.put_record(records.SweepResult([])))),
+    ("result schema", lambda it: it.result(sweep=it.tx.put_record(stored.SweepResult([])))),
     ("result complete", lambda it: it.result(shards=[])),
     ("result complete", lambda it: it.output(generated=[1, 2, 3])),
     ("capture index", lambda it: it.capture(positions=[0])),
@@ -135,7 +135,7 @@ def with_effect(store, ref, change):
     with store.transaction() as tx:
         forger = Forger(store, tx, ref)
         points = [replace(it, effect=change(it.effect)) for it in forger.run.sweep.points]
-        link = forger.result(sweep=tx.put_record(records.SweepResult(points)))
+        link = forger.result(sweep=tx.put_record(stored.SweepResult(points)))
         tx.create_ref(f"forged/{link.id}", link)
     return f"forged/{link.id}"
 

@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import eve_runner
 from eve_runner import SpecError
-from eve_runner.graph import placement
 from eve_runner.graph.trace import Trace
-from eve_runner.study.records import StudyReceipt
+from eve_runner.hardware import placement
+from eve_runner.study.records.stored import StudyReceipt
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

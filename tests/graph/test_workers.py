@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster, SchedulerPlugin
 import eve_plugins
 import eve_runner
 from eve_runner import EveError, Refused, SpecError
-from eve_runner.cluster.workers import Workers
+from eve_runner.graph.dask.client import Workers
 from eve_store import verify
 
 LOCAL = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}

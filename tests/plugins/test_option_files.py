@@ -15,10 +15,10 @@ import eve_runner
 from eve_plugins import Options, PinnedFile, PluginError, files, installed, use_plugin
 from eve_plugins.conformance import check_plugin
 from eve_runner import EveError, SpecError
-from eve_runner.provenance import Provenance
-from eve_runner.recovery import recover_option_files
-from eve_runner.study.protocol import Protocol
-from eve_runner.study.records import StudyReceipt
+from eve_runner.runs.provenance import Provenance
+from eve_runner.runs.recovery import recover_option_files
+from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.stored import StudyReceipt
 from eve_store import Store, open_pack, pack, unpack, verify
 from eve_store.read.walk import walk
 

@@ -6,8 +6,8 @@ from experiment.specs import bundle, capture, edit, spec
 from store import independent
 
 import eve_runner
-from eve_runner.experiment import running
-from eve_runner.study import running as study_running
+from eve_runner.experiment.run import running
+from eve_runner.study.run import running as study_running
 from eve_store import LeakFound, Store, pack, pull, push, verify, verify_pack
 
 PROMPT = "Ann tested positive"

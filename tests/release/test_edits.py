@@ -126,7 +126,7 @@ def test_a_later_eve_says_that_it_drew_the_pages(released, edited, tmp_path, mon
 
 
 def test_a_reader_without_a_library_of_the_report_checks_the_rest(released, monkeypatch):
-    monkeypatch.setitem(sys.modules, "eve_runner.report.page", None)
+    monkeypatch.setitem(sys.modules, "eve_runner.report.html", None)
     report = verify_file(released.release.zip)
     assert report.verdict == "verified" and "release pages" in having("not-checked", report)
 

@@ -16,8 +16,8 @@ import eve_runner
 from eve_plugins.registry import forget_installed
 from eve_runner.graph import code
 from eve_runner.release.opening import release_weights
-from eve_runner.study import records
-from eve_runner.study.checks import check_study
+from eve_runner.study.records import stored
+from eve_runner.study.verify.checks import check_study
 from eve_store import CheckContext, Store, pack, unpack, verify, verify_file
 
 SOURCE = (manual.ROOT / "examples/plugin/eve_example/codebook.py").read_text()
@@ -60,10 +60,10 @@ def whole(tiny_model, tmp_path_factory, publish):
         ref = eve_runner.run(studies.spec(tiny_model("gpt2"), folder, STUDY), store=store).ref
         release = publish(store, ref, folder, include_weights=True, include_plugins=True)
     forget()
-    receipt = store.load(store.resolve(ref), records.StudyReceipt)
-    result = store.load(receipt.result, records.Result)
-    catalog = store.load(result.catalog, records.Catalog)
-    envelopes = {it.name: store.load(it.envelope, records.Envelope) for it in catalog.candidates}
+    receipt = store.load(store.resolve(ref), stored.StudyReceipt)
+    result = store.load(receipt.result, stored.Result)
+    catalog = store.load(result.catalog, stored.Catalog)
+    envelopes = {it.name: store.load(it.envelope, stored.Envelope) for it in catalog.candidates}
     files = {name: store.read_bytes(it.data) for name, it in envelopes.items()}
     return SimpleNamespace(**locals())
 

@@ -23,7 +23,7 @@ import eve_runner
 from eve_runner.graph import code
 from eve_runner.release.fingerprints import WINDOW, Fingerprints
 from eve_runner.release.places import Places
-from eve_runner.study import records
+from eve_runner.study.records import stored
 from eve_store import LeakFound, add, create_key, gc, pack, verify_file
 from eve_store.read.walk import walk
 
@@ -37,11 +37,11 @@ def secrets(released):
         tag = kind.__struct_config__.tag
         return store.load([it.link for it in walk(store, [released.link]) if it.kind == tag][-1], kind)
 
-    tokens, envelope = store.read_array(last(records.Window).tokens), store.read_bytes(last(records.Envelope).data)
+    tokens, envelope = store.read_array(last(stored.Window).tokens), store.read_bytes(last(stored.Envelope).data)
     weights = max(load_file(released.model / "model.safetensors").values(), key=np.size)
     checkpoints = [it.link for it in walk(store, [released.link]) if it.kind == "eve.checkpoint.v1"]
     fitted = [
-        store.read_array(it) for link in checkpoints for it in store.load(link, records.Checkpoint).arrays.values()
+        store.read_array(it) for link in checkpoints for it in store.load(link, stored.Checkpoint).arrays.values()
     ]
     saved = io.BytesIO()
     np.savez(saved, renamed=weights[3:9])
@@ -53,7 +53,7 @@ def secrets(released):
         "tokens": (b"odd" + tokens[1:].tobytes(), "corpus tokens"),
         "tokens as a list": (json.dumps(tokens.ravel().tolist()).encode(), "corpus tokens"),
         "corpus": (b"Quote: " + (released.folder / "train.txt").read_bytes()[100:500], "corpus text"),
-        "activations": (store.read_array(last(records.Targets).categories)[2].tobytes(), "activations"),
+        "activations": (store.read_array(last(stored.Targets).categories)[2].tobytes(), "activations"),
         "fitted": (b"\0" + max(fitted, key=lambda it: len(np.unique(it))).tobytes(), "fitted arrays"),
         "envelope": (envelope, "a wire payload"),
         "half an envelope": (envelope[len(envelope) // 2 :], "a wire payload"),

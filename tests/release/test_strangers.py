@@ -18,7 +18,7 @@ from safetensors.numpy import load_file
 import eve_runner
 from eve_plugins import installed
 from eve_plugins.registry import forget_installed
-from eve_runner.release.archives import Archive
+from eve_runner.runs.archives import Archive
 from eve_store import InvalidInput, Store, checkout, unpack, verify, verify_file
 
 PLUGIN = manual.ROOT / "examples/plugin/eve_example"

@@ -25,7 +25,7 @@ def test_ordinary_tools_can_check_it(released, tmp_path):
     assert sha256((tmp_path / "index.json").read_bytes()) == released.release.id
     assert sha256((tmp_path / "receipts/receipt.json").read_bytes()) == released.link.id
     assert (tmp_path / "report.pdf").read_bytes() == released.release.pdf.read_bytes()
-    assert {"source/eve_runner/api.py", "report.html", "tables/catalog.csv"} <= files
+    assert {"source/eve_runner/api/runs.py", "report.html", "tables/catalog.csv"} <= files
     assert tomllib.loads((tmp_path / "spec.toml").read_text())["data"]["fresh"]["path"] == "test.txt"
     assert eve_runner.validate(tmp_path / "spec.toml").name == "small"
     with open_pack(tmp_path / "run.pack") as pack:
@@ -64,7 +64,7 @@ def test_verify_counts_what_is_withheld_and_holds_it_to_an_id(released, failures
         (replacing("SHA256SUMS", b"README", b"readme"), False, "release hashes", "SHA256SUMS"),
         (replacing("receipts/receipt", b"original", b"retry"), False, "release hashes", "receipts/receipt.json"),
         (replacing("receipts/catalog", b"true", b"false"), True, "release receipts", "receipts/catalog.json"),
-        (replacing("source/eve_runner/api", b"def", b"fed"), True, "release source", "eve_runner/api.py"),
+        (replacing("source/eve_runner/api/runs", b"def", b"fed"), True, "release source", "eve_runner/api/runs.py"),
         (replacing("spec", b"seed = 0", b"seed = 1"), True, "release spec", "spec.toml"),
         (replacing("attestations/", b"test suite", b"test-suite"), True, "release attestations", "was changed"),
         (replacing("report.pdf", b"%%EOF", b"%%EOF\n"), True, "review receipt", "stale"),

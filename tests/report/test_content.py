@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import eve_runner
-from eve_runner.report.axes import linear, loss
+from eve_runner.report.charts.axes import linear, loss
+from eve_runner.report.csv import render_sheet
 from eve_runner.report.document import Table
-from eve_runner.report.sheets import render_sheet
 from eve_store import InvalidInput, Store, pack, unpack
 
 

@@ -6,10 +6,10 @@ import typst
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from eve_runner.experiment.results.report_prompts import joined
+from eve_runner.report.charts.heat_maps import Grid, heat_maps
 from eve_runner.report.document import Document, Figure, Paragraph, Passage, Table, typeset
-from eve_runner.report.heat_maps import Grid, heat_maps
 from eve_runner.report.pdf import render_pdf
-from eve_runner.report.prompts import joined
 
 
 def pdf_of(*blocks, title="Title"):

@@ -4,7 +4,7 @@ import pytest
 import studies
 
 import eve_runner
-from eve_runner.study import running
+from eve_runner.study.run import running
 from eve_store import Store, pack, unpack, verify
 from eve_store.read.walk import walk
 

@@ -10,7 +10,7 @@ import studies
 from experiment.specs import at, edit, span, spec
 
 import eve_runner
-from eve_runner.experiment import resolution
+from eve_runner.experiment.resolve import resolution
 from eve_runner.experiment.spec import validation
 from eve_runner.intervals import FEWEST, bootstrap
 from eve_store import verify
@@ -58,7 +58,7 @@ def test_a_patchs_interval_is_that_of_its_paired_effect(session, store, tmp_path
     (row,), summary = sheet("patching"), json.loads((export / "patching/summary.json").read_text())
     assert [float(row[name].lstrip("'")) for name in ("change", "change low", "change high")] == figures
     assert [summary[name]["attention-heads"][0][0][0] for name in ("effect", "effect_low", "effect_high")] == figures
-    assert eve_runner.text.table(["", "", ""], [figures]).split() == inspection.text().splitlines()[-2].split()[-3:]
+    assert eve_runner.terminal.table(["", "", ""], [figures]).split() == inspection.text().splitlines()[-2].split()[-3:]
     assert "95% paired bootstrap" in page
 
 

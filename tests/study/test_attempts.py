@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 import eve_runner
-from eve_runner.study.checks import check_study
-from eve_runner.study.journaling import Replication
-from eve_runner.study.records import StudyReceipt
+from eve_runner.study.records.stored import StudyReceipt
+from eve_runner.study.run.replication import Replication
+from eve_runner.study.verify.checks import check_study
 from eve_store import CheckContext, Journal, Store, pack, unpack, verify, verify_all
 from eve_store.store import journal
 

@@ -6,7 +6,7 @@ import torch
 import eve_runner
 from eve_plugins import installed
 from eve_runner import AuditFailed
-from eve_runner.engine.heads import PiecewiseHead
+from eve_runner.engine.kernels.heads import PiecewiseHead
 from eve_runner.study.operations import scoring
 from eve_runner.study.operations.replay import gauge_bound, identities
 from eve_store import Journal

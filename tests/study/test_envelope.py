@@ -7,9 +7,9 @@ import pytest
 from blake3 import blake3
 
 from eve_plugins import FrameError, PluginError
-from eve_runner.study.candidates import find_candidate
-from eve_runner.study.envelope import decode, read_envelope
-from eve_runner.study.records import Envelope
+from eve_runner.eeb1.envelope import decode, read_envelope
+from eve_runner.study.records.candidates import find_candidate
+from eve_runner.study.records.stored import Envelope
 from eve_store import StoreError
 
 

@@ -2,7 +2,7 @@ import torch
 
 from eve_runner.engine.model import Model
 from eve_runner.engine.projection import Projection, Replacement
-from eve_runner.graph.placement import Placement
+from eve_runner.hardware.placement import Placement
 from eve_runner.inputs.model import pin_model
 from eve_runner.spec.tables import ModelTable
 

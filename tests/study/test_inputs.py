@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 import eve_runner
 from eve_runner import SpecError
-from eve_runner.shipped import example
+from eve_runner.api.shipped import example
 
 WRONG = "0" * 64
 

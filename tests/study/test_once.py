@@ -14,8 +14,8 @@ import eve_runner
 from eve_runner import Refused
 from eve_runner.graph import code
 from eve_runner.graph.trace import Trace
-from eve_runner.study.records import StudyReceipt
-from eve_runner.study.spec import STAGES
+from eve_runner.study.records.stored import StudyReceipt
+from eve_runner.study.spec.tables import STAGES
 from eve_store import Journal, Store, pack, unpack, verify
 
 

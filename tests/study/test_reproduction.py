@@ -12,11 +12,11 @@ from msgspec.structs import replace
 import eve_runner
 from eve_plugins import installed
 from eve_runner.graph.trace import Trace
-from eve_runner.study.equivalence import Standard, compare_fits, compare_winners, loss_gap
-from eve_runner.study.finished import Finished
+from eve_runner.study.audit.equivalence import Standard, compare_fits, compare_winners, loss_gap
 from eve_runner.study.operations import sampling, scoring, teacher
-from eve_runner.study.records import StudyReceipt
-from eve_runner.study.windows import put_window
+from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.stored import StudyReceipt
+from eve_runner.study.records.windows import put_window
 from eve_store import pack, unpack, verify
 
 SAMPLED = {"sampled": True, "tokens": 256, "context": 32}
@@ -166,7 +166,7 @@ def test_the_tolerance_of_the_nll_is_a_share_of_the_excess(finished):
 def test_a_run_of_a_gpu_is_reproduced_on_a_processor(small, store, monkeypatch):
     import torch
 
-    from eve_runner.study import running
+    from eve_runner.study.run import running
 
     portable = running._portable_spec
 

@@ -85,7 +85,7 @@ def test_a_vocabulary_smaller_than_the_top_works(small, store, tmp_path):
 
 
 def test_sampled_text_has_the_models_distribution(small, store, tiny_model):
-    from eve_runner.study.records import Result, StudyReceipt, Window
+    from eve_runner.study.records.stored import Result, StudyReceipt, Window
 
     run = eve_runner.run(small({"data.fresh": {"sampled": True, "tokens": 8192, "context": 16}}), store=store)
     result = store.load(store.load(store.resolve(run.ref), StudyReceipt).result, Result)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 import eve_runner
 from eve_plugins import installed
-from eve_runner.auditing import auditor, sample
-from eve_runner.study import stages
+from eve_runner.runs.audit import auditor, sample
 from eve_runner.study.operations import fitting, scoring, statistics
+from eve_runner.study.run import stages
 from eve_store import Store, pack, unpack
 
 BARE = {"repairs": []}

@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from eve_runner.study.protocol import Protocol
-from eve_runner.study.records import Envelope, Losses, StudyReceipt
-from eve_runner.study.selection import build_catalog
-from eve_runner.study.spec import RoleTable
+from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.selection import build_catalog
+from eve_runner.study.records.stored import Envelope, Losses, StudyReceipt
+from eve_runner.study.spec.tables import RoleTable
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def catalog_of(finished, store):
 
 
 def _envelope(finished):
-    from eve_runner.study.candidates import find_candidate
+    from eve_runner.study.records.candidates import find_candidate
 
     return find_candidate(finished.store, finished.link, "binary").envelope
 

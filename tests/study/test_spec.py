@@ -8,9 +8,9 @@ from manual import ROOT
 import eve_runner
 from eve_runner import SpecError
 from eve_runner.spec.reading import Document
-from eve_runner.study.protocol import Protocol
-from eve_runner.study.records import StudyReceipt
-from eve_runner.study.resolution import resolve
+from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.stored import StudyReceipt
+from eve_runner.study.steps.resolution import resolve
 from eve_store import canonical, link_to, open_pack
 
 

@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 import eve_runner
-from eve_runner.provenance import Provenance
+from eve_runner.runs.provenance import Provenance
 from eve_runner.spec.reading import set_field
-from eve_runner.study import records
-from eve_runner.study.checks import check_study
+from eve_runner.study.records import stored as records
+from eve_runner.study.verify.checks import check_study
 from eve_store import CheckContext, JournalEntry, Store, pack, unpack, verify, verify_all, verify_file
 
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from eve_runner.auditing.auditor import compute
-from eve_runner.auditing.sample import Sample
-from eve_runner.auditing.scratch import Scratch
 from eve_runner.experiment.audit.readings import Reading
 from eve_runner.experiment.operations.patching import average, patch
-from eve_runner.experiment.recorded import Recorded
-from eve_runner.experiment.records import Pairs
-from eve_runner.experiment.sites import listed
+from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.sites import listed
+from eve_runner.experiment.records.stored import Pairs
 from eve_runner.experiment.spec.analyses import Patching
 from eve_runner.graph.workspace import Workspace
+from eve_runner.runs.audit.auditor import compute
+from eve_runner.runs.audit.sample import Sample
+from eve_runner.runs.audit.scratch import Scratch
 from eve_runner.spec.tables import Hardware
 from eve_store import Link
 

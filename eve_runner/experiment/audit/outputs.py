@@ -10,19 +10,19 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from eve_plugins import Array
-from eve_runner.engine.choosing import cumulative_weights, end_tokens
-from eve_runner.engine.decoding import run_tracks
 from eve_runner.engine.model import Model
-from eve_runner.engine.tracks import Track
+from eve_runner.engine.passes.decode import run_tracks
+from eve_runner.engine.passes.hooks import Track
+from eve_runner.engine.passes.sampling import cumulative_weights, end_tokens
 from eve_runner.errors import AuditFailed
 from eve_runner.experiment.audit.readings import Reading
 from eve_runner.experiment.operations.lens import lens_readings
 from eve_runner.experiment.operations.passes import Tapped, given_rows, summary_of
 from eve_runner.experiment.operations.subject import under_study
-from eve_runner.experiment.records import Captured, LensReadings, Output, Prompt, Summary
+from eve_runner.experiment.records.stored import Captured, LensReadings, Output, Prompt, Summary
+from eve_runner.experiment.resolve.steps import Passes
 from eve_runner.experiment.spec.analyses import Lens
 from eve_runner.experiment.spec.hooks import Intervention
-from eve_runner.experiment.steps import Passes
 from eve_runner.graph.step import Job
 from eve_store import Reader
 

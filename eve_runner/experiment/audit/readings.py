@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 from eve_plugins import Array
-from eve_runner.auditing.findings import Finding, gap
+from eve_runner.runs.audit.findings import Finding, gap
 from eve_runner.spec.tables import Hardware
 
 Item = TypeVar("Item")

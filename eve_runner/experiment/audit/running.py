@@ -2,31 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 
-from eve_runner.auditing.auditor import Auditor, job_on
-from eve_runner.auditing.findings import AuditReport, Finding, equality, worst_of_each_check
-from eve_runner.auditing.routes import fitted_here, second_route
-from eve_runner.auditing.tolerances import read_tolerances
 from eve_runner.experiment.audit.cells import Cells
 from eve_runner.experiment.audit.outputs import Claim, measure_outputs
 from eve_runner.experiment.audit.readings import Reading, judge
-from eve_runner.experiment.recorded import Recorded
-from eve_runner.experiment.records import Texts
-from eve_runner.experiment.repeating import protocol_differences, recorded_spec, resolve_again
-from eve_runner.experiment.resolution import Experiment
-from eve_runner.experiment.running import put_inputs
+from eve_runner.experiment.audit.repeating import protocol_differences, recorded_spec, resolve_again
+from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.stored import Texts
+from eve_runner.experiment.resolve.resolution import Experiment
+from eve_runner.experiment.resolve.steps import Passes, build
+from eve_runner.experiment.run.running import put_inputs
 from eve_runner.experiment.spec.analyses import Patching
 from eve_runner.experiment.spec.experiment import Execution
-from eve_runner.experiment.steps import Passes, build
-from eve_runner.graph import environment
 from eve_runner.graph.executor import Executor
-from eve_runner.graph.placement import place
 from eve_runner.graph.step import Step
 from eve_runner.graph.trace import Trace
 from eve_runner.graph.workspace import Workspace
+from eve_runner.hardware import environment
+from eve_runner.hardware.placement import place
+from eve_runner.runs.audit.auditor import Auditor, job_on
+from eve_runner.runs.audit.findings import AuditReport, Finding, equality, worst_of_each_check
+from eve_runner.runs.audit.routes import fitted_here, second_route
+from eve_runner.runs.audit.tolerances import read_tolerances
 from eve_runner.spec.reading import convert
 from eve_runner.spec.tables import Hardware
-from eve_runner.study.finished import Finished
-from eve_runner.study.lending import lend_envelopes
+from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.lending import lend_envelopes
 from eve_store import Link
 
 SHARE = 0.025  # of the outputs, and of the patched cells

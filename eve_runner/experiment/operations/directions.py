@@ -3,8 +3,8 @@
 import numpy as np
 
 from eve_plugins import Array
-from eve_runner.experiment.records import Captured, Outputs, OutputSets, SourceRows
-from eve_runner.experiment.sources import pack_rows
+from eve_runner.experiment.records.stored import Captured, Outputs, OutputSets, SourceRows
+from eve_runner.experiment.resolve.sources import pack_rows
 from eve_runner.graph.step import Job, NoParameters
 
 

@@ -7,12 +7,12 @@ import torch
 from scipy.special import log_softmax
 
 from eve_plugins import Array
-from eve_runner.engine.choosing import logits_of
 from eve_runner.engine.model import Model
-from eve_runner.engine.tracks import Read
+from eve_runner.engine.passes.hooks import Read
+from eve_runner.engine.passes.sampling import logits_of
 from eve_runner.errors import EveError
-from eve_runner.experiment.records import Guess, LensReading, LensReadings
-from eve_runner.experiment.sites import listed
+from eve_runner.experiment.records.sites import listed
+from eve_runner.experiment.records.stored import Guess, LensReading, LensReadings
 from eve_runner.experiment.spec.analyses import Lens
 
 ROWS_AT_ONCE = 128

@@ -9,29 +9,29 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.engine.decoding import run_tracks
 from eve_runner.engine.model import Model
-from eve_runner.engine.tracks import LOGITS, OUTPUT, Edit, Point, Read, Tap, Track
+from eve_runner.engine.passes.decode import run_tracks
+from eve_runner.engine.passes.hooks import LOGITS, OUTPUT, Edit, Point, Read, Tap, Track
 from eve_runner.errors import EveError
-from eve_runner.experiment import records
 from eve_runner.experiment.operations.edits import change
 from eve_runner.experiment.operations.lens import read_lens
 from eve_runner.experiment.operations.subject import point_of, under_study
-from eve_runner.experiment.records import EFFECT, LENS, Prompt, SourceRows
-from eve_runner.experiment.sites import head_columns, layers_of, listed, positions_of
-from eve_runner.experiment.sources import source_layers, unpack_rows
+from eve_runner.experiment.records import stored
+from eve_runner.experiment.records.sites import head_columns, layers_of, listed, positions_of
+from eve_runner.experiment.records.stored import EFFECT, LENS, Prompt, SourceRows
+from eve_runner.experiment.resolve.sources import source_layers, unpack_rows
+from eve_runner.experiment.resolve.steps import Passes
 from eve_runner.experiment.spec.hooks import Capture, CurrentRun, Hook, Intervention, is_open_ended
-from eve_runner.experiment.steps import Passes
 from eve_runner.graph.executor import step_seed
 from eve_runner.graph.step import Job
 
 
-def run(job: Job, passes: Passes) -> records.OutputSets:
-    prompts = job.load("prompts", records.Prompts).prompts
+def run(job: Job, passes: Passes) -> stored.OutputSets:
+    prompts = job.load("prompts", stored.Prompts).prompts
     given = given_rows(job)
     # In the order of their tokens, prompts with a common prefix fall into the same batch.
     order = sorted(prompts, key=lambda prompt: prompt.tokens.ids)
-    outputs: list[dict[str, records.Output]] = [{} for _ in passes.interventions]
+    outputs: list[dict[str, stored.Output]] = [{} for _ in passes.interventions]
     pending: dict[Track, tuple[int, Tapped]] = {}
 
     def tracks(model: Model) -> Iterator[Track]:
@@ -46,8 +46,8 @@ def run(job: Job, passes: Passes) -> records.OutputSets:
             number, tapped = pending.pop(track)
             outputs[number][tapped.prompt.id] = tapped.output(job)
             job.report(done / (len(prompts) * len(outputs)))
-    sets = [records.Outputs([by_id[prompt.id] for prompt in prompts]) for by_id in outputs]
-    return records.OutputSets([job.tx.put_record(it) for it in sets])
+    sets = [stored.Outputs([by_id[prompt.id] for prompt in prompts]) for by_id in outputs]
+    return stored.OutputSets([job.tx.put_record(it) for it in sets])
 
 
 def given_rows(job: Job) -> dict[str, tuple[list[int] | None, Tensor]]:
@@ -103,7 +103,7 @@ class Tapped:
         return self._difference[0] if self._difference else None
 
     @property
-    def events(self) -> list[records.Event]:
+    def events(self) -> list[stored.Event]:
         return [_event(hook, edit) for hook, edits in self._edits for edit in edits]
 
     def captured(self, id: str) -> Tensor:
@@ -120,16 +120,16 @@ class Tapped:
         if self.prompt.contrast:
             self._require_reached(EFFECT, self._effect)
 
-    def output(self, job: Job) -> records.Output:
+    def output(self, job: Job) -> stored.Output:
         self.require_fired()
         lens = None
         if self._passes.lens and self.lens_reads:
             lens = job.tx.put_record(read_lens(self._model, self._passes.lens, self.lens_reads))
         assert self.track.top is not None
-        return records.Output(
+        return stored.Output(
             input=self.prompt.id,
             generated=self.track.generated,
-            final_top1=records.TopToken(*self.track.top),
+            final_top1=stored.TopToken(*self.track.top),
             captures=[self._store(job, capture) for capture in self._captures.values()],
             events=self.events,
             lens=lens,
@@ -166,7 +166,7 @@ class Tapped:
                 f"{id} never fired: {self.track.name} ended after {count} generated tokens, before step {step}"
             )
 
-    def _store(self, job: Job, capture: Capture) -> records.Captured:
+    def _store(self, job: Job, capture: Capture) -> stored.Captured:
         values = self.captured(capture.id)
         link, summaries = None, []
         if capture.storage == "summary-only":
@@ -179,7 +179,7 @@ class Tapped:
             raise EveError(f'{capture.id} holds values too large for f16 in {self.track.name}; use dtype = "f32"')
         link = link.as_private() if link and capture.private else link
         positions = list(self._positions[capture.id])
-        return records.Captured(
+        return stored.Captured(
             capture.id, capture.site, layers_of(capture), positions, values.shape[-1], link, summaries
         )
 
@@ -194,9 +194,9 @@ def _note(contrast: tuple[int, int], differences: list[float], logits: Tensor, *
     return logits
 
 
-def _event(hook: Intervention, edit: Edit) -> records.Event:
+def _event(hook: Intervention, edit: Edit) -> stored.Event:
     assert edit.snapshot is not None
-    return records.Event(
+    return stored.Event(
         intervention=hook.id,
         site=hook.site,
         layer=edit.point.layer or 0,
@@ -207,9 +207,9 @@ def _event(hook: Intervention, edit: Edit) -> records.Event:
     )
 
 
-def summary_of(values: Array) -> records.Summary:
+def summary_of(values: Array) -> stored.Summary:
     finite = values[np.isfinite(values)].astype(np.float64)
     if not finite.size:
-        return records.Summary(0, None, None, None, 0.0)
+        return stored.Summary(0, None, None, None, 0.0)
     extremes = float(finite.min()), float(finite.max())
-    return records.Summary(finite.size, *extremes, float(finite.mean()), float(np.sqrt(np.square(finite).sum())))
+    return stored.Summary(finite.size, *extremes, float(finite.mean()), float(np.sqrt(np.square(finite).sum())))

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from eve_plugins import installed
-from eve_runner.engine.choosing import logits_of
-from eve_runner.engine.decoding import run_tracks
 from eve_runner.engine.model import Model
-from eve_runner.engine.tracks import HEAD_INPUT, Edit, Read, Tap, Track
+from eve_runner.engine.passes.decode import run_tracks
+from eve_runner.engine.passes.hooks import HEAD_INPUT, Edit, Read, Tap, Track
+from eve_runner.engine.passes.sampling import logits_of
 from eve_runner.errors import EveError
 from eve_runner.experiment.operations.subject import point_of, under_study
-from eve_runner.experiment.records import AlignedPair, Pairs, PatchedPairs
-from eve_runner.experiment.sites import listed
+from eve_runner.experiment.records.sites import listed
+from eve_runner.experiment.records.stored import AlignedPair, Pairs, PatchedPairs
 from eve_runner.experiment.spec.analyses import Patching
 from eve_runner.graph.step import Job
 from eve_store import Link, Record

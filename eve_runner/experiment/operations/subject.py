@@ -6,7 +6,7 @@ from functools import cache
 
 from eve_plugins import installed
 from eve_runner.engine.model import Model
-from eve_runner.engine.tracks import Point
+from eve_runner.engine.passes.hooks import Point
 from eve_runner.graph.step import Job
 
 
@@ -17,7 +17,7 @@ def under_study(job: Job) -> Iterator[Model]:
     if envelope is None:
         yield model
         return
-    from eve_runner.study.candidates import replacements
+    from eve_runner.study.records.candidates import replacements
 
     with model.installed(model.keep("candidate", envelope.id, lambda: replacements(job.store, envelope))):
         yield model

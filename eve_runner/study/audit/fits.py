@@ -11,20 +11,20 @@ from functools import cache, partial
 import numpy as np
 
 from eve_plugins import Array
-from eve_runner.auditing.auditor import compute
-from eve_runner.auditing.findings import Finding
+from eve_runner.eeb1.envelope import Piece, decode
 from eve_runner.engine.projection import Projection, Replacement
 from eve_runner.graph.step import Job, Step
+from eve_runner.runs.audit.auditor import compute
+from eve_runner.runs.audit.findings import Finding
+from eve_runner.study.audit.equivalence import compare_fits
 from eve_runner.study.audit.scores import measure
 from eve_runner.study.audit.subject import Subject
-from eve_runner.study.candidates import pieces, replacements
-from eve_runner.study.envelope import Piece, decode
-from eve_runner.study.equivalence import compare_fits
-from eve_runner.study.history import history, outcome
 from eve_runner.study.operations import envelopes, fitting, statistics
-from eve_runner.study.parameters import Collecting, Fitting, Quantizing
-from eve_runner.study.protocol import Entry, WindowTerms
-from eve_runner.study.records import Built, Envelope, Fitted, Frame, Losses
+from eve_runner.study.records.candidates import pieces, replacements
+from eve_runner.study.records.history import history, outcome
+from eve_runner.study.records.protocol import Entry, WindowTerms
+from eve_runner.study.records.stored import Built, Envelope, Fitted, Frame, Losses
+from eve_runner.study.steps.parameters import Collecting, Fitting, Quantizing
 from eve_store import Link
 
 ERROR_SHARE = 0.03

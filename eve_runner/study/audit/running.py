@@ -4,24 +4,25 @@ from collections.abc import Mapping
 
 import msgspec
 
-from eve_runner.auditing.auditor import Auditor, compute
-from eve_runner.auditing.findings import AuditReport, Finding, equality
-from eve_runner.auditing.routes import fitted_here, overridden
 from eve_runner.errors import InputsMissing
-from eve_runner.recovery import recover_inputs, recover_model, recover_option_files
-from eve_runner.study import selection, stages
+from eve_runner.runs.audit.auditor import Auditor, compute
+from eve_runner.runs.audit.findings import AuditReport, Finding, equality
+from eve_runner.runs.audit.routes import fitted_here, overridden
+from eve_runner.runs.recovery import recover_inputs, recover_model, recover_option_files
 from eve_runner.study.audit.fits import Fits
+from eve_runner.study.audit.repeating import protocol_differences, resolve_again
 from eve_runner.study.audit.scores import SHARE, check_scores, draw_contexts
 from eve_runner.study.audit.subject import Subject
 from eve_runner.study.audit.teacher import check_targets, check_text, check_weights
-from eve_runner.study.findings import DECODES, TEACHER
-from eve_runner.study.finished import Finished
-from eve_runner.study.lending import lend_envelopes
 from eve_runner.study.operations.decoding import decode
-from eve_runner.study.parameters import Once
-from eve_runner.study.records import Envelope, Weights
-from eve_runner.study.repeating import protocol_differences, resolve_again
-from eve_runner.study.spec import ExecutionTable
+from eve_runner.study.records import selection
+from eve_runner.study.records.findings import DECODES, TEACHER
+from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.lending import lend_envelopes
+from eve_runner.study.records.stored import Envelope, Weights
+from eve_runner.study.run import stages
+from eve_runner.study.spec.tables import ExecutionTable
+from eve_runner.study.steps.parameters import Once
 from eve_store import Link
 from eve_store.errors import some_of
 

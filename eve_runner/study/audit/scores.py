@@ -9,21 +9,21 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.auditing.auditor import compute, job_on
-from eve_runner.auditing.findings import Finding, gap
-from eve_runner.engine.heads import Head, Teacher
+from eve_runner.engine.kernels.heads import Head, Teacher
 from eve_runner.graph.step import Job
+from eve_runner.runs.audit.auditor import compute, job_on
+from eve_runner.runs.audit.findings import Finding, gap
 from eve_runner.spec.tables import Hardware
 from eve_runner.study.audit.subject import Subject
-from eve_runner.study.findings import TEACHER
-from eve_runner.study.finished import Finished
 from eve_runner.study.operations import scoring
 from eve_runner.study.operations.batches import batch_of, batch_spans, read
 from eve_runner.study.operations.teacher import collect_targets
-from eve_runner.study.parameters import Once, Teaching
-from eve_runner.study.records import FreshTeacher, Losses, Targets, Window
-from eve_runner.study.selection import selected
-from eve_runner.study.windows import put_window
+from eve_runner.study.records.findings import TEACHER
+from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.selection import selected
+from eve_runner.study.records.stored import FreshTeacher, Losses, Targets, Window
+from eve_runner.study.records.windows import put_window
+from eve_runner.study.steps.parameters import Once, Teaching
 from eve_store import Link
 
 SHARE = 0.015  # of the contexts of a score, and of the fitting steps

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from functools import cached_property
 
-from eve_runner.auditing.auditor import Auditor
-from eve_runner.auditing.routes import second_route
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.step import Step
 from eve_runner.graph.workspace import Workspace
 from eve_runner.inputs.model import PinnedModel
-from eve_runner.study.equivalence import Standard
-from eve_runner.study.finished import Finished
-from eve_runner.study.journaling import Replication
-from eve_runner.study.spec import ExecutionTable
-from eve_runner.study.steps import StudyGraph
+from eve_runner.runs.audit.auditor import Auditor
+from eve_runner.runs.audit.routes import second_route
+from eve_runner.study.audit.equivalence import Standard
+from eve_runner.study.records.finished import Finished
+from eve_runner.study.run.replication import Replication
+from eve_runner.study.spec.tables import ExecutionTable
+from eve_runner.study.steps.graph import StudyGraph
 from eve_store import Link
 
 

@@ -6,17 +6,17 @@ import torch
 from msgspec.structs import replace
 
 from eve_plugins import Array
-from eve_runner.auditing.auditor import job_on
-from eve_runner.auditing.findings import Finding, equality, gap
-from eve_runner.engine.heads import DENSE_ROWS, split_logits
+from eve_runner.engine.kernels.heads import DENSE_ROWS, split_logits
 from eve_runner.graph.executor import step_seed
+from eve_runner.runs.audit.auditor import job_on
+from eve_runner.runs.audit.findings import Finding, equality, gap
 from eve_runner.spec.tables import Hardware
 from eve_runner.study.audit.subject import Subject
-from eve_runner.study.findings import TEACHER
 from eve_runner.study.operations.batches import batch_of, batch_spans, read, window_tokens
 from eve_runner.study.operations.sampling import cumulative_shares, start_token, uniform_draws
-from eve_runner.study.protocol import WindowTerms
-from eve_runner.study.records import Targets, Weights
+from eve_runner.study.records.findings import TEACHER
+from eve_runner.study.records.protocol import WindowTerms
+from eve_runner.study.records.stored import Targets, Weights
 
 
 def check_weights(recorded: Weights, counted: Weights, same_dtype: bool = True) -> Iterator[Finding]:

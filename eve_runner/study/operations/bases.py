@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from eve_plugins import Array, Group, GroupQuantizer, PluginError, Statistic
 from eve_plugins.contracts import STUDENT_STATISTICS
 from eve_plugins.unpinned import watched
+from eve_runner.eeb1.envelope import Piece, decode, overhead
 from eve_runner.engine.projection import EMBEDDINGS, Projection, Replacement
 from eve_runner.graph.step import Job
-from eve_runner.study.envelope import Piece, decode, overhead
 from eve_runner.study.operations import drift
 from eve_runner.study.operations.batches import window_tokens
 from eve_runner.study.operations.envelopes import frame_header, put_frame, read_piece
 from eve_runner.study.operations.statistics import statistics_for
-from eve_runner.study.parameters import Applying, Fitting, Quantizing
-from eve_runner.study.records import Fitted, Frame, Surveys
+from eve_runner.study.records.stored import Fitted, Frame, Surveys
+from eve_runner.study.steps.parameters import Applying, Fitting, Quantizing
 from eve_store import Link
 
 

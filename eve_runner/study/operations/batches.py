@@ -9,7 +9,7 @@ from torch import Tensor
 from eve_runner.engine.model import BlockCall, Model
 from eve_runner.engine.spans import spans
 from eve_runner.graph.step import Job
-from eve_runner.study.records import Window
+from eve_runner.study.records.stored import Window
 from eve_store import Link
 
 BATCH_TOKENS = 1024

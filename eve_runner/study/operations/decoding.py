@@ -7,13 +7,13 @@ import sys
 import msgspec
 
 from eve_plugins import PluginError
+from eve_runner.eeb1.envelope import States
 from eve_runner.errors import EveError
 from eve_runner.graph.step import Job
-from eve_runner.study.candidates import pieces
-from eve_runner.study.envelope import States
-from eve_runner.study.findings import DECODES
-from eve_runner.study.parameters import Once
-from eve_runner.study.records import Envelope, Measured
+from eve_runner.study.records.candidates import pieces
+from eve_runner.study.records.findings import DECODES
+from eve_runner.study.records.stored import Envelope, Measured
+from eve_runner.study.steps.parameters import Once
 
 
 def decode(job: Job, _: Once) -> Measured:

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from eve_plugins import Array, Statistic
+from eve_runner.engine.kernels.packed_linear import Product
 from eve_runner.engine.model import BlockCall, Model
-from eve_runner.engine.product import Product
 from eve_runner.engine.projection import Projection, Replacement
 from eve_runner.engine.spans import spans
 from eve_runner.study.operations.statistics import ROWS, Moment, watching

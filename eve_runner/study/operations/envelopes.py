@@ -3,10 +3,7 @@
 from blake3 import blake3
 
 from eve_plugins import PluginError
-from eve_runner.engine.projection import Projection
-from eve_runner.graph.step import Job
-from eve_runner.study.candidates import pieces
-from eve_runner.study.envelope import (
+from eve_runner.eeb1.envelope import (
     EnvelopeHeader,
     FrameHeader,
     FrameKind,
@@ -15,9 +12,12 @@ from eve_runner.study.envelope import (
     read_envelope,
     write_envelope,
 )
-from eve_runner.study.parameters import Listing, Parameters
-from eve_runner.study.protocol import Method
-from eve_runner.study.records import Checkpoint, Envelope, Fitted, Frame
+from eve_runner.engine.projection import Projection
+from eve_runner.graph.step import Job
+from eve_runner.study.records.candidates import pieces
+from eve_runner.study.records.protocol import Method
+from eve_runner.study.records.stored import Checkpoint, Envelope, Fitted, Frame
+from eve_runner.study.steps.parameters import Listing, Parameters
 from eve_store import Link, link_to
 
 

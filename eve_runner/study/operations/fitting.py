@@ -14,16 +14,16 @@ from torch import Tensor, nn
 from eve_plugins import Array, Base, Correction, PluginError, Retuning, installed
 from eve_plugins.conformance.effects import EffectCheck
 from eve_plugins.unpinned import watched
+from eve_runner.eeb1.envelope import FrameKind, Piece, decode, decode_repair
 from eve_runner.engine.projection import Projection
 from eve_runner.graph.step import Job
-from eve_runner.study.candidates import first_changed, pieces, replacements
-from eve_runner.study.envelope import FrameKind, Piece, decode, decode_repair
 from eve_runner.study.operations.batches import batches, read, window_tokens
 from eve_runner.study.operations.envelopes import frame_header, put_frame
 from eve_runner.study.operations.statistics import statistics_for
-from eve_runner.study.parameters import Applying, Training
-from eve_runner.study.protocol import Method
-from eve_runner.study.records import Checkpoint, Frame, Targets
+from eve_runner.study.records.candidates import first_changed, pieces, replacements
+from eve_runner.study.records.protocol import Method
+from eve_runner.study.records.stored import Checkpoint, Frame, Targets
+from eve_runner.study.steps.parameters import Applying, Training
 
 ADAM_PARTS = ("exp_avg", "exp_avg_sq")
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from eve_runner.engine.heads import divergence, split_logits
+from eve_runner.engine.kernels.heads import divergence, split_logits
 from eve_runner.graph.step import Job
-from eve_runner.study.candidates import replacements
-from eve_runner.study.findings import BRIDGE, GEOMETRY, REPLAYS, TEACHER, TOP_IDS
 from eve_runner.study.operations.batches import context_means, read
-from eve_runner.study.parameters import Replaying
-from eve_runner.study.records import Losses, Measured, Targets, Window
+from eve_runner.study.records.candidates import replacements
+from eve_runner.study.records.findings import BRIDGE, GEOMETRY, REPLAYS, TEACHER, TOP_IDS
+from eve_runner.study.records.stored import Losses, Measured, Targets, Window
+from eve_runner.study.steps.parameters import Replaying
 
 ROWS = 8  # positions at a time, so that their FP64 logits stay in cache
 

@@ -6,9 +6,9 @@ from transformers import DynamicCache
 
 from eve_runner.engine.model import Model
 from eve_runner.graph.step import Job
-from eve_runner.study.parameters import Sampling
-from eve_runner.study.records import Window
-from eve_runner.study.windows import put_window
+from eve_runner.study.records.stored import Window
+from eve_runner.study.records.windows import put_window
+from eve_runner.study.steps.parameters import Sampling
 
 CACHED_TOKENS = 8192  # bounds the key-value cache
 

@@ -8,15 +8,15 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from eve_runner.engine.heads import DENSE_ROWS, Head, Teacher, divergence
+from eve_runner.engine.kernels.heads import DENSE_ROWS, Head, Teacher, divergence
 from eve_runner.engine.model import Model
 from eve_runner.engine.projection import EMBEDDINGS, HEAD
 from eve_runner.errors import EveError
 from eve_runner.graph.step import Job
-from eve_runner.study.candidates import first_changed, replacements
 from eve_runner.study.operations.batches import Batch, batches, context_means, read
-from eve_runner.study.parameters import Once, Parameters
-from eve_runner.study.records import Envelope, FreshTeacher, Losses, Targets
+from eve_runner.study.records.candidates import first_changed, replacements
+from eve_runner.study.records.stored import Envelope, FreshTeacher, Losses, Targets
+from eve_runner.study.steps.parameters import Once, Parameters
 
 
 def score(job: Job, _: Parameters) -> Losses:

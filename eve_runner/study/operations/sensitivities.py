@@ -9,14 +9,14 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from eve_runner.engine.heads import DENSE_ROWS
+from eve_runner.engine.kernels.heads import DENSE_ROWS
 from eve_runner.engine.model import BlockCall, Model
 from eve_runner.engine.projection import EMBEDDINGS, HEAD, Projection
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import batch_spans, window_tokens
 from eve_runner.study.operations.statistics import Moment, put_statistic, watching
-from eve_runner.study.parameters import Collecting
-from eve_runner.study.records import BlockStatistics
+from eve_runner.study.records.stored import BlockStatistics
+from eve_runner.study.steps.parameters import Collecting
 from eve_store import Link
 
 UNIFORM_SHARE = 0.25  # of a token's weight, since other text will use tokens that the calibration never expects

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from eve_plugins import Array, Statistic, Statistics
+from eve_runner.engine.kernels.packed_linear import Product
 from eve_runner.engine.model import Model
-from eve_runner.engine.product import Product
 from eve_runner.engine.projection import Projection
 from eve_runner.engine.spans import spans
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import through
-from eve_runner.study.parameters import Collecting
-from eve_runner.study.records import BlockStatistics
+from eve_runner.study.records.stored import BlockStatistics
+from eve_runner.study.steps.parameters import Collecting
 from eve_store import Link
 
 STRIP = 192

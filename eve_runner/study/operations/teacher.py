@@ -5,13 +5,13 @@ import hashlib
 import torch
 from torch import Tensor
 
-from eve_runner.engine.heads import DENSE_ROWS, split_logits
+from eve_runner.engine.kernels.heads import DENSE_ROWS, split_logits
 from eve_runner.engine.projection import HEAD, Projection
 from eve_runner.errors import EveError, SpecError
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import batches
-from eve_runner.study.parameters import Listing, Teaching
-from eve_runner.study.records import Targets, Weights
+from eve_runner.study.records.stored import Targets, Weights
+from eve_runner.study.steps.parameters import Listing, Teaching
 
 
 def hash_weights(job: Job, parameters: Listing) -> Weights:

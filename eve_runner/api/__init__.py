@@ -1,0 +1,1 @@
+"""Gives one typed Python call for each command."""

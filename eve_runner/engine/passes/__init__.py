@@ -1,0 +1,1 @@
+"""Runs prompts through a model with hooks: prefill, decoding, sampling and the reference forward pass."""

@@ -1,0 +1,1 @@
+"""Writes an experiment as plain files."""

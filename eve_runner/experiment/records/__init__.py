@@ -1,0 +1,1 @@
+"""Defines what an experiment stores, and reads it back."""

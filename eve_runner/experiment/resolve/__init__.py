@@ -1,0 +1,1 @@
+"""Turns an experiment's spec into its protocol and its graph of steps."""

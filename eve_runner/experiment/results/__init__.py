@@ -1,0 +1,1 @@
+"""Derives and presents an experiment's figures: inspection, comparison and report."""

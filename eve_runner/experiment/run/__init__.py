@@ -1,0 +1,1 @@
+"""Runs a resolved experiment, and saves its result."""

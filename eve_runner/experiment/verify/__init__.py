@@ -1,0 +1,1 @@
+"""Derives an experiment's claims again from its stored evidence."""

@@ -1,0 +1,42 @@
+"""A step whose inputs are known, and its computation: the same here and on a worker."""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+import msgspec
+
+from eve_plugins.errors import PluginError
+from eve_runner.errors import EveError
+from eve_runner.graph.step import Job
+from eve_runner.graph.trace import Recipe
+from eve_runner.graph.workspace import Workspace
+from eve_runner.hardware import environment
+from eve_store import Link, Record
+
+
+class Order(Record, tag="eve.order.v1", frozen=True, kw_only=True):
+    name: str
+    key: str
+    recipe: Recipe
+    parameters_type: str
+    """`module:class`"""
+    inputs: dict[str, Link]
+    environment: environment.Environment
+    memoize: bool
+    files: dict[str, Link] | msgspec.UnsetType = msgspec.UNSET
+    """For a worker, by SHA-256: the content of each file that the parameters pin."""
+
+
+def carry_out(order: Order, workspace: Workspace, report: Callable[[float], None]) -> Link:
+    operation: Callable[[Job, msgspec.Struct], Record] = resolve_name(order.recipe.operation)
+    parameters = msgspec.convert(order.recipe.parameters, resolve_name(order.parameters_type))
+    setting = order.environment
+    with environment.numeric_settings(setting.threads, setting.placement), workspace.store.transaction() as tx:
+        job = Job(workspace, tx, order.inputs, setting.mode, setting.placement, order.recipe.seed, report)
+        try:
+            output = tx.put_record(operation(job, parameters))
+        except PluginError as error:
+            raise EveError(f"step {order.name}: {error}") from error
+        if order.memoize:
+            tx.remember(order.key, output)
+    return output

@@ -1,0 +1,1 @@
+"""Draws a report's charts as SVG."""

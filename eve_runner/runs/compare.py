@@ -1,0 +1,28 @@
+"""The part of comparing two runs that does not depend on their kind."""
+
+import msgspec
+
+from eve_runner.graph.divergence import differing_paths, first_parting
+from eve_runner.graph.trace import Trace
+from eve_runner.runs.outcomes import Comparison, Runtime
+from eve_runner.runs.provenance import Provenance
+from eve_runner.runs.receipt import Receipt
+from eve_store import Reader
+
+
+def compare_runs(store: Reader, left: Receipt, right: Receipt) -> Comparison:
+    receipts = (left, right)
+    traces = [store.load(receipt.trace, Trace) for receipt in receipts]
+    protocols = [msgspec.json.decode(store.read(receipt.protocol)) for receipt in receipts]
+    first, second = (
+        Runtime(sum(step.seconds for step in trace.steps), store.load(receipt.provenance, Provenance).peak_memory)
+        for receipt, trace in zip(receipts, traces, strict=True)
+    )
+    same_result = left.result.id == right.result.id
+    return Comparison(
+        same_protocol=left.protocol.id == right.protocol.id,
+        same_result=same_result,
+        protocol_differences=list(differing_paths(*protocols)),
+        parting=None if same_result else first_parting(*traces),
+        runtime=(first, second),
+    )

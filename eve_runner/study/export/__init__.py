@@ -1,0 +1,1 @@
+"""Writes a study's candidates as models that other programs load."""

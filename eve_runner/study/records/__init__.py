@@ -1,0 +1,1 @@
+"""Defines what a study stores, and reads it back."""

@@ -1,0 +1,259 @@
+"""A study in figures: what `eve inspect` gives. Loads no torch."""
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from statistics import fmean
+
+import msgspec
+import numpy as np
+
+from eve_runner import terminal
+from eve_runner.intervals import FEWEST, bootstrap, too_few
+from eve_runner.study.records import selection
+from eve_runner.study.records.candidates import resolve_name
+from eve_runner.study.records.exposure import names_of
+from eve_runner.study.records.history import history, opening
+from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.stored import (
+    Catalog,
+    Choice,
+    Evaluation,
+    Exposure,
+    Losses,
+    Result,
+    StudyReceipt,
+    Teacher,
+    Weights,
+)
+from eve_store import JournalEntry, Link, Reader
+
+CONFIDENCE = 0.95
+
+
+class Difference(msgspec.Struct, frozen=True):
+    """A candidate's mean loss less that of the one it is set against, and its paired bootstrap interval."""
+
+    mean: float
+    low: float | None
+    """None, like `high`, where there are too few contexts."""
+    high: float | None
+
+    def text(self) -> str:
+        return f"{self.mean:+.4f}" + ("" if self.low is None else f" [{self.low:+.4f}, {self.high:+.4f}]")
+
+
+class FreshScore(msgspec.Struct, frozen=True):
+    nll: float
+    kl: float
+    nll_difference: Difference
+    kl_difference: Difference
+
+
+class Row(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    base: str
+    repair: str | None
+    epoch: int | None
+    bytes: int
+    bits_per_weight: float
+    """Over the target weights alone."""
+    model_bits_per_weight: float
+    """Over every parameter, embeddings included."""
+    train_kl: float
+    development_kl: float
+    development_difference: Difference
+    admitted: bool
+    alias_of: str | None
+    fresh_nll: float | None
+    """On the first fresh window, like `fresh_kl`."""
+    fresh_kl: float | None
+    fresh: dict[str, FreshScore]
+
+
+class TeacherRow(msgspec.Struct, frozen=True):
+    fresh_nll: float
+
+
+class FreshWindow(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    tokens: int
+    teacher_nll: float
+    seen_before: bool
+    seen_count: int
+    """How many earlier evaluations in the author's store saw any of its tokens."""
+    seen_by: list[str]
+    """The names of those that this store knows. They are for its owner, and never for a page."""
+    no_interval: str | None
+    """Why the differences on this window have none."""
+
+    def text(self) -> str:
+        unnamed = self.seen_count - len(self.seen_by)
+        who = [*self.seen_by, *([f"{unnamed} run(s) of another store"] if unnamed else [])]
+        seen = "seen before" + (f" (by {', '.join(who)})" if who else "")
+        past = seen if self.seen_before else "no earlier evaluation in this store"
+        return f"{self.id}: {self.tokens:,} tokens, teacher NLL {self.teacher_nll:.4f}, {past}"
+
+
+class Standings(msgspec.Struct, frozen=True, kw_only=True):
+    """What a finished study and a try both show."""
+
+    name: str
+    development_in_sample: bool
+    development_no_interval: str | None
+    """Why the differences in development KL have none."""
+    roles: dict[str, str | None]
+    choices: list[Choice]
+    against: str
+    """The candidate that every difference is taken from."""
+    candidates: list[Row]
+
+    def table(self, more: Mapping[str, Sequence[object]], window: FreshWindow | None = None) -> str:
+        """The candidates' sizes and calibration losses, then `more` columns: on a window, or on development data."""
+        development = "dev KL (in-sample)" if self.development_in_sample else "dev KL"
+        header = ("candidate", "bytes", "target bits", "model bits", "train KL", development, *more, "")
+        figures = attrgetter("name", "bytes", "bits_per_weight", "model_bits_per_weight", "train_kl", "development_kl")
+        lines = zip(self.candidates, *more.values(), strict=True)
+        table = terminal.table(header, [(*figures(row), *cells, note(row, self.roles)) for row, *cells in lines])
+        no_interval = window.no_interval if window else self.development_no_interval
+        return f"{table}\n{no_interval}" if no_interval else table
+
+    def differences(self, loss: str, differences: list[Difference]) -> dict[str, Sequence[object]]:
+        """A column for `table`."""
+        pairs = zip(self.candidates, differences, strict=True)
+        cells = [None if row.name == self.against else it.text() for row, it in pairs]
+        interval = "" if differences[0].low is None else f" [{CONFIDENCE:.0%}]"
+        return {f"{loss} less {self.against}'s{interval}": cells}
+
+    def choices_text(self) -> str:
+        bests = [", ".join(filter(None, it.best_of_base.values())) or None for it in self.choices]
+        rows = [(it.role, it.cap, it.winner, best) for it, best in zip(self.choices, bests, strict=True)]
+        return terminal.table(("role", "cap", "winner", "best of each base"), rows) if rows else ""
+
+
+class Summary(Standings, frozen=True, kw_only=True):
+    replication: str
+    label: str
+    attempts: list[str]
+    protocol: str
+    result: str
+    freeze: str
+    receipt: str
+    target_weights: int
+    parameters: int
+    teacher: TeacherRow
+    windows: list[FreshWindow]
+
+    def text(self, **more: object) -> str:
+        parts = [f"{self.name}, replication {self.replication} ({self.label})"]
+        for window in self.windows:
+            scores = [it.fresh[window.id] for it in self.candidates]
+            columns = {"fresh NLL": [it.nll for it in scores], "fresh KL": [it.kl for it in scores]}
+            differences = self.differences("fresh KL", [it.kl_difference for it in scores])
+            parts.append(f"{window.text()}\n{self.table(columns | differences, window)}")
+        ids = {"protocol": self.protocol, "freeze": self.freeze, "result": self.result, "receipt": self.receipt}
+        identity = terminal.fields(earlier_attempts=", ".join(self.attempts) or None, **ids, **more)
+        return "\n\n".join(filter(None, [*parts, self.choices_text(), identity]))
+
+
+def note(row: Row, roles: dict[str, str | None]) -> str:
+    notes = [f"wins {role}" for role, winner in roles.items() if winner == row.name]
+    notes += [f"alias of {row.alias_of}"] if row.alias_of else []
+    return ", ".join(notes if row.admitted else [*notes, "not admitted"])
+
+
+def summarize(store: Reader, link: Link, against: str | None = None, *, name_others: bool = True) -> Summary:
+    """`against` names a candidate or a role. By default it is the first role's winner.
+
+    Whatever is to be handed on must not `name_others`: the runs that saw a window before.
+    """
+    receipt = store.load(link, StudyReceipt)
+    protocol, result = store.load(receipt.protocol, Protocol), store.load(receipt.result, Result)
+    catalog, evaluation = store.load(result.catalog, Catalog), store.load(result.evaluation, Evaluation)
+    weights = store.load(store.load(result.teacher, Teacher).weights, Weights)
+    seen_by = store.load(opening(history(store, receipt.journal), "evaluate"), Exposure).seen_by
+    windows = [
+        FreshWindow(
+            id=terms.id,
+            tokens=terms.tokens,
+            teacher_nll=fmean(store.load(evaluation.windows[terms.id].teacher, Losses).nll),
+            seen_before=terms.previously_seen or bool(seen_by[terms.id]),
+            seen_count=len(seen_by[terms.id]),
+            seen_by=names_of(store, seen_by[terms.id]) if name_others else [],
+            no_interval=too_few(terms.contexts, "context"),
+        )
+        for terms in protocol.fresh
+    ]
+    return Summary(
+        **msgspec.structs.asdict(standings(store, receipt.name, protocol, weights, catalog, evaluation, against)),
+        replication=receipt.replication,
+        label=receipt.label,
+        attempts=[store.load(attempt, JournalEntry).replication for attempt in receipt.attempts],
+        protocol=receipt.protocol.id,
+        result=receipt.result.id,
+        freeze=receipt.freeze.id,
+        receipt=link.id,
+        target_weights=protocol.target_weights,
+        parameters=weights.parameters,
+        teacher=TeacherRow(windows[0].teacher_nll),
+        windows=windows,
+    )
+
+
+def standings(
+    store: Reader,
+    name: str,
+    protocol: Protocol,
+    weights: Weights,
+    catalog: Catalog,
+    evaluation: Evaluation,
+    against: str | None = None,
+) -> Standings:
+    against = selection.selected(catalog)[0] if against is None else resolve_name(catalog, against)
+    return Standings(
+        name=name,
+        development_in_sample=protocol.calibration.base_fit == "all",
+        development_no_interval=too_few(protocol.calibration.development_contexts, "development context"),
+        roles=catalog.roles,
+        choices=catalog.choices,
+        against=against,
+        candidates=_rows(store, protocol, weights, catalog, evaluation, against),
+    )
+
+
+def _rows(
+    store: Reader, protocol: Protocol, weights: Weights, catalog: Catalog, evaluation: Evaluation, against: str
+) -> list[Row]:
+    split = protocol.calibration.train_contexts
+    development = _differences(
+        {it.name: store.load(it.losses, Losses).kl[split:] for it in catalog.candidates}, against
+    )
+    fresh: dict[str, dict[str, FreshScore]] = {name: {} for name in development}
+    for id in (terms.id for terms in protocol.fresh):
+        losses = {name: store.load(link, Losses) for name, link in evaluation.windows[id].candidates.items()}
+        nll = _differences({name: it.nll for name, it in losses.items()}, against)
+        kl = _differences({name: it.kl for name, it in losses.items()}, against)
+        for name, it in losses.items():
+            fresh[name][id] = FreshScore(fmean(it.nll), fmean(it.kl), nll[name], kl[name])
+    listed = []
+    for candidate in catalog.candidates:
+        first = next(iter(fresh[candidate.name].values()), None)
+        shown = {key: value for key, value in msgspec.structs.asdict(candidate).items() if key in Row.__struct_fields__}
+        row = Row(
+            **shown,
+            bits_per_weight=8 * candidate.bytes / protocol.target_weights,
+            model_bits_per_weight=8 * (candidate.bytes + weights.other_bytes) / weights.parameters,
+            development_difference=development[candidate.name],
+            fresh_nll=first.nll if first else None,
+            fresh_kl=first.kl if first else None,
+            fresh=fresh[candidate.name],
+        )
+        listed.append(row)
+    return listed
+
+
+def _differences(losses: dict[str, list[float]], against: str) -> dict[str, Difference]:
+    paired = (np.array(list(losses.values())) - losses[against]).T
+    bounds = (
+        [it.tolist() for it in bootstrap(paired, CONFIDENCE)] if len(paired) >= FEWEST else [[None] * len(losses)] * 2
+    )
+    return dict(zip(losses, map(Difference, paired.mean(0).tolist(), *bounds), strict=True))

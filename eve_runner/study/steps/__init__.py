@@ -1,0 +1,1 @@
+"""Turns a study's spec into its protocol and its graph of steps."""

@@ -1,0 +1,1 @@
+"""Derives a study's claims again from its stored evidence."""

@@ -1,0 +1,49 @@
+"""Holding envelopes to their recorded weights, as far as the decoders that are installed here can tell."""
+
+from collections.abc import Mapping, Sequence
+
+from eve_plugins import PluginError, installed
+from eve_runner.eeb1.envelope import Piece, States
+from eve_runner.graph.code import OWN_PACKAGES, package_id
+from eve_runner.runs.checks import require
+from eve_store import Withheld
+from eve_store.verification.checks import missing_library
+
+
+class Decoder:
+    """An envelope that cannot be checked is set aside, so that it does not hide a later one that is wrong."""
+
+    def __init__(self, code: Mapping[str, str]) -> None:
+        """`code` has the id of each package that ran."""
+        self._code, self._states = code, States()
+        self._unchecked: dict[str, str] = {}
+
+    def hold(self, name: str, pieces: Sequence[Piece], state: str) -> None:
+        try:
+            changed = self._changed_plugins(pieces)
+        except PluginError as error:
+            return self.set_aside(name, f"cannot be decoded here: {error}")
+        try:
+            require(self._states.of(pieces) == state, f"the envelope of {name} decodes to other weights than recorded")
+        except Exception as error:
+            if library := missing_library(error):
+                self.set_aside(name, f"cannot be decoded here: {library}")
+            elif changed:
+                why = f"the plugin {', '.join(changed)} is not the code that ran"
+                self.set_aside(name, f"does not decode to the recorded weights here, where {why}")
+            else:
+                raise
+
+    def set_aside(self, name: str, why: str) -> None:
+        self._unchecked[name] = why
+
+    def require_all_checked(self) -> None:
+        if self._unchecked:
+            (name, why), *others = self._unchecked.items()
+            raise Withheld(f"the envelope of {name} {why}" + (f" (and {len(others):,} more)" if others else ""))
+
+    def _changed_plugins(self, pieces: Sequence[Piece]) -> list[str]:
+        """Eve's own families never count: a wire version decodes to the same bits for ever."""
+        families = {(it.kind, it.family, it.wire_version) for it, _ in pieces if it.kind != "tables"}
+        packages = {installed().find(*family).package for family in families}.difference(OWN_PACKAGES)
+        return sorted(package for package in packages if package_id(package) != self._code.get(package))
