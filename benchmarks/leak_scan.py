@@ -15,9 +15,9 @@ from unittest import mock
 from store_timing import folder_bytes, make_small_files, target
 
 from eve_store import Publication, Store, add, pack
-from eve_store.objects.directories import Entry, build_directory
+from eve_store.objects.directories import DirectoryEntry, build_directory
 from eve_store.transfer.leaks import refuse_leaks
-from eve_store.transfer.selection import Selection
+from eve_store.transfer.selection import TransferSet
 
 FILES_A_REF, FILE_BYTES = 10, 3000
 
@@ -28,7 +28,7 @@ def add_private(store: Store, numbers: range, file_bytes: int = FILE_BYTES) -> N
         for number in numbers:
             generator = random.Random(number + 1)
             links = [transaction.put_blob(generator.randbytes(file_bytes), True) for _ in range(FILES_A_REF)]
-            entries = [Entry(str(at), link, link.size) for at, link in enumerate(links)]
+            entries = [DirectoryEntry(str(at), link, link.size) for at, link in enumerate(links)]
             transaction.create_ref(f"private/{number}", build_directory(entries, transaction.put_whole)[0])
 
 
@@ -40,7 +40,7 @@ def cpu_seconds(action: Callable[[], object]) -> float:
 
 def scan(path: Path, ref: str) -> float:
     store = Store(path)
-    selection = Selection(store, store.refs.entries(ref), public=True)
+    selection = TransferSet(store, store.refs.entries(ref), public=True)
     publication = Publication(store, selection.refs, tuple(selection.links))
     return cpu_seconds(lambda: refuse_leaks(publication, selection.path_of))
 

@@ -18,12 +18,12 @@ import torch
 from torch.nn import functional
 from transformers import AutoModelForCausalLM
 
-from eve_runner.engine.kernels.packed_linear import Product
+from eve_runner.engine.kernels.packed_linear import PackedLinear
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Step
 from eve_runner.graph.workspace import Workspace
-from eve_runner.spec.reading import Document
+from eve_runner.spec.reading import SpecDocument
 from eve_runner.study.export.files import save_dense
 from eve_runner.study.records import stored
 from eve_runner.study.records.candidates import replacements
@@ -77,7 +77,7 @@ def plain_fit(model, module, shape, tokens, ids, targets) -> None:
 def best_product() -> float:
     """FLOP/s in FP32, of the faster of the stock product and the prepacked one."""
     inputs, weight = torch.randn(1024, 768), torch.randn(3072, 768)
-    packed = Product(weight)
+    packed = PackedLinear(weight)
     times = race({"stock": lambda: functional.linear(inputs, weight), "packed": lambda: packed.forward(inputs)}, 20)
     return 2 * 1024 * weight.numel() / min(times.values())
 
@@ -93,7 +93,7 @@ def race(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, 
 
 
 def main(model: str, corpus: Path, contexts: int, rounds: int, folder: Path) -> None:
-    store, study = Store(folder / "store"), resolve(Document(spec(model, corpus, contexts), None, Path.cwd()))
+    store, study = Store(folder / "store"), resolve(SpecDocument(spec(model, corpus, contexts), None, Path.cwd()))
     protocol, windows = study.protocol, stages.store_windows(store, study)
     graph = StudyGraph(protocol, study.pinned, study.spec.execution, windows, "engine")
     workspace = Workspace(store, study.pinned)

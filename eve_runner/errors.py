@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from eve_store.errors import VerificationFailed
+from eve_store import VerificationFailed
 
 
 class EveError(Exception):

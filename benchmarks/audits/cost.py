@@ -75,9 +75,9 @@ def head_sweep(position: str) -> dict[str, object]:
 
 
 def after_loading(work) -> tuple[float, object]:
-    from eve_runner.engine.kernels.packed_linear import Product
+    from eve_runner.engine.kernels.packed_linear import PackedLinear
     from eve_runner.engine.model import Model
-    from eve_runner.experiment.resolve.prompts import Subject
+    from eve_runner.experiment.resolve.prompts import PinnedSubject
     from eve_runner.runs import recovery
 
     loading = 0.0
@@ -91,12 +91,12 @@ def after_loading(work) -> tuple[float, object]:
 
         return call
 
-    packed = cached_property(timed(Product._packed.func))
-    packed.__set_name__(Product, "_packed")
+    packed = cached_property(timed(PackedLinear._packed.func))
+    packed.__set_name__(PackedLinear, "_packed")
     with ExitStack() as stack:
-        stack.enter_context(patch.object(Product, "_packed", packed))
+        stack.enter_context(patch.object(PackedLinear, "_packed", packed))
         stack.enter_context(patch.object(recovery, "recover_inputs", timed(recovery.recover_inputs)))
-        for kind in (Model, Subject):
+        for kind in (Model, PinnedSubject):
             stack.enter_context(patch.object(kind, "__init__", timed(kind.__init__)))
         started, result = time.process_time(), work()
         return time.process_time() - started - loading, result

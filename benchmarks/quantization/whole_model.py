@@ -16,7 +16,7 @@ import eve_runner
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
-from eve_runner.spec.reading import Document
+from eve_runner.spec.reading import SpecDocument
 from eve_runner.study.records import stored
 from eve_runner.study.run import stages
 from eve_runner.study.steps import graph as steps
@@ -52,7 +52,7 @@ def spec(name, data):
 def fit(name, data, path):
     """The study's steps up to its envelope, timed from a loaded model as the peers are."""
     store = Store(path.parent / "store")
-    study = resolution.resolve(Document(spec(name, data), None, Path.cwd()), with_fresh=False)
+    study = resolution.resolve(SpecDocument(spec(name, data), None, Path.cwd()), with_fresh=False)
     windows = stages.store_windows(store, study)
     graph = steps.StudyGraph(study.protocol, study.pinned, study.spec.execution, windows, replication="")
     (step,) = graph.envelopes.values()

@@ -13,7 +13,7 @@ from eve_plugins.files import file_paths, pin_path, with_pins
 CHECKED = ("quantizer", "repair", "site")
 
 
-class Finding(msgspec.Struct, frozen=True):
+class ConformanceFinding(msgspec.Struct, frozen=True):
     check: str
     problem: str | None
     """None if it passed."""
@@ -23,7 +23,7 @@ class Conformance(msgspec.Struct, frozen=True):
     kind: str
     name: str
     passed: bool
-    findings: list[Finding]
+    findings: list[ConformanceFinding]
 
     def text(self) -> str:
         lines = [f"FAILED  {it.check}: {it.problem}" if it.problem else f"passed  {it.check}" for it in self.findings]
@@ -54,7 +54,7 @@ def check_plugin(name: str, options: Mapping[str, Any] | None = None, kind: str 
         except msgspec.ValidationError as error:
             raise PluginError(f"the options of {name!r} are not valid: {error}") from None
         checks = family_checks(provided.value, chosen)
-    findings = [Finding(title, _problem(check)) for title, check in checks.items()]
+    findings = [ConformanceFinding(title, _problem(check)) for title, check in checks.items()]
     return Conformance(provided.kind, name, not any(it.problem for it in findings), findings)
 
 

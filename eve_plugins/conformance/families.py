@@ -28,7 +28,7 @@ from eve_plugins import (
     Shape,
     installed,
 )
-from eve_plugins.conformance.samples import TOKENS, Encoded, Sample, Trial, base_of, sample
+from eve_plugins.conformance.samples import TOKENS, Encoded, FamilyTrial, SampleWeight, base_of, sample
 from eve_plugins.quantizers.groups import spread
 from eve_plugins.unpinned import watched
 
@@ -38,7 +38,7 @@ PLACES = 48  # at which a frame is cut or altered, besides its first bytes
 
 
 def family_checks(family: AnyQuantizer | AnyRepair, options: Options) -> dict[str, Callable[[], None]]:
-    it, is_repair = _Checks(Trial(family, options)), isinstance(family, Repair | Retuning)
+    it, is_repair = _Checks(FamilyTrial(family, options)), isinstance(family, Repair | Retuning)
     offered = {
         "only pinned files": (it.only_pinned_files, True),  # first, before a family can have kept what it read
         "round trip": (it.round_trip, True),
@@ -72,7 +72,7 @@ def noting(case: str) -> Iterator[None]:
 
 
 class _Checks:
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: FamilyTrial) -> None:
         self._trial, self._sample = trial, sample(SHAPE)
         self._family: Any = trial.family
 
@@ -199,7 +199,7 @@ class _Checks:
         )
         require(same, "scale * (code - zero) is not the decoded weight")
 
-    def _survives(self, given: Sample) -> Correction:
+    def _survives(self, given: SampleWeight) -> Correction:
         encoded, budget = self._trial.encode(given), self._trial.budget(given.weight.size)
         require(all(isinstance(it, bytes) for it in encoded), "a frame is not `bytes`")
         require(budget is None or sum(map(len, encoded)) <= budget, f"it went over its budget of {budget} bytes")
@@ -231,4 +231,4 @@ def _digest(decoded: Correction) -> str:
 
 if __name__ == "__main__":
     _given = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Encoded)
-    print("\n" + _digest(Trial(installed().find(sys.argv[1], sys.argv[2]).value, Options()).decode(_given)))
+    print("\n" + _digest(FamilyTrial(installed().find(sys.argv[1], sys.argv[2]).value, Options()).decode(_given)))

@@ -27,7 +27,7 @@ TOKENS = 512
 LEAST_BUDGET = 2048  # a rate that suits a model would not pay for the header of a tiny matrix
 
 
-class Sample(NamedTuple):
+class SampleWeight(NamedTuple):
     weight: Array
     statistics: Statistics
 
@@ -37,7 +37,7 @@ class Encoded(NamedTuple):
     tables: bytes = b""
 
 
-def sample(shape: Shape, inputs: Array | None = None, size: float = 0.05, seed: int = 0) -> Sample:
+def sample(shape: Shape, inputs: Array | None = None, size: float = 0.05, seed: int = 0) -> SampleWeight:
     """Inputs and gradients are correlated and of uneven sizes, as a model's are. `inputs` is [tokens, in]."""
     rng = np.random.default_rng(seed)
 
@@ -54,12 +54,12 @@ def sample(shape: Shape, inputs: Array | None = None, size: float = 0.05, seed: 
         "student_moment": student.T @ student,
         "cross_moment": weight @ (teacher - student).T @ student,
     }
-    return Sample(
+    return SampleWeight(
         weight.astype(np.float32), {name: (it / len(teacher)).astype(np.float32) for name, it in sums.items()}
     )
 
 
-class Trial:
+class FamilyTrial:
     """A family with its options. A repair works on a two-bit `rtn` base, with its parameters moved as by training."""
 
     def __init__(self, family: AnyQuantizer | AnyRepair, options: Options) -> None:
@@ -69,7 +69,7 @@ class Trial:
         budget = self.family.budget(weights, self.options) if isinstance(self.family, GroupQuantizer) else None
         return None if budget is None else max(budget, LEAST_BUDGET)
 
-    def encode(self, given: Sample) -> Encoded:
+    def encode(self, given: SampleWeight) -> Encoded:
         family, statistics = self.family, self._statistics(given)
         if isinstance(family, Quantizer):
             return Encoded(family.encode(given.weight, statistics, self.options))
@@ -81,7 +81,7 @@ class Trial:
             return Encoded(family.encode(given.weight, statistics, self.options, group), tables)
         return self.encode_parameters(given, self.parameters(given))
 
-    def encode_parameters(self, given: Sample, values: Mapping[str, Array]) -> Encoded:
+    def encode_parameters(self, given: SampleWeight, values: Mapping[str, Array]) -> Encoded:
         family: Any = self.family
         return Encoded(family.encode(values) if isinstance(family, Repair) else family.encode(base_of(given), values))
 
@@ -91,12 +91,12 @@ class Trial:
             return Correction(decode_frame(family, *encoded))
         return family.decode(encoded.frame) if isinstance(family, Repair) else Correction(Rtn().decode(encoded.frame))
 
-    def initial(self, given: Sample) -> Mapping[str, Any]:
+    def initial(self, given: SampleWeight) -> Mapping[str, Any]:
         family: Any = self.family
         start = given.weight - base_of(given).weight if isinstance(family, Repair) else base_of(given)
         return dict(family.initialize(start, self._statistics(given), self.options, np.random.default_rng(0)))
 
-    def parameters(self, given: Sample) -> dict[str, Array]:
+    def parameters(self, given: SampleWeight) -> dict[str, Array]:
         rng, values = np.random.default_rng(1), {}
         for name, parameter in self.initial(given).items():
             value = np.asarray(parameter.value)
@@ -104,10 +104,10 @@ class Trial:
             values[name] = moved.astype(np.float32) if moved.dtype.kind == "f" else moved
         return values
 
-    def _statistics(self, given: Sample) -> Statistics:
+    def _statistics(self, given: SampleWeight) -> Statistics:
         return {name: given.statistics[name] for name in self.family.wants(self.options)}
 
 
-def base_of(given: Sample) -> Base:
+def base_of(given: SampleWeight) -> Base:
     frame = Rtn().encode(given.weight, {}, RtnOptions(bits=2))
     return Base(Rtn(), frame, Rtn().decode(frame))

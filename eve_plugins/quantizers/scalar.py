@@ -21,8 +21,8 @@ from eve_plugins import (
     Statistics,
     hookimpl,
 )
-from eve_plugins.quantizers.curvature import factorize
 from eve_plugins.quantizers.groups import Bits, GroupSize, group_count, read_sizes, spread
+from eve_plugins.quantizers.hessian import factorize
 from eve_plugins.wire import SMALLEST_HALF, index_bits, rescaled, to_half
 
 PANEL = 32  # columns that the errors before them reach in one product

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from eve_runner.errors import EveError, InputsMissing
 from eve_runner.graph.progress import Progress
-from eve_runner.runs.arguments import RECEIPTS, Location, Where, existing_paths, find_run, open_store
+from eve_runner.runs.arguments import RECEIPTS, PathName, Where, existing_paths, find_run, open_store
 from eve_store import Store
 
 if TYPE_CHECKING:
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 
 def audit(
-    ref: Location,
+    ref: PathName,
     *,
     store: Where = None,
-    inputs: Sequence[Location] = (),
+    inputs: Sequence[PathName] = (),
     seed: int | None = None,
     whole: bool = False,
     tolerances: Mapping[str, Any] | None = None,
@@ -35,7 +35,7 @@ def audit(
     are matched by their content. `seed` repeats an earlier sample, and `whole` takes everything.
     """
     from eve_runner.runs.plugins import plugins_of
-    from eve_store.verification.verify import require_verified, verify
+    from eve_store import require_verified, verify
 
     source, given = open_store(store), existing_paths(inputs)
     with ExitStack() as stack:
@@ -58,10 +58,10 @@ def audit(
 
 
 def reproduce(
-    ref: Location,
+    ref: PathName,
     *,
     store: Where = None,
-    inputs: Sequence[Location] = (),
+    inputs: Sequence[PathName] = (),
     execution: Mapping[str, Any] | None = None,
     tolerances: Mapping[str, Any] | None = None,
     workers: int | None = None,
@@ -79,7 +79,7 @@ def reproduce(
     from eve_runner.release.opening import import_release, release_weights
     from eve_runner.runs.plugins import plugins_of
     from eve_runner.runs.verdicts import inputs_differ
-    from eve_store.verification.verify import require_verified, verify
+    from eve_store import require_verified, verify
 
     source, given = open_store(store), existing_paths(inputs)
     with ExitStack() as stack:
@@ -104,15 +104,14 @@ def reproduce(
         return msgspec.structs.replace(outcome, reasons=[*notes, *outcome.reasons])
 
 
-def _is_file(ref: Location) -> bool:
+def _is_file(ref: PathName) -> bool:
     return not isinstance(ref, str) or Path(ref).is_file() or ref.endswith((".zip", ".pack", ".evepack"))
 
 
 def _import(store: Store, path: Path, given: list[Path], stack: ExitStack) -> str:
     """Verifies the file, and gives the ref of its one run. A release's own envelopes join the `given` paths."""
     from eve_runner.release.opening import import_release, release_weights
-    from eve_store import unpack
-    from eve_store.read.pack_view import is_pack
+    from eve_store import is_pack, unpack
 
     if not is_pack(path):
         ref = import_release(store, path)
@@ -130,7 +129,7 @@ def _auditor(
 ) -> Iterator[Auditor]:
     from eve_runner.inputs.pins import hashing_once
     from eve_runner.runs.audit.auditor import Auditor
-    from eve_runner.runs.audit.sample import Sample
+    from eve_runner.runs.audit.sample import AuditSample
     from eve_runner.runs.audit.scratch import Scratch
     from eve_runner.runs.audit.tolerances import read_tolerances
 
@@ -138,4 +137,4 @@ def _auditor(
     if seed is not None and seed < 0:
         raise EveError(f"the seed of a sample cannot be negative, as {seed} is")
     with TemporaryDirectory(prefix="eve-audit-") as folder, closing(Progress(shown)) as progress, hashing_once():
-        yield Auditor(Scratch(Path(folder), store), given, Sample(seed, whole), tolerances or {}, progress)
+        yield Auditor(Scratch(Path(folder), store), given, AuditSample(seed, whole), tolerances or {}, progress)

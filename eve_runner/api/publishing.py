@@ -6,26 +6,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eve_runner.runs.arguments import Location, Where, existing_paths, find_pair, find_run, only_for_studies, open_store
-from eve_store import Ref, Store
-from eve_store.read.lookup import one_ref
+from eve_runner.runs.arguments import PathName, Where, existing_paths, find_pair, find_run, only_for_studies, open_store
+from eve_store import Ref, Store, one_ref
 
 if TYPE_CHECKING:
     from eve_runner.release.archiving import Archived
     from eve_runner.release.attestations import Attested
     from eve_runner.release.packaging import Release
-    from eve_runner.report.writing import Report
+    from eve_runner.report.writing import WrittenReport
 
 
 def write_report(
     ref: str,
-    directory: Location,
+    directory: PathName,
     *,
     other: str | None = None,
     store: Where = None,
     against: str | None = None,
     csv: bool = False,
-) -> Report:
+) -> WrittenReport:
     """Write a run's page and PDF to a new directory, comparing it with the run `other` if one is given."""
     from eve_runner.report import writing
 
@@ -36,7 +35,7 @@ def write_report(
     return writing.write_report(writing.compose(source, link, second, against), Path(directory), csv)
 
 
-def attest_review(ref: str, pdf: Location, reviewer: str, *, store: Where = None) -> Attested:
+def attest_review(ref: str, pdf: PathName, reviewer: str, *, store: Where = None) -> Attested:
     """Record that `reviewer` looked at every page of this PDF. Nothing else in Eve makes that statement."""
     from eve_runner.release.attestations import record_review
 
@@ -54,14 +53,14 @@ def attest_tests(ref: str, command: str | Sequence[str], *, store: Where = None,
 
 def write_release(
     ref: str,
-    directory: Location,
+    directory: PathName,
     *,
     store: Where = None,
-    pdf: Location | None = None,
+    pdf: PathName | None = None,
     allow: Sequence[str] = (),
     include_weights: bool = False,
     include_plugins: bool = False,
-    key: Location | None = None,
+    key: PathName | None = None,
     passphrase: str | None = None,
 ) -> Release:
     """Write `release.zip` and its PDF to a new directory, or raise ReleaseRefused.
@@ -79,14 +78,14 @@ def write_release(
 
 def check_release(
     ref: str,
-    directory: Location | None = None,
+    directory: PathName | None = None,
     *,
     store: Where = None,
-    pdf: Location | None = None,
+    pdf: PathName | None = None,
     allow: Sequence[str] = (),
     include_weights: bool = False,
     include_plugins: bool = False,
-    key: Location | None = None,
+    key: PathName | None = None,
     passphrase: str | None = None,
 ) -> Release:
     """Make every check of a release, and write nothing. A release that `directory` holds must still be current."""
@@ -97,7 +96,7 @@ def check_release(
     return rehearse(source, _run_ref(source, ref), _path(directory), choices)
 
 
-def write_archive(ref: str, path: Location, *, store: Where = None, inputs: Sequence[Location] = ()) -> Archived:
+def write_archive(ref: str, path: PathName, *, store: Where = None, inputs: Sequence[PathName] = ()) -> Archived:
     """Write one private pack from which the run can be verified and exported with no network and no plugin."""
     from eve_runner.release.archiving import archive
 
@@ -110,5 +109,5 @@ def _run_ref(store: Store, ref: str) -> Ref:
     return one_ref(store, ref)
 
 
-def _path(location: Location | None) -> Path | None:
+def _path(location: PathName | None) -> Path | None:
     return None if location is None else Path(location)

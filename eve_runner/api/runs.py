@@ -11,7 +11,7 @@ from eve_plugins.errors import suggest
 from eve_runner.errors import EveError
 from eve_runner.graph.progress import Progress
 from eve_runner.runs.arguments import (
-    Location,
+    PathName,
     Spec,
     Where,
     existing_paths,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from eve_runner.study.run.trial import Trial
     from eve_runner.study.spec.tables import Stage
 
-Format: TypeAlias = Literal["dense", "compressed-tensors", "eeb1"]
+ExportFormatName: TypeAlias = Literal["dense", "compressed-tensors", "eeb1"]
 
 ORIGINAL = "original"
 
@@ -123,16 +123,16 @@ def inspect(ref: str, *, store: Where = None, against: str | None = None) -> Pri
 
 def export(
     ref: str,
-    directory: Location,
+    directory: PathName,
     *,
     store: Where = None,
     candidate: str | None = None,
-    format: Format = "dense",
-    inputs: Sequence[Location] = (),
+    format: ExportFormatName = "dense",
+    inputs: Sequence[PathName] = (),
 ) -> Export:
     """Write a run's records and captures, or a study's `candidate` as a model, to a new directory."""
-    if format not in get_args(Format):
-        raise EveError(f"unknown format {format!r}; {suggest(format, get_args(Format))}")
+    if format not in get_args(ExportFormatName):
+        raise EveError(f"unknown format {format!r}; {suggest(format, get_args(ExportFormatName))}")
     if candidate is None and format != "dense":
         raise EveError(f"the format {format} is for a study's candidate; name one with --candidate")
     source = open_store(store)

@@ -8,7 +8,7 @@ import click
 from eve_plugins.errors import PluginError
 from eve_runner.cli import plugins, publishing, runs, specs
 from eve_runner.errors import EveError
-from eve_store.command import Commands
+from eve_store import Commands
 
 
 @click.group(

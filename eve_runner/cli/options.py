@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from eve_store.command import EXIT_UNVERIFIED, emit
+from eve_store import EXIT_UNVERIFIED, emit
 
 if TYPE_CHECKING:
     from eve_runner.runs.outcomes import Printable

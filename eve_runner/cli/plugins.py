@@ -6,7 +6,7 @@ import click
 
 from eve_runner import terminal
 from eve_runner.cli.options import plugin_option, settings_option, show
-from eve_store.command import emit, json_option
+from eve_store import emit, json_option
 
 
 @click.group(invoke_without_command=True)

@@ -10,7 +10,7 @@ import click
 
 import eve_runner
 from eve_runner.cli.options import PATH, against_option, inputs_option, plugin_option, show
-from eve_store.command import json_option, store_option
+from eve_store import json_option, store_option
 
 if TYPE_CHECKING:
     from eve_store import Store

@@ -19,7 +19,7 @@ from eve_runner.cli.options import (
     tolerance_option,
     workers_option,
 )
-from eve_store.command import json_option, store_option
+from eve_store import json_option, store_option
 
 if TYPE_CHECKING:
     from eve_store import Store

@@ -18,7 +18,7 @@ from eve_runner.cli.options import (
     spec_argument,
     workers_option,
 )
-from eve_store.command import emit, json_option, store_option
+from eve_store import emit, json_option, store_option
 
 if TYPE_CHECKING:
     from eve_store import Store

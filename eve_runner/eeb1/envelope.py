@@ -16,8 +16,7 @@ from eve_plugins import Array, Correction, FrameError, Repair, installed
 from eve_plugins.contracts import decode_frame
 from eve_runner.engine.projection import Projection, Replacement
 from eve_runner.errors import EveError
-from eve_store import canonical
-from eve_store.errors import VerificationFailed
+from eve_store import VerificationFailed, canonical
 
 MAGIC = b"EEB1"
 PREAMBLE = len(MAGIC) + 4

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eve_runner.graph.progress import Progress
-from eve_runner.spec.reading import Document
+from eve_runner.spec.reading import SpecDocument
 from eve_store import Link, Store
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from eve_runner.runs.outcomes import Export, Plan, Reproduction, Run, Validation
 
 
-def validate(document: Document) -> Validation:
+def validate(document: SpecDocument) -> Validation:
     from eve_runner.experiment.spec.validation import read_spec
     from eve_runner.runs.outcomes import Validation
 
@@ -29,14 +29,14 @@ def validate(document: Document) -> Validation:
     return Validation(schema=spec.schema, name=spec.experiment.name, counts=counts, defaults=defaults)
 
 
-def plan(document: Document, store: Store) -> Plan:
+def plan(document: SpecDocument, store: Store) -> Plan:
     from eve_runner.experiment.resolve.resolution import resolve
     from eve_runner.experiment.run import running
 
     return running.plan(resolve(document, store), store)
 
 
-def run(document: Document, store: Store, progress: Progress, workers: Workers | None = None) -> Run:
+def run(document: SpecDocument, store: Store, progress: Progress, workers: Workers | None = None) -> Run:
     from eve_runner.experiment.export.files import Destination
     from eve_runner.experiment.resolve.resolution import resolve
 
@@ -49,17 +49,17 @@ def run(document: Document, store: Store, progress: Progress, workers: Workers |
 
 
 def inspect(store: Store, link: Link) -> Inspection:
-    from eve_runner.experiment.records.recorded import Recorded
+    from eve_runner.experiment.records.recorded import RecordedExperiment
     from eve_runner.experiment.results.inspection import inspect_run
 
-    return inspect_run(Recorded(store, link))
+    return inspect_run(RecordedExperiment(store, link))
 
 
 def export(store: Store, link: Link, directory: Path) -> Export:
     from eve_runner.experiment.export.files import export_run
-    from eve_runner.experiment.records.recorded import Recorded
+    from eve_runner.experiment.records.recorded import RecordedExperiment
 
-    return export_run(Recorded(store, link), directory)
+    return export_run(RecordedExperiment(store, link), directory)
 
 
 def compare(store: Store, left: Link, right: Link) -> ExperimentComparison:

@@ -13,7 +13,7 @@ import msgspec
 
 from eve_runner.errors import EveError, SpecError
 from eve_runner.experiment.records.selection import DescribedText, describe_text
-from eve_runner.experiment.resolve.prompts import Subject
+from eve_runner.experiment.resolve.prompts import PinnedSubject
 from eve_runner.experiment.resolve.resolution import resolve
 from eve_runner.experiment.run.running import compute
 from eve_runner.experiment.spec.experiment import ExperimentModel
@@ -22,7 +22,7 @@ from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
 from eve_runner.runs.arguments import Where, open_store
 from eve_runner.spec.bounds import require_bounded
-from eve_runner.spec.reading import Document, convert
+from eve_runner.spec.reading import SpecDocument, convert
 
 if TYPE_CHECKING:
     from eve_runner.experiment.session_result import SessionResult
@@ -54,7 +54,7 @@ class Session:
         self.store = open_store(store)
         self._tables = {"model": _plain(model), "execution": _plain(execution or {})}
         self._memoize, self._progress = memoize, progress
-        self._subject = Subject(table, Path.cwd())
+        self._subject = PinnedSubject(table, Path.cwd())
         self._workspace: Workspace | None = Workspace(self.store, self._subject.pinned)
         lease = ExitStack()
         lease.enter_context(self.store.hold())  # so that gc leaves unsaved results alone
@@ -79,7 +79,7 @@ class Session:
         if isinstance(model, dict) and any(model[key] != kept.get(key) for key in model.keys() - {"candidate"}):
             raise SpecError("model", "a session keeps its model, so only `candidate` can be given for one run")
         experiment = resolve(
-            Document({"schema": "eve.experiment.v1", **given}, None, Path.cwd()), self.store, self._subject
+            SpecDocument({"schema": "eve.experiment.v1", **given}, None, Path.cwd()), self.store, self._subject
         )
         if experiment.spec.output.directory:
             raise SpecError("output.directory", "a session writes no files; save the result, then export it")

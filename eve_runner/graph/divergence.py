@@ -8,13 +8,13 @@ import msgspec
 from eve_runner.graph.trace import TakenStep, Trace
 
 
-class Parting(msgspec.Struct, frozen=True):
+class Divergence(msgspec.Struct, frozen=True):
     step: str
     reasons: list[str]
     """Each starts with its kind: parameter, input, code, environment, step or nondeterminism."""
 
 
-def first_parting(left: Trace, right: Trace) -> Parting | None:
+def first_divergent_step(left: Trace, right: Trace) -> Divergence | None:
     """Align the steps by name. A step whose output is the same in both has not parted, whatever else changed.
 
     A step that only one run has counts last, since the other may have been handed its output.
@@ -23,12 +23,12 @@ def first_parting(left: Trace, right: Trace) -> Parting | None:
     for name, step in ours.items():
         if name in theirs and step.output != theirs[name].output:
             reasons = list(_reasons(step, theirs[name], left, right))
-            return Parting(name, reasons or ["nondeterminism: the same key gave two outputs"])
+            return Divergence(name, reasons or ["nondeterminism: the same key gave two outputs"])
     for run, own, other in (("first", ours, theirs), ("second", theirs, ours)):
         given = {id for step in other.values() for id in step.recipe.inputs.values()}
         for name, step in own.items():
             if name not in other and step.output not in given:
-                return Parting(name, [f"step: only the {run} run has it"])
+                return Divergence(name, [f"step: only the {run} run has it"])
     return None
 
 

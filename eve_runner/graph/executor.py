@@ -14,7 +14,7 @@ import msgspec
 from eve_runner.graph.code import code_ids
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Step
-from eve_runner.graph.task import Order, carry_out
+from eve_runner.graph.task import Task, run_task
 from eve_runner.graph.trace import Recipe, TakenStep, Trace
 from eve_runner.graph.workspace import Workspace
 from eve_runner.hardware import environment
@@ -115,7 +115,7 @@ class Executor:
         if order := self._unless_recalled(step):
             self.progress.update(step.name, 0.0)
             started = time.perf_counter()
-            output = carry_out(order, self.workspace, partial(self.progress.update, step.name))
+            output = run_task(order, self.workspace, partial(self.progress.update, step.name))
             self._record(step, order, output, time.perf_counter() - started)
 
     def _take_on(self, workers: Workers, pending: Mapping[str, Step]) -> None:
@@ -134,7 +134,7 @@ class Executor:
             self.progress.update(order.name, 0.0)
             sorter.done(order.name)
 
-    def _unless_recalled(self, step: Step) -> Order | None:
+    def _unless_recalled(self, step: Step) -> Task | None:
         inputs = {role: self._outputs[it.name] if isinstance(it, Step) else it for role, it in step.inputs.items()}
         order = self._order(step, inputs)
         if (output := self._recall(order)) is None:
@@ -142,7 +142,7 @@ class Executor:
         self._record(step, order, output, seconds=None)
         return None
 
-    def _record(self, step: Step, order: Order, output: Link, seconds: float | None) -> None:
+    def _record(self, step: Step, order: Task, output: Link, seconds: float | None) -> None:
         self.progress.finish(step.name, computed=seconds is not None)
         after = {role: earlier.name for role, earlier in _upstream(step).items()}
         self._outputs[step.name] = output
@@ -150,7 +150,7 @@ class Executor:
             step.name, order.key, order.recipe, after, output.id, seconds is None, round(seconds or 0, 4)
         )
 
-    def _recall(self, order: Order) -> Link | None:
+    def _recall(self, order: Task) -> Link | None:
         if not self._memoize:
             return None
         memo = self.workspace.store.memo
@@ -159,7 +159,7 @@ class Executor:
         self._keys.add(order.key)
         return memo.get(order.key)
 
-    def _order(self, step: Step, inputs: Mapping[str, Link]) -> Order:
+    def _order(self, step: Step, inputs: Mapping[str, Link]) -> Task:
         # Any step may ask its job for the model, so the model and its table are in every key.
         setting_id, setting = self._setting(step)
         recipe = Recipe(
@@ -171,7 +171,7 @@ class Executor:
             seed=step_seed(self._seed, step.name) if step.seeded else None,
         )
         kind = type(step.parameters)
-        return Order(
+        return Task(
             name=step.name,
             key=recipe.key,
             recipe=recipe,

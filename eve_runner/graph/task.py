@@ -14,7 +14,7 @@ from eve_runner.hardware import environment
 from eve_store import Link, Record
 
 
-class Order(Record, tag="eve.order.v1", frozen=True, kw_only=True):
+class Task(Record, tag="eve.order.v1", frozen=True, kw_only=True):
     name: str
     key: str
     recipe: Recipe
@@ -27,7 +27,7 @@ class Order(Record, tag="eve.order.v1", frozen=True, kw_only=True):
     """For a worker, by SHA-256: the content of each file that the parameters pin."""
 
 
-def carry_out(order: Order, workspace: Workspace, report: Callable[[float], None]) -> Link:
+def run_task(order: Task, workspace: Workspace, report: Callable[[float], None]) -> Link:
     operation: Callable[[Job, msgspec.Struct], Record] = resolve_name(order.recipe.operation)
     parameters = msgspec.convert(order.recipe.parameters, resolve_name(order.parameters_type))
     setting = order.environment

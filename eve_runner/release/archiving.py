@@ -22,15 +22,25 @@ from eve_runner.runs.recovery import recover_inputs
 from eve_runner.spec.reading import table_of
 from eve_runner.study.records.candidates import find_candidate, replacements
 from eve_runner.study.records.selection import selected
-from eve_runner.study.records.stored import Catalog, Result, StudyReceipt
-from eve_store import CheckContext, Link, Reader, Ref, Store, Transaction, pack
-from eve_store.disk.durable import refuse_existing
-from eve_store.objects.directories import file_name, leaves
-from eve_store.packs.pack_set import Shelves
-from eve_store.read.lookup import refs_for
-from eve_store.refs.refs import ListedRefs
-from eve_store.verification.verify import require_verified, verify
-from eve_store.write.transaction import now
+from eve_runner.study.records.stored import Catalog, StudyReceipt, StudyResult
+from eve_store import (
+    CheckContext,
+    JoinedPackSets,
+    Link,
+    ListedRefs,
+    Reader,
+    Ref,
+    Store,
+    Transaction,
+    file_name,
+    leaves,
+    now,
+    pack,
+    refs_for,
+    refuse_existing,
+    require_verified,
+    verify,
+)
 
 
 class Archived(msgspec.Struct, frozen=True, kw_only=True):
@@ -79,7 +89,7 @@ def archive(store: Store, ref: Ref, path: Path, given: Sequence[Path]) -> Archiv
             link = tx.put_record(Archive(provenance=receipt.provenance, inputs=inputs, decoded=decoded, files=files))
         name = f"archives/{link.id[:16]}"
         added = [Ref(name, link.as_private(), now()), Ref(f"{name}-files", files, now())]
-        both = Reader(Shelves([store.shelf, scratch.shelf]), ListedRefs([*store.refs.entries(), *added]))
+        both = Reader(JoinedPackSets([store.shelf, scratch.shelf]), ListedRefs([*store.refs.entries(), *added]))
         if faults := [it.detail for it in check_archive(CheckContext(both), link) if it.status != "passed"]:
             raise InputsMissing(faults)
         packed = pack(both, [it.name for it in (*runs, *added)], path, everything=True)
@@ -140,7 +150,7 @@ def _place(root: Path, *names: str) -> Path:
 def _candidates(store: Store, link: Link, receipt: Receipt, spec: dict[str, Any]) -> Iterator[tuple[str, Link]]:
     """A study's selected candidates, or the one that an experiment installed."""
     if isinstance(receipt, StudyReceipt):
-        names = selected(store.load(store.load(receipt.result, Result).catalog, Catalog))
+        names = selected(store.load(store.load(receipt.result, StudyResult).catalog, Catalog))
         yield from ((name, find_candidate(store, link, name).envelope) for name in names)
     elif wanted := spec["model"].get("candidate"):
         found = find_candidate(store, wanted["ref"], wanted["name"])

@@ -13,7 +13,7 @@ import msgspec
 
 from eve_runner.inputs.pins import FilePin, pin_bytes
 from eve_runner.release import layout
-from eve_runner.release.layout import INDEX, PACK, README, SIGNATURE, SPEC, SUMS, Index
+from eve_runner.release.layout import INDEX, PACK, README, SIGNATURE, SPEC, SUMS, ReleaseIndex
 from eve_runner.report import PAGE, PDF
 from eve_runner.runs.checks import require
 from eve_store import Check, CheckFailed
@@ -44,7 +44,7 @@ class Container:
         self.id = pin_bytes(self._listing)
         """Of the index. Its SHA-256 is the release's id."""
         try:
-            self.index = msgspec.json.decode(self._listing, type=Index)
+            self.index = msgspec.json.decode(self._listing, type=ReleaseIndex)
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             raise CheckFailed(f"{INDEX} cannot be read: {error}") from None
 

@@ -12,9 +12,7 @@ from eve_runner.release.vouching import vouched
 from eve_runner.report import PAGE
 from eve_runner.runs.checks import stored_code_id
 from eve_runner.runs.provenance import Provenance
-from eve_store import Check, Link, Reader
-from eve_store.errors import some_of
-from eve_store.verification.checks import check_from_error
+from eve_store import Check, Link, Reader, check_from_error, some_of
 
 CHECK = "release pages"
 _README = """\

@@ -13,7 +13,7 @@ from eve_runner.runs.checks import require
 from eve_runner.runs.provenance import Package, Provenance
 from eve_runner.runs.receipt import Receipt
 from eve_runner.study.records.selection import selected
-from eve_runner.study.records.stored import Catalog, Envelope, Result, StudyReceipt
+from eve_runner.study.records.stored import Catalog, Envelope, StudyReceipt, StudyResult
 from eve_runner.study.verify.decodability import Decoder
 from eve_store import Link, Reader
 
@@ -70,7 +70,7 @@ def check_plugins(store: Reader, receipt: Receipt, pins: Mapping[str, FilePin]) 
 
 
 def _winners(store: Reader, receipt: StudyReceipt) -> dict[str, Envelope]:
-    catalog = store.load(store.load(receipt.result, Result).catalog, Catalog)
+    catalog = store.load(store.load(receipt.result, StudyResult).catalog, Catalog)
     return {name: store.load(catalog.by_name[name].envelope, Envelope) for name in selected(catalog)}
 
 

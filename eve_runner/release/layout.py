@@ -11,7 +11,7 @@ from eve_runner.inputs.pins import FilePin, pin_bytes
 from eve_runner.report import PAGE, PDF
 from eve_runner.runs.provenance import Package, Provenance
 from eve_runner.runs.receipt import Receipt
-from eve_runner.study.records.stored import Result, StoredSpec, StudyReceipt
+from eve_runner.study.records.stored import StoredSpec, StudyReceipt, StudyResult
 from eve_store import Content, Link, Reader, Record
 
 ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"
@@ -19,7 +19,7 @@ ATTESTATIONS, LIBRARIES = "attestations/", "source/requirements.txt"
 WEIGHTS, PLUGINS, TABLES, README, SIGNATURE = "weights/", "plugins/", "tables/", "README.txt", "signature.json"
 
 
-class Index(Record, tag="eve.release.v1", frozen=True, kw_only=True):
+class ReleaseIndex(Record, tag="eve.release.v1", frozen=True, kw_only=True):
     ref: str
     receipt: str
     files: dict[str, FilePin]
@@ -69,7 +69,7 @@ def receipts(store: Reader, link: Link) -> dict[str, Link]:
     links = {"receipt": link, "protocol": receipt.protocol, "result": receipt.result}
     links |= {"trace": receipt.trace, "provenance": receipt.provenance}
     if isinstance(receipt, StudyReceipt):
-        result = store.load(receipt.result, Result)
+        result = store.load(receipt.result, StudyResult)
         links |= {"freeze": receipt.freeze, "catalog": result.catalog, "audit": result.audit}
     return {f"receipts/{name}.json": it for name, it in links.items()}
 

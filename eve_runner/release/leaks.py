@@ -27,11 +27,19 @@ from eve_runner.release.secrets import (
 )
 from eve_runner.runs.provenance import Package
 from eve_runner.study.records.stored import Exposure
-from eve_store import JournalEntry, Leak, Publication
-from eve_store.errors import some_of
-from eve_store.objects.kinds import BYTE_KINDS, Content, File, Tensor
-from eve_store.read.walk import Visit
-from eve_store.transfer.private_files import PrivateFiles, is_eves_own
+from eve_store import (
+    BYTE_KINDS,
+    Content,
+    File,
+    JournalEntry,
+    Leak,
+    PrivateFiles,
+    Publication,
+    Tensor,
+    Visit,
+    is_eves_own,
+    some_of,
+)
 
 if TYPE_CHECKING:
     from eve_runner.release.fingerprints import Fingerprints

@@ -29,14 +29,17 @@ from eve_store import (
     Reader,
     Report,
     Store,
+    check_from_error,
+    check_options,
+    concluded,
+    expected_ids,
+    is_reserved,
     open_pack,
+    require_verified,
     run_check,
     unpack,
     verify_pack,
 )
-from eve_store.refs.names import is_reserved
-from eve_store.verification.checks import check_from_error, concluded
-from eve_store.verification.verify import check_options, expected_ids, require_verified
 
 
 def verify_release(path: Path, **options: Unpack[Options]) -> Report | None:

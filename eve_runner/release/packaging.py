@@ -21,7 +21,7 @@ from eve_runner.release import layout
 from eve_runner.release.attestations import Review, attestations, code_that_ran, installed_code
 from eve_runner.release.drawn import draw, report_code, runs_report_code
 from eve_runner.release.inclusions import plugin_members, weight_members
-from eve_runner.release.layout import INDEX, LIBRARIES, PACK, PLUGINS, SIGNATURE, SPEC, SUMS, ZIP, Index
+from eve_runner.release.layout import INDEX, LIBRARIES, PACK, PLUGINS, SIGNATURE, SPEC, SUMS, ZIP, ReleaseIndex
 from eve_runner.release.leaks import Scanner
 from eve_runner.release.manuscript import Manuscript
 from eve_runner.release.opening import verify_release
@@ -38,14 +38,14 @@ from eve_store import (
     Ref,
     Report,
     Store,
+    TransferSet,
     canonical,
     open_pack,
     pack,
     run_check,
     staged_directory,
+    verify,
 )
-from eve_store.transfer.selection import Selection
-from eve_store.verification.verify import verify
 
 
 class Choices(msgspec.Struct, frozen=True):
@@ -180,7 +180,7 @@ def _manuscript(store: Store, reviews: list[Review], given: Path | None) -> Manu
 def _leaks(
     store: Store, ref: Ref, members: Mapping[str, bytes], manuscript: Manuscript | None, allowed: Sequence[str]
 ) -> Iterator[str]:
-    selection = Selection(store, [ref], public=True)
+    selection = TransferSet(store, [ref], public=True)
     scanner = Scanner(Publication(store, selection.refs, tuple(selection.links)), allowed)
     yield from (f"{selection.path_of(leak.link)} {leak.detail}" for leak in scanner.objects())
     findings = {
@@ -199,7 +199,7 @@ def _write_zip(
     packed, is_runs_own = folder / PACK, report_code() == runs_report_code(store, ref.target)
     files = {name: pin_bytes(data) for name, data in members.items()} | {PACK: pin_file(packed)}
     files |= {name: layout.pin_of(store, link) for name, link in weights.items()}
-    index = Index(
+    index = ReleaseIndex(
         ref=ref.name,
         receipt=ref.target.id,
         files=files,

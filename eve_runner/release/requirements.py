@@ -6,7 +6,7 @@ from eve_runner.graph.trace import Trace
 from eve_runner.release.attestations import Review, TestRun, code_that_ran, statement
 from eve_runner.runs.checks import require
 from eve_runner.runs.receipt import Receipt
-from eve_runner.study.records.stored import Audit, Result, StudyReceipt
+from eve_runner.study.records.stored import Audit, StudyReceipt, StudyResult
 from eve_store import Check, Reader, run_check
 
 TESTS, REVIEW = ATTESTED = "test receipt", "review receipt"
@@ -24,7 +24,7 @@ def requirements(
     reviews = [it for it in attested if isinstance(it, Review)]
 
     def audit() -> str:
-        findings = store.load(store.load(receipt.result, Result).audit, Audit).findings
+        findings = store.load(store.load(receipt.result, StudyResult).audit, Audit).findings
         failed = [f"{it.subject}: {it.check}" for it in findings if not it.passed]
         require(findings and not failed, f"the recorded audit did not pass: {', '.join(failed)}")
         return f"all {len(findings)} findings of the recorded audit are within their tolerances"

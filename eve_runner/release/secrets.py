@@ -8,15 +8,13 @@ from pathlib import Path
 import msgspec
 
 from eve_runner.experiment.records.declarations import REMEDY, WITHHELD, prompt_files
-from eve_runner.experiment.records.stored import ExperimentReceipt, Protocol, SourceRows
+from eve_runner.experiment.records.stored import ExperimentProtocol, ExperimentReceipt, SourceRows
 from eve_runner.experiment.spec.hooks import VectorFile
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
 from eve_runner.runs.provenance import Host, Provenance
 from eve_runner.runs.recovery import OPTION_FIELDS
-from eve_store import Link, Publication, Store, StoreError
-from eve_store.objects.records import decode, links_in
-from eve_store.read.walk import Seen, Visit, walk
+from eve_store import Link, Publication, Seen, Store, StoreError, Visit, decode, links_in, walk
 
 WEIGHTS, TOKENS, CORPUS, PAYLOAD = "model weights", "corpus tokens", "corpus text", "a wire payload"
 CAPTURE = "the activations of a private capture"
@@ -118,7 +116,7 @@ class Secrets:
 
     def _note_vectors(self, receipt: ExperimentReceipt, provenance: Provenance) -> None:
         """No ref keeps their rows, so after gc these come from the file."""
-        for index, hook in enumerate(self.store.load(receipt.protocol, Protocol).interventions):
+        for index, hook in enumerate(self.store.load(receipt.protocol, ExperimentProtocol).interventions):
             if not isinstance(source := hook.source, VectorFile):
                 continue
             from eve_runner.release.vectors import file_rows

@@ -9,20 +9,19 @@ from eve_runner.inputs.pins import FilePin
 from eve_runner.release.container import Container
 from eve_runner.release.layout import SIGNATURE
 from eve_runner.runs.checks import require
-from eve_store import Check, Link, canonical
-from eve_store.objects.kinds import Signature
+from eve_store import Check, Link, Signature, canonical
 
 
 def signature_member(key: Path, passphrase: str | None, index: FilePin) -> bytes:
     """The store's kind of signature, of the index as a blob."""
-    from eve_store.verification.signatures import make_signature, read_private_key
+    from eve_store import make_signature, read_private_key
 
     return canonical(make_signature(read_private_key(key, passphrase), Link(index.sha256, "blob", index.size)))
 
 
 def signer(release: Container) -> str:
     """The key whose signature of this very index the release holds."""
-    from eve_store.verification.signatures import check_signature
+    from eve_store import check_signature
 
     record = msgspec.json.decode(data := release.read(SIGNATURE), type=Signature)
     require(data == canonical(record), f"{SIGNATURE} holds more than a signature")
@@ -32,7 +31,7 @@ def signer(release: Container) -> str:
 
 
 def is_trusted(key: str, trusted: Sequence[str | Path]) -> bool:
-    from eve_store.verification.signatures import read_public_key
+    from eve_store import read_public_key
 
     return key in map(read_public_key, trusted)
 

@@ -4,14 +4,14 @@ import csv
 import io
 import re
 
-from eve_runner.report.document import Cell, Table
+from eve_runner.report.document import Cell, ResultTable
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _FORMULA = r"[\t\r\n]|\s*['=+\-@#＝＋－＠]"
 _VALUE = rf"\s*(?:true|false|(?=.*\d)(?:[\d\s.,:/%$€£¥()e+\-]|[ap]m|{_MONTH}+)+)\s*\Z"
 
 
-def render_sheet(table: Table) -> bytes:
+def render_sheet(table: ResultTable) -> bytes:
     """With a byte-order mark, without which Excel takes UTF-8 for another encoding."""
     text = io.StringIO()
     csv.writer(text).writerows([_as_text(cell) for cell in row] for row in (table.header, *table.rows))

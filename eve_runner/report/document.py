@@ -31,7 +31,7 @@ class Points(Block, frozen=True):
     items: list[tuple[str, str]]
 
 
-class Table(Block, frozen=True):
+class ResultTable(Block, frozen=True):
     name: str
     """Of its CSV file."""
     caption: str
@@ -78,7 +78,7 @@ class TypesetTable(Block, frozen=True, tag="table"):
 
 def typeset(document: Document) -> Document:
     """With tables cut to size, empty columns dropped, numbers written out, and nothing invisible in any text."""
-    blocks = [_typeset(block) for block in document.blocks if not isinstance(block, Table) or block.shown]
+    blocks = [_typeset(block) for block in document.blocks if not isinstance(block, ResultTable) or block.shown]
     return Document(visible(document.title), visible(document.subtitle), document.date, document.receipts, blocks)
 
 
@@ -123,12 +123,12 @@ def _typeset(block: Block) -> Block:
         case Passage(label, direction, stretches):
             lines = [("\n".join(map(visible, text.split("\n"))), mark) for text, mark in stretches]
             return Passage(visible(label), direction, lines)
-        case Table():
+        case ResultTable():
             return _typeset_table(block)
     return block
 
 
-def _typeset_table(table: Table) -> TypesetTable:
+def _typeset_table(table: ResultTable) -> TypesetTable:
     rows, caption = table.rows[: table.shown], visible(table.caption)
     if len(rows) < len(table.rows):
         caption += f" The first {len(rows):,} of {len(table.rows):,} rows; {table.name}.csv has them all."

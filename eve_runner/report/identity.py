@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from eve_runner.graph.trace import Trace
-from eve_runner.report.document import Block, Cell, Heading, Points, Table, counted
+from eve_runner.report.document import Block, Cell, Heading, Points, ResultTable, counted
 from eve_runner.runs.outcomes import Comparison
 from eve_runner.runs.provenance import Provenance
 from eve_runner.runs.receipt import Receipt
-from eve_store.errors import some_of
+from eve_store import some_of
 
 
 def model_name(provenance: Provenance) -> str:
@@ -19,7 +19,7 @@ def pins_section(
 ) -> Iterator[Block]:
     """`tokens` are the hashes of a study's windows."""
     yield Heading("Pins")
-    yield Table(
+    yield ResultTable(
         "ids",
         "The run's ids. That of the receipt covers all the others.",
         ("id", "SHA-256"),
@@ -36,7 +36,7 @@ def pins_section(
     pins += [("code", package, None, id) for package, id in sorted(code)]
     hub = [f" {it.name} is at commit {it.commit}." for it in provenance.sources.values() if it.commit]
     caption = "Everything that the run read." + "".join(dict.fromkeys(hub))
-    yield Table("pins", caption, ("input", "part", "bytes", "SHA-256"), pins, ["SHA-256"])
+    yield ResultTable("pins", caption, ("input", "part", "bytes", "SHA-256"), pins, ["SHA-256"])
     environments = list(trace.environments.values())
     libraries = {f"{name} {version}" for it in environments for name, version in it.libraries.items()}
     routes = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from eve_runner.graph.trace import TakenStep, Trace
 from eve_runner.report.charts.drawing import ALERT, COLOURS, INK, MUTED, RULE, WIDTH, Drawing, Key, clipped
-from eve_runner.report.document import Block, Figure, Heading, Table, counted
+from eve_runner.report.document import Block, Figure, Heading, ResultTable, counted
 
 FILLS = {
     "computed": COLOURS[0],
@@ -37,7 +37,7 @@ def graph_section(trace: Trace, other: Trace | None) -> Iterator[Block]:
     yield Heading("Graph")
     yield Figure("graph", caption, _draw(steps, states, first))
     rows = [(it.name, states[it.name], it.recipe.operation, it.seconds, it.key, it.output) for it in steps]
-    yield Table("steps", "Every step.", ("step", "state", "operation", "seconds", "key", "output"), rows, shown=0)
+    yield ResultTable("steps", "Every step.", ("step", "state", "operation", "seconds", "key", "output"), rows, shown=0)
 
 
 def _states(trace: Trace, other: Trace | None) -> dict[str, str]:

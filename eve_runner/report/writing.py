@@ -8,13 +8,13 @@ import msgspec
 from eve_runner import terminal
 from eve_runner.report import PAGE, PDF
 from eve_runner.report.csv import render_sheet
-from eve_runner.report.document import Document, Table, typeset
+from eve_runner.report.document import Document, ResultTable, typeset
 from eve_runner.report.html import render_page
 from eve_runner.report.pdf import render_pdf
 from eve_store import Link, Reader, staged_directory
 
 
-class Report(msgspec.Struct, frozen=True, kw_only=True):
+class WrittenReport(msgspec.Struct, frozen=True, kw_only=True):
     html: Path
     pdf: Path
     pdf_sha256: str
@@ -38,17 +38,17 @@ def compose(store: Reader, link: Link, other: Link | None = None, against: str |
 
 
 def sheets(document: Document) -> dict[str, bytes]:
-    return {f"tables/{it.name}.csv": render_sheet(it) for it in document.blocks if isinstance(it, Table)}
+    return {f"tables/{it.name}.csv": render_sheet(it) for it in document.blocks if isinstance(it, ResultTable)}
 
 
-def write_report(document: Document, directory: Path, csv: bool) -> Report:
+def write_report(document: Document, directory: Path, csv: bool) -> WrittenReport:
     with staged_directory(directory) as staging:
         shown, tables = typeset(document), sheets(document) if csv else {}
         pdf = render_pdf(shown)
         for name, data in {PAGE: render_page(shown), PDF: pdf.data, **tables}.items():
             (staging / name).parent.mkdir(exist_ok=True)
             (staging / name).write_bytes(data)
-    return Report(
+    return WrittenReport(
         html=directory / PAGE,
         pdf=directory / PDF,
         pdf_sha256=hashlib.sha256(pdf.data).hexdigest(),

@@ -15,8 +15,7 @@ from eve_runner.inputs.pins import FilePin, Source
 from eve_runner.runs.checks import require
 from eve_runner.runs.provenance import Provenance
 from eve_runner.study.records.stored import Envelope
-from eve_store import Check, CheckContext, Link, Reader, Record, checkout, run_check
-from eve_store.objects.directories import file_name, leaves
+from eve_store import Check, CheckContext, Link, Reader, Record, checkout, file_name, leaves, run_check
 
 
 class DecodedProjection(msgspec.Struct, frozen=True):

@@ -7,26 +7,26 @@ from typing import Any, Literal, TypeAlias
 
 from eve_plugins.errors import suggest
 from eve_runner.errors import EveError, SpecError
-from eve_runner.spec.reading import Document, read_document
+from eve_runner.spec.reading import SpecDocument, read_document
 from eve_store import Link, Store
 
-Location: TypeAlias = str | PathLike[str]
-Spec: TypeAlias = Location | Mapping[str, Any]
+PathName: TypeAlias = str | PathLike[str]
+Spec: TypeAlias = PathName | Mapping[str, Any]
 """A TOML file, or the same table as a dict, whose paths then start at the working directory."""
-Where: TypeAlias = Store | Location | None
+Where: TypeAlias = Store | PathName | None
 """A store. None is EVE_STORE, else the nearest `.eve` upward."""
-Kind: TypeAlias = Literal["study", "experiment"]
+KindName: TypeAlias = Literal["study", "experiment"]
 
-SCHEMAS: dict[str, Kind] = {
+SCHEMAS: dict[str, KindName] = {
     "eve.study.v1": "study",
     "eve.experiment.v1": "experiment",
     "ember.experiment.v1": "experiment",
 }
-RECEIPTS: dict[str, Kind] = {"eve.study-receipt.v1": "study", "eve.experiment-receipt.v1": "experiment"}
+RECEIPTS: dict[str, KindName] = {"eve.study-receipt.v1": "study", "eve.experiment-receipt.v1": "experiment"}
 
 
-def open_spec(spec: Spec) -> tuple[Kind, Document]:
-    document = Document(dict(spec), None, Path.cwd()) if isinstance(spec, Mapping) else read_document(Path(spec))
+def open_spec(spec: Spec) -> tuple[KindName, SpecDocument]:
+    document = SpecDocument(dict(spec), None, Path.cwd()) if isinstance(spec, Mapping) else read_document(Path(spec))
     schema = document.table.get("schema")
     if not isinstance(schema, str) or schema not in SCHEMAS:
         problem = "is required" if schema is None else f"unknown value {schema!r}"
@@ -38,7 +38,7 @@ def open_store(store: Where) -> Store:
     return store if isinstance(store, Store) else Store.find(None if store is None else Path(store))
 
 
-def find_run(store: Store, ref: str) -> tuple[Kind, Link]:
+def find_run(store: Store, ref: str) -> tuple[KindName, Link]:
     link = store.resolve(ref)
     kind = store.kind(link)
     if kind not in RECEIPTS:
@@ -46,14 +46,14 @@ def find_run(store: Store, ref: str) -> tuple[Kind, Link]:
     return RECEIPTS[kind], link
 
 
-def find_pair(store: Store, left: str, right: str) -> tuple[Kind, Link, Link]:
+def find_pair(store: Store, left: str, right: str) -> tuple[KindName, Link, Link]:
     (kind, first), (other_kind, second) = find_run(store, left), find_run(store, right)
     if kind != other_kind:
         raise EveError(f"a study cannot be compared with an experiment: {left} is one, and {right} the other")
     return kind, first, second
 
 
-def existing_paths(inputs: Sequence[Location]) -> list[Path]:
+def existing_paths(inputs: Sequence[PathName]) -> list[Path]:
     paths = [Path(place) for place in inputs]
     for path in paths:
         if not path.exists():

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from eve_runner.graph.divergence import differing_paths, first_parting
+from eve_runner.graph.divergence import differing_paths, first_divergent_step
 from eve_runner.graph.trace import Trace
 from eve_runner.runs.outcomes import Comparison, Runtime
 from eve_runner.runs.provenance import Provenance
@@ -23,6 +23,6 @@ def compare_runs(store: Reader, left: Receipt, right: Receipt) -> Comparison:
         same_protocol=left.protocol.id == right.protocol.id,
         same_result=same_result,
         protocol_differences=list(differing_paths(*protocols)),
-        parting=None if same_result else first_parting(*traces),
+        parting=None if same_result else first_divergent_step(*traces),
         runtime=(first, second),
     )

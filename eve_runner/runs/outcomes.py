@@ -5,9 +5,9 @@ from typing import Protocol
 import msgspec
 
 from eve_runner import terminal
-from eve_runner.graph.divergence import Parting
+from eve_runner.graph.divergence import Divergence
 from eve_runner.spec.reading import Default
-from eve_store.errors import some_of
+from eve_store import some_of
 
 LIBRARY_BYTES = 450_000_000  # the memory of torch and transformers once imported, with which every plan starts
 
@@ -80,7 +80,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     same_result: bool
     protocol_differences: list[str]
     """The paths within the protocols at which they differ."""
-    parting: Parting | None
+    parting: Divergence | None
     runtime: tuple[Runtime, Runtime]
 
     def text(self) -> str:

@@ -11,7 +11,7 @@ from eve_runner.errors import InputsMissing, SpecError, explained
 from eve_runner.inputs.model import ModelPin, PinnedModel, pin_model
 from eve_runner.inputs.pins import Source, pin_file
 from eve_runner.runs.provenance import Host, Provenance
-from eve_runner.spec.reading import Document, set_field
+from eve_runner.spec.reading import SpecDocument, set_field
 from eve_runner.spec.tables import ExpectedFile, ModelTable
 from eve_store import Store
 
@@ -47,7 +47,9 @@ def recover_inputs(store: Store, provenance: Provenance, given: Sequence[Path]) 
     return Recovered(paths, missing)
 
 
-def restore_document(store: Store, provenance: Provenance, table: dict[str, Any], given: Sequence[Path]) -> Document:
+def restore_document(
+    store: Store, provenance: Provenance, table: dict[str, Any], given: Sequence[Path]
+) -> SpecDocument:
     """A stored spec, its paths pointing at what was found and its Hub sources held to their commits."""
     recovered = recover_inputs(store, provenance, given)
     if recovered.missing:
@@ -67,7 +69,7 @@ def restore_document(store: Store, provenance: Provenance, table: dict[str, Any]
             changes = {key: str(path)}
         for name, value in changes.items():
             set_field(table, f"{parent}.{name}", value)
-    return Document(substitute(table, options) if options else table, None, Path.cwd())
+    return SpecDocument(substitute(table, options) if options else table, None, Path.cwd())
 
 
 def recover_model(store: Store, provenance: Provenance, pin: ModelPin, given: Sequence[Path]) -> PinnedModel:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from eve_runner.errors import InputsMissing, SpecError
-from eve_runner.graph.divergence import Parting
+from eve_runner.graph.divergence import Divergence
 from eve_runner.graph.trace import Recipe, Trace
 from eve_runner.runs.audit.findings import Finding, failures, worst
 from eve_runner.runs.outcomes import Reproduction
@@ -29,7 +29,7 @@ def graded(
     ref: str | None,
     findings: Sequence[Finding],
     notes: Sequence[str],
-    parting: Parting | None,
+    parting: Divergence | None,
     owed: str | None = None,
 ) -> Reproduction:
     """For a second run with another result id. Where the same id was `owed`, no tolerance applies."""

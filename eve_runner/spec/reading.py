@@ -36,7 +36,7 @@ class Default(msgspec.Struct, frozen=True):
     value: Any
 
 
-class Document(msgspec.Struct, frozen=True):
+class SpecDocument(msgspec.Struct, frozen=True):
     """A parsed spec of any schema. Its relative paths start at `folder`."""
 
     table: dict[str, Any]
@@ -48,12 +48,12 @@ class Document(msgspec.Struct, frozen=True):
         require_bounded(self.table)
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path) -> SpecDocument:
     if path.stat().st_size > MAX_SPEC_BYTES:
         raise EveError(f"{path} is larger than a spec may be ({MAX_SPEC_BYTES // 2**20} MiB)")
     try:
         text = path.read_bytes().decode("utf-8-sig")
-        return Document(parse_toml(text, str(path)), text, path.absolute().parent, path)
+        return SpecDocument(parse_toml(text, str(path)), text, path.absolute().parent, path)
     except UnicodeDecodeError as error:
         raise SpecError("<toml>", f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

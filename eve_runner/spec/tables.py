@@ -14,6 +14,7 @@ Sha256: TypeAlias = Annotated[str, Meta(pattern=SHA256_PATTERN)]
 """A pin. The empty string pins nothing."""
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1)]
+Share: TypeAlias = Annotated[float, Meta(ge=0)]
 Threads: TypeAlias = Annotated[int, Meta(ge=0, le=1024)]
 """Zero means every core that the process may use."""
 Mode: TypeAlias = Literal["reference", "planned", "planned-fused"]

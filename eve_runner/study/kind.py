@@ -10,7 +10,7 @@ from eve_runner.graph.progress import Progress
 from eve_runner.graph.workspace import Workspace
 from eve_runner.runs.audit.auditor import Auditor
 from eve_runner.runs.outcomes import Plan, Reproduction, Validation
-from eve_runner.spec.reading import Document
+from eve_runner.spec.reading import SpecDocument
 from eve_runner.study.audit.reproduction import reproduce_study
 from eve_runner.study.run.plan import plan_study
 from eve_runner.study.run.running import Request, StudyRun, run_study
@@ -20,23 +20,25 @@ from eve_runner.study.steps.resolution import Study, resolve
 from eve_store import Link, Store
 
 
-def validate(document: Document) -> Validation:
+def validate(document: SpecDocument) -> Validation:
     spec, defaults = read_spec(document)
     counts = {"bases": len(spec.bases), "checkpoints": spec.checkpoints, "roles": len(spec.roles)}
     return Validation(schema=spec.schema, name=spec.study.name, counts=counts, defaults=defaults)
 
 
-def plan(document: Document, store: Store, replication: str) -> Plan:
+def plan(document: SpecDocument, store: Store, replication: str) -> Plan:
     study = resolve(document)
     return plan_study(study, _executor(study, store, Progress(shown=False)), replication)
 
 
-def trial(document: Document, store: Store, progress: Progress, workers: Workers | None) -> Trial:
+def trial(document: SpecDocument, store: Store, progress: Progress, workers: Workers | None) -> Trial:
     study = resolve(document, with_fresh=False)
     return try_study(study, _executor(study, store, progress, workers))
 
 
-def run(document: Document, store: Store, progress: Progress, request: Request, workers: Workers | None) -> StudyRun:
+def run(
+    document: SpecDocument, store: Store, progress: Progress, request: Request, workers: Workers | None
+) -> StudyRun:
     study = resolve(document)
     return run_study(study, _executor(study, store, progress, workers), request)
 

@@ -12,14 +12,14 @@ from eve_store.errors import StoreError
 from eve_store.maintenance.gc import read_holdings, replace_packs
 from eve_store.objects.kinds import JournalEntry
 from eve_store.packs.pack_index import ACTIVE, RETIRED
-from eve_store.packs.pack_set import Shelves
+from eve_store.packs.pack_set import JoinedPackSets
 from eve_store.packs.packfile import PackFile
 from eve_store.read.pack_view import PackView
 from eve_store.read.reader import Reader
 from eve_store.read.scan import damaged_frames, salvage, unreadable
 from eve_store.read.walk import walk_refs
 from eve_store.refs.refs import Ref
-from eve_store.refs.related import Companions
+from eve_store.refs.related import RelatedRefs
 from eve_store.store.holding import note_held
 from eve_store.store.journal import entry_ref
 from eve_store.store.open import open_source
@@ -55,7 +55,7 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
             if isinstance(donor, PackView):
                 donor.charge_for_verifying()
         refs, broken_refs = file_checks.read_all_refs(store)
-        graph = GraphCheck(store, refs, Companions(store.refs))
+        graph = GraphCheck(store, refs, RelatedRefs(store.refs))
         packs = {
             pack: failures
             for pack in store.shelf.pack_names(ACTIVE, RETIRED)
@@ -76,9 +76,9 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
         unrepaired = []
         if affected or packs:
             refs, broken_refs = file_checks.read_all_refs(store)
-            graph = GraphCheck(store, refs, Companions(store.refs))
+            graph = GraphCheck(store, refs, RelatedRefs(store.refs))
             if graph.failures and _restore_journal_refs(store, donors, graph):
-                graph = GraphCheck(store, refs, Companions(store.refs))
+                graph = GraphCheck(store, refs, RelatedRefs(store.refs))
             unrepaired = _affected(store, refs, graph, broken_refs)
     set_aside = [store.shelf.path(pack, SET_ASIDE) for pack in store.shelf.pack_names(SET_ASIDE)]
     if not unrepaired:
@@ -154,7 +154,7 @@ def _restore_journal_refs(store: Store, donors: list[Reader], graph: GraphCheck)
     """Puts back a removed journal ref, if a source holds the same entry under that name."""
     restored = False
     for donor in donors:
-        companions = Companions(donor.refs)
+        companions = RelatedRefs(donor.refs)
         for visit, entry in graph.own.values():
             if isinstance(entry, JournalEntry) and graph.is_faulty(visit.link, optional=False):
                 with suppress(StoreError):
@@ -169,7 +169,7 @@ def _as_held(donor: Reader, ref: Ref) -> Ref:
 
 
 def _fetch(store: Store, donors: list[Reader]) -> int:
-    combined = Reader(Shelves([store.shelf, *(donor.shelf for donor in donors)]), store.refs)
+    combined = Reader(JoinedPackSets([store.shelf, *(donor.shelf for donor in donors)]), store.refs)
     refs = file_checks.read_all_refs(store)[0]
     needed = [visit.link for visit, optional in walk_refs(combined, refs) if not optional or store.has(visit.link)]
     # A damaged pack may no longer say which objects it held.

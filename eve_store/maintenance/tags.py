@@ -10,7 +10,7 @@ from eve_store.read.lookup import one_ref, refs_for
 from eve_store.read.walk import walk
 from eve_store.refs.names import check_free_name, is_attestation, journal_suffix, spell_name
 from eve_store.refs.refs import Ref
-from eve_store.refs.related import Companions
+from eve_store.refs.related import RelatedRefs
 from eve_store.store.holding import note_held
 from eve_store.store.store import Store
 
@@ -58,7 +58,7 @@ def drop(store: Store, ref: str) -> Named:
 
 def journals_of(store: Store, ref: Ref) -> list[str]:
     """The refs of the journal entries that a ref reaches in public, as far as they can be read."""
-    names, companions = [], Companions(store.refs)
+    names, companions = [], RelatedRefs(store.refs)
     for visit in walk(store, [ref.target], unfollowed=[]):
         with suppress(StoreError):
             if entry := visit.journal_entry():

@@ -12,7 +12,7 @@ from eve_store.errors import InvalidInput
 from eve_store.objects.kinds import check_size
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     start: int
     stop: int
 
@@ -25,14 +25,14 @@ class _SafetensorsEntry(msgspec.Struct):
     data_offsets: tuple[int, int] = (0, 0)  # absent from the metadata entry
 
 
-def cut(size: int, cuts: Iterable[int] = ()) -> list[Span]:
+def cut(size: int, cuts: Iterable[int] = ()) -> list[ByteRange]:
     """Spans that end at each given offset, and 4 MiB after each start."""
     check_size(size)
     edges = sorted({0, size, *cuts})
     if edges[0] < 0 or edges[-1] > size:
         raise InvalidInput(f"cuts must lie between 0 and the length, {size}")
     step = limits.BLOB_BYTES
-    return [Span(at, min(at + step, stop)) for start, stop in pairwise(edges) for at in range(start, stop, step)]
+    return [ByteRange(at, min(at + step, stop)) for start, stop in pairwise(edges) for at in range(start, stop, step)]
 
 
 def safetensors_cuts(read: Callable[[int, int], Bytes], size: int) -> list[int]:

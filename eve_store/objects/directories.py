@@ -17,7 +17,7 @@ SHARD_ENTRIES = 1024
 _ESCAPED = "[%\udc80-\udcff]|^\\$"
 
 
-class Entry(NamedTuple):
+class DirectoryEntry(NamedTuple):
     """A file or folder, with what it adds to its parent's totals."""
 
     name: str
@@ -51,7 +51,9 @@ def shard_key(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()
 
 
-def build_directory(entries: list[Entry], put: Callable[[Directory], Link], depth: int = 0) -> tuple[Link, Directory]:
+def build_directory(
+    entries: list[DirectoryEntry], put: Callable[[Directory], Link], depth: int = 0
+) -> tuple[Link, Directory]:
     """Shards by the digits of each name's hash, so that one changed file changes one shard at each depth."""
     count, size = sum(entry.count for entry in entries), sum(entry.size for entry in entries)
     if len(entries) <= SHARD_ENTRIES:
@@ -60,7 +62,7 @@ def build_directory(entries: list[Entry], put: Callable[[Directory], Link], dept
         executable = tuple(sorted(entry.name for entry in entries if entry.executable))
         record = Directory(count, size, files, folders, executable, {})
     else:
-        groups: dict[str, list[Entry]] = {}
+        groups: dict[str, list[DirectoryEntry]] = {}
         for entry in entries:
             groups.setdefault(shard_key(entry.name)[depth], []).append(entry)
         shards = {digit: build_directory(group, put, depth + 1)[0] for digit, group in groups.items()}

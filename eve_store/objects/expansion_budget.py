@@ -13,7 +13,7 @@ from eve_store.objects.records import Link
 _VARIABLE = "EVE_EXPANSION_LIMIT"
 
 
-class Allowance:
+class ExpansionBudget:
     """Only admitted objects are charged for, so what an incremental pack leaves to its receiver is free."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from eve_store import limits
 from eve_store.errors import InvalidRecord, LimitExceeded
-from eve_store.objects.records import Count, Digest, Link, Record
+from eve_store.objects.records import Digest, Link, Natural, Record
 
 DTYPE_BYTES = {
     **dict.fromkeys(["bool", "int8", "uint8", "float8_e4m3fn", "float8_e5m2"], 1),
@@ -19,7 +19,7 @@ DTYPE_BYTES = {
 class File(Record, tag="eve.file.v1", frozen=True):
     """A byte string of any length: its parts, joined. Without an overall hash, all of it can be checked in parallel."""
 
-    size: Count
+    size: Natural
     parts: tuple[Link, ...]
 
     def __post_init__(self) -> None:
@@ -29,7 +29,7 @@ class File(Record, tag="eve.file.v1", frozen=True):
 class Content(Record, tag="eve.content.v1", frozen=True):
     """A `File` that also states the SHA-256 of the whole, to compare with a published pin."""
 
-    size: Count
+    size: Natural
     sha256: Digest
     parts: tuple[Link, ...]
 
@@ -41,7 +41,7 @@ class Tensor(Record, tag="eve.tensor.v1", frozen=True):
     """An array: its little-endian bytes in row-major order, cut every 4 MiB."""
 
     dtype: str
-    shape: tuple[Count, ...]
+    shape: tuple[Natural, ...]
     parts: tuple[Link, ...]
 
     @property
@@ -63,8 +63,8 @@ class Tensor(Record, tag="eve.tensor.v1", frozen=True):
 class Directory(Record, tag="eve.directory.v1", frozen=True):
     """A folder, or one shard of a large one. `count` and `size` total the entries and bytes at every depth."""
 
-    count: Count
-    size: Count
+    count: Natural
+    size: Natural
     files: dict[str, Link]
     folders: dict[str, Link]
     executable: tuple[str, ...]
@@ -78,7 +78,7 @@ class JournalEntry(Record, tag="eve.journal-entry.v1", frozen=True):
     replication: str
     stage: str
     event: Literal["start", "resume", "result"]
-    number: Count
+    number: Natural
     evidence: Link
     after: tuple[Link, ...]
     time: str

@@ -12,7 +12,7 @@ from eve_store.errors import InvalidRecord, LimitExceeded
 
 T = TypeVar("T")
 Digest = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
-Count = Annotated[int, msgspec.Meta(ge=0)]
+Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 LINK_KEY = "$link"
 _LINK = rb'\{"\$link":"([0-9a-f]{64})","private":(?:(true)|false),"size":([0-9]{1,19}),"type":"(?:(blob)|record)"\}'
@@ -24,7 +24,7 @@ class Link(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False, re
 
     id: Digest
     type: Literal["blob", "record"]
-    size: Count
+    size: Natural
     private: bool = False
 
     def as_private(self) -> "Link":

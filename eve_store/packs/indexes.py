@@ -12,7 +12,7 @@ from blake3 import blake3
 from eve_store.disk.durable import NewFile, closing_fd, write_at
 from eve_store.errors import Damage
 from eve_store.packs.packfile import CHECKSUM_BYTES, ROW, PackFile
-from eve_store.packs.tables import Table
+from eve_store.packs.tables import SortedTable
 from eve_store.system import READ, read_at
 
 HEADER = b"EVEINDX\n" + (1).to_bytes(4, "little")
@@ -57,8 +57,8 @@ class MergedIndex:
             names_at = len(HEADER) + rows * INDEX_ROW.size
             if names_at + packs * PACK_NAME_BYTES != footer_at:
                 raise Damage(f"the index {path} has a damaged footer")
-            self.table = Table.from_file(fd, len(HEADER), rows, INDEX_ROW.size)
-            self._names = Table.from_file(fd, names_at, packs, PACK_NAME_BYTES)
+            self.table = SortedTable.from_file(fd, len(HEADER), rows, INDEX_ROW.size)
+            self._names = SortedTable.from_file(fd, names_at, packs, PACK_NAME_BYTES)
         self.rows = self.table.rows
         self.starting_with = self.table.starting_with
 
@@ -74,10 +74,10 @@ class MergedIndex:
             raise Damage(f"the index {self._path} fails its checksum")
 
 
-Index = PackIndex | MergedIndex
+IndexFile = PackIndex | MergedIndex
 
 
-def write_merged(path: Path, sources: Iterable[Index], grant: int) -> None:
+def write_merged(path: Path, sources: Iterable[IndexFile], grant: int) -> None:
     """Streams the rows, so memory does not grow with the store."""
     sources = list(sources)
     names = sorted({name for source in sources for name in source.packs()})

@@ -11,8 +11,8 @@ from pathlib import Path
 from eve_store.disk.durable import NewFile, closing_fd, create_marker, listing, make_folder
 from eve_store.disk.modes import ANYONE, GROUP, OWNER
 from eve_store.errors import StoreError
-from eve_store.packs.indexes import INDEX_ROW, PACK_NAME_BYTES, Index, MergedIndex, PackIndex, write_merged
-from eve_store.packs.pack_set import Copy, Shelf
+from eve_store.packs.indexes import INDEX_ROW, PACK_NAME_BYTES, IndexFile, MergedIndex, PackIndex, write_merged
+from eve_store.packs.pack_set import Copy, PackSet
 from eve_store.packs.packfile import PackFile, PackWriter
 from eve_store.system import READ, sync_folder
 
@@ -28,7 +28,7 @@ _SEARCH_SECONDS = 1.0
 _SCAN_RATIO = 8  # Reading this many rows in order costs about as much as one search.
 
 
-class Catalog(Shelf):
+class StorePacks(PackSet):
     """Packs are opened for each read and closed again, so none is held open and a deleted one is never relied on.
 
     A new pack is announced by an empty file among the indexes. Finding news therefore lists that short folder,
@@ -42,9 +42,9 @@ class Catalog(Shelf):
         self.grant = grant
         self.packs_folder, self.indexes_folder = root / "packs", root / "indexes"
         self._prefix = f"{self.packs_folder}{os.sep}"
-        self._announced: dict[str, Index] = {}
-        self._unannounced: dict[str, Index] = {}
-        self._indexes: list[Index] = []
+        self._announced: dict[str, IndexFile] = {}
+        self._unannounced: dict[str, IndexFile] = {}
+        self._indexes: list[IndexFile] = []
         self._searched: tuple[set[str], float] | None = None  # the indexes at the last search, and when it ended
         self._lock = threading.RLock()
 
@@ -214,7 +214,7 @@ class Catalog(Shelf):
     def _announce(self, pack: str) -> None:
         create_marker(self.indexes_folder / (pack + _PENDING), self.grant, synced=False)
 
-    def _replace(self, files: list[str], sources: list[Index]) -> None:
+    def _replace(self, files: list[str], sources: list[IndexFile]) -> None:
         if sources:
             make_folder(self.indexes_folder, self.grant)
             write_merged(self.indexes_folder / (_random_name() + _MERGED), sources, self.grant)
@@ -225,7 +225,7 @@ class Catalog(Shelf):
     def _gather(self) -> None:
         self._indexes = [*self._announced.values(), *self._unannounced.values()]
 
-    def _load(self, file: str) -> Index | None:
+    def _load(self, file: str) -> IndexFile | None:
         """None for a file that has just gone, is not ours to read, or is damaged: that is for `verify` to report."""
         name = file.partition(".")[0]
         with suppress(FileNotFoundError, PermissionError, StoreError):
@@ -236,7 +236,7 @@ class Catalog(Shelf):
         return None
 
 
-def _is_sound(index: Index) -> bool:
+def _is_sound(index: IndexFile) -> bool:
     try:
         index.check()
     except StoreError:

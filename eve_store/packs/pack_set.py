@@ -8,7 +8,7 @@ from eve_store.disk.modes import ANYONE
 Copy = tuple[str, int]  # a pack, and the offset of a frame in it
 
 
-class Shelf(ABC):
+class PackSet(ABC):
     """A set of packs in which objects can be looked up."""
 
     @abstractmethod
@@ -64,10 +64,10 @@ class Shelf(ABC):
                 searched = True
 
 
-class Shelves(Shelf):
+class JoinedPackSets(PackSet):
     """Several shelves as one, the first preferred."""
 
-    def __init__(self, shelves: Sequence[Shelf]) -> None:
+    def __init__(self, shelves: Sequence[PackSet]) -> None:
         self._shelves = shelves
 
     def copies(self, digest: bytes) -> list[Copy]:
@@ -104,6 +104,6 @@ class Shelves(Shelf):
         for shelf in self._shelves:
             shelf.search(again=again)
 
-    def _locate(self, pack: str) -> tuple[Shelf, str]:
+    def _locate(self, pack: str) -> tuple[PackSet, str]:
         number, _, name = pack.partition(":")
         return self._shelves[int(number)], name

@@ -14,7 +14,7 @@ from eve_store import limits
 from eve_store.disk.durable import Bytes, NewFile, name_the_full_disk, remove_abandoned, write_at
 from eve_store.errors import Damage, LimitExceeded, UnsupportedFormat
 from eve_store.objects.records import Link
-from eve_store.packs.tables import Table
+from eve_store.packs.tables import SortedTable
 from eve_store.system import read_at, sync
 
 MAGIC = b"EVEPACK\n"
@@ -152,7 +152,7 @@ class PackFile:
                 f"{name} is past the limits of {limits.PACK_OBJECTS:,} objects "
                 f"and {limits.RECORD_BYTES:,} bytes of manifest"
             )
-        self.table = Table.from_file(fd, self.body_end, count, ROW.size)
+        self.table = SortedTable.from_file(fd, self.body_end, count, ROW.size)
         self.manifest = read_at(fd, manifest_bytes, footer_at - manifest_bytes)
 
     def check(self) -> None:

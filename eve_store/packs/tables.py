@@ -12,7 +12,7 @@ ID_BYTES = 32
 _MAP_FROM_BYTES = 1 << 20
 
 
-class Table:
+class SortedTable:
     def __init__(self, buffer: bytes | mmap.mmap, start: int, count: int, width: int) -> None:
         self._buffer, self._start, self._width = buffer, start, width
         self._end = start + count * width
@@ -20,7 +20,7 @@ class Table:
         self.count = count
 
     @classmethod
-    def from_file(cls, fd: int, start: int, count: int, width: int) -> "Table":
+    def from_file(cls, fd: int, start: int, count: int, width: int) -> "SortedTable":
         """A mapping costs a file descriptor, so only large tables get one. On Windows it would keep the file too."""
         if count * width < _MAP_FROM_BYTES or WINDOWS:
             return cls(read_at(fd, count * width, start), 0, count, width)

@@ -20,7 +20,7 @@ from eve_store.read.reader import Reader
 if TYPE_CHECKING:
     from eve_store.write.transaction import Transaction
 
-Selection = int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
+ArrayIndex = int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
 _CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}  # dtypes that numpy lacks
 
 
@@ -32,7 +32,7 @@ def put_array(transaction: "Transaction", array: object) -> Link:
     return transaction.put_whole(Tensor(dtype, shape, parts))
 
 
-def read_array(source: Reader, link: Link, index: Selection) -> NDArray[Any]:
+def read_array(source: Reader, link: Link, index: ArrayIndex) -> NDArray[Any]:
     dtype, array = _read(source, link, index)
     if dtype == "bfloat16":
         widened = array.astype(np.uint32)
@@ -43,7 +43,7 @@ def read_array(source: Reader, link: Link, index: Selection) -> NDArray[Any]:
     return array
 
 
-def read_tensor(source: Reader, link: Link, index: Selection) -> Any:
+def read_tensor(source: Reader, link: Link, index: ArrayIndex) -> Any:
     torch = sys.modules.get("torch")
     if torch is None:
         raise InvalidInput("import torch before calling read_tensor")
@@ -68,7 +68,7 @@ def _flatten(array: Any) -> tuple[str, tuple[int, ...], NDArray[np.uint8]]:
     return dtype, shape, np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
 
 
-def _read(source: Reader, link: Link, index: Selection) -> tuple[str, NDArray[Any]]:
+def _read(source: Reader, link: Link, index: ArrayIndex) -> tuple[str, NDArray[Any]]:
     tensor = source.load(link, Tensor)
     dtype = np.dtype(_CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
     axes, shape = _select(tensor.shape, index)
@@ -93,7 +93,7 @@ def _blobs_spanned(shape: tuple[int, ...], axes: list[range], item_bytes: int) -
     return min(math.prod(map(len, axes)), span * item_bytes // limits.BLOB_BYTES + 2)
 
 
-def _select(shape: tuple[int, ...], index: Selection) -> tuple[list[range], list[int]]:
+def _select(shape: tuple[int, ...], index: ArrayIndex) -> tuple[list[range], list[int]]:
     """The positions taken along each axis, and the shape of the result."""
     items = list(index) if isinstance(index, tuple) else [index]
     if not all(isinstance(item, int | np.integer | slice | EllipsisType) and type(item) is not bool for item in items):

@@ -9,10 +9,10 @@ from pathlib import Path
 from eve_store.disk.durable import closing_fd
 from eve_store.disk.modes import audience_of
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, UnsupportedFormat
-from eve_store.objects.expansion_budget import Allowance
+from eve_store.objects.expansion_budget import ExpansionBudget
 from eve_store.objects.kinds import Content, kind_of
 from eve_store.objects.records import Record, decode, parse
-from eve_store.packs.pack_set import Copy, Shelf, Shelves
+from eve_store.packs.pack_set import Copy, JoinedPackSets, PackSet
 from eve_store.packs.packfile import MAGIC, ROW, PackFile, declared_size
 from eve_store.read.reader import Reader
 from eve_store.read.walk import walk
@@ -28,11 +28,11 @@ class Manifest(Record, tag="eve.pack-manifest.v1", frozen=True):
     incremental: bool
 
 
-class PackShelf(Shelf):
+class SinglePack(PackSet):
     def __init__(self, fd: int, name: str) -> None:
         self._fd = fd
         self.pack = PackFile(fd, name)
-        self._allowance: Allowance | None = None
+        self._allowance: ExpansionBudget | None = None
         self._audience = audience_of(os.fstat(fd).st_mode)
 
     def copies(self, digest: bytes) -> list[Copy]:
@@ -58,10 +58,10 @@ class PackShelf(Shelf):
     def search(self, *, again: bool) -> None:
         """Its table is all there is."""
 
-    def allowance(self) -> Allowance:
+    def allowance(self) -> ExpansionBudget:
         """One for all readers of the pack. Refuses a pack whose frames alone expand past the limit."""
         if not self._allowance:
-            allowance = Allowance()
+            allowance = ExpansionBudget()
             allowance.admit((id.hex(), stored, declared_size(self._fd, at)) for id, at, stored in self.pack.spans())
             self._allowance = allowance
         return self._allowance
@@ -73,11 +73,11 @@ class PackShelf(Shelf):
 class PackView(Reader):
     """Made by `open_pack`. All that is read through it is charged to the pack's allowance."""
 
-    def __init__(self, own: PackShelf, base: Reader | None) -> None:
+    def __init__(self, own: SinglePack, base: Reader | None) -> None:
         self.own = own
         own.pack.check()
         self.manifest = _read_manifest(own.pack)
-        shelf = Shelves([own, base.shelf]) if base and self.manifest.incremental else own
+        shelf = JoinedPackSets([own, base.shelf]) if base and self.manifest.incremental else own
         super().__init__(shelf, ListedRefs(self.manifest.refs), own.allowance())
         self.on_fetch: Callable[[str, bytes], None] = lambda id, data: None
 
@@ -109,7 +109,7 @@ def open_pack(path: Path, base: Reader | None = None) -> Iterator[PackView]:
     if not is_pack(path):
         raise Damage(f"{path} is not a pack, or its header is damaged")
     with closing_fd(os.open(path, READ)) as fd:
-        shelf = PackShelf(fd, str(path))
+        shelf = SinglePack(fd, str(path))
         try:
             yield PackView(shelf, base)
         finally:

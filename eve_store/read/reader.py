@@ -11,7 +11,7 @@ from eve_store.disk.durable import closing_fd
 from eve_store.errors import Damage, InvalidRecord, LimitExceeded, MissingObject, Withheld
 from eve_store.objects.kinds import Content, Directory, File, Tensor
 from eve_store.objects.records import Link, Record, decode, links_in
-from eve_store.packs.pack_set import Shelf
+from eve_store.packs.pack_set import PackSet
 from eve_store.packs.packfile import read_object
 from eve_store.refs.refs import Refs
 
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from eve_store.objects.expansion_budget import Allowance
-    from eve_store.read.arrays import Selection
+    from eve_store.objects.expansion_budget import ExpansionBudget
+    from eve_store.read.arrays import ArrayIndex
 
 R = TypeVar("R", bound=Record)
 
 
 class Reader:
-    def __init__(self, shelf: Shelf, refs: Refs, allowance: "Allowance | None" = None) -> None:
+    def __init__(self, shelf: PackSet, refs: Refs, allowance: "ExpansionBudget | None" = None) -> None:
         self.shelf = shelf
         self.refs = refs
         self.allowance = allowance
@@ -135,13 +135,13 @@ class Reader:
     def read_bytes(self, link: Link) -> bytes:
         return b"".join(self.stream(link))
 
-    def read_array(self, link: Link, index: "Selection" = ()) -> "NDArray[Any]":
+    def read_array(self, link: Link, index: "ArrayIndex" = ()) -> "NDArray[Any]":
         """A tensor, or `tensor[index]` from only the blobs that hold it. BF16 is widened, exactly, to float32."""
         from eve_store.read.arrays import read_array
 
         return read_array(self, link, index)
 
-    def read_tensor(self, link: Link, index: "Selection" = ()) -> Any:
+    def read_tensor(self, link: Link, index: "ArrayIndex" = ()) -> Any:
         """As `read_array`, but a torch tensor of the stored dtype. The caller must have imported torch."""
         from eve_store.read.arrays import read_tensor
 

@@ -9,7 +9,7 @@ from eve_store.disk.durable import closing_fd
 from eve_store.disk.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.errors import Damage, StoreError
 from eve_store.objects.records import Link
-from eve_store.packs.pack_set import Shelf
+from eve_store.packs.pack_set import PackSet
 from eve_store.packs.packfile import FRAME, HEADER, RAW, PackFile, read_frame, read_object
 from eve_store.read.reader import Reader
 from eve_store.system import read_at
@@ -43,7 +43,7 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
         yield from faults
 
 
-def _sound(shelf: Shelf, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:
+def _sound(shelf: PackSet, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:
     """Clears small raw objects, many to a read. Whatever is left gets the careful route, and its message."""
     sha256, header, header_bytes = hashlib.sha256, FRAME.pack, FRAME.size
     window, start, stop = memoryview(b""), 0, 0

@@ -10,7 +10,7 @@ from eve_store.refs.refs import Ref, Refs
 from eve_store.store.journal import entry_ref
 
 
-class Companions:
+class RelatedRefs:
     def __init__(self, refs: Refs) -> None:
         self._refs = refs
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from eve_store.disk.checksummed import read_sealed
 from eve_store.read.pack_view import open_pack
 from eve_store.read.reader import Reader
-from eve_store.store.store import FORMAT, Format, Store
+from eve_store.store.store import FORMAT, Store, StoreFormat
 
 
 def open_source(path: Path) -> AbstractContextManager[Reader]:
@@ -24,7 +24,7 @@ def is_source(path: Path) -> bool:
 def store_at(path: Path) -> Store | None:
     """None for anything but a working store, such as a remote's folder."""
     folder = _store_folder(path)
-    is_store = path.is_dir() and read_sealed(folder / "format", Format, "the format file") == FORMAT
+    is_store = path.is_dir() and read_sealed(folder / "format", StoreFormat, "the format file") == FORMAT
     return Store(folder) if is_store else None
 
 

@@ -13,7 +13,7 @@ from eve_store.disk.durable import create_marker, listing, make_folder, name_the
 from eve_store.disk.modes import GRANTS
 from eve_store.disk.owners import owned_name
 from eve_store.errors import Damage, InvalidInput, UnsupportedFormat
-from eve_store.packs.pack_index import Catalog
+from eve_store.packs.pack_index import StorePacks
 from eve_store.read.memo import Memo
 from eve_store.read.reader import Reader
 from eve_store.refs.refs import StoredRefs
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from eve_store.write.transaction import Transaction
 
 
-class Format(msgspec.Struct, frozen=True):
+class StoreFormat(msgspec.Struct, frozen=True):
     """What the file `format` says. Other fields are ignored, so that a later version can still be named."""
 
     kind: str
 
 
-FORMAT, REMOTE_FORMAT = Format("eve.store.v1"), Format("eve.remote.v1")
+FORMAT, REMOTE_FORMAT = StoreFormat("eve.store.v1"), StoreFormat("eve.remote.v1")
 SHARED = "shared"
 FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned", "memo", "pins", "leases")
 
@@ -37,13 +37,13 @@ FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned",
 class Store(Reader):
     """Any number of threads and processes may read and write one store at once."""
 
-    shelf: Catalog
+    shelf: StorePacks
     refs: StoredRefs
 
     def __init__(self, path: Path | str) -> None:
         self.path = literal(Path(path))
         self.grant = _read_grant(self.path)
-        super().__init__(Catalog(self.path, self.grant), StoredRefs(self.path, self.grant))
+        super().__init__(StorePacks(self.path, self.grant), StoredRefs(self.path, self.grant))
         self.memo = Memo(self)
         self._created = False
         with suppress(Damage):  # Reading goes on, so that `verify` can report it and `repair` mend it.
@@ -76,7 +76,7 @@ class Store(Reader):
     def check_format(self) -> None:
         path = self.path / "format"
         try:
-            found = read_sealed(path, Format, "the store's format file")
+            found = read_sealed(path, StoreFormat, "the store's format file")
         except NotADirectoryError:
             raise InvalidInput(f"{self.path} is a file, not a store") from None
         if found == REMOTE_FORMAT:

@@ -19,7 +19,7 @@ from eve_store.read.reader import Reader
 from eve_store.read.walk import Seen, walk
 from eve_store.refs.refs import Ref
 from eve_store.store.open import open_source
-from eve_store.transfer.selection import Selection
+from eve_store.transfer.selection import TransferSet
 
 
 class Undecided(InvalidInput):
@@ -62,7 +62,7 @@ def pack(
     if public and everything:
         raise Undecided("choose what to pack: --public or --everything, not both")
     chosen = [one_ref(store, text) for text in refs]
-    selection = Selection(store, chosen, public)
+    selection = TransferSet(store, chosen, public)
     if not (public or everything):
         _refuse_unseen_private(store, chosen)
     notes = selection.refuse_leaks() if public and scan else []

@@ -19,7 +19,7 @@ from eve_store.errors import Damage, StoreError, Withheld
 from eve_store.objects.chunking import cut, safetensors_cuts
 from eve_store.objects.kinds import BYTE_KINDS, Content, Directory, File, Tensor, kind_of
 from eve_store.objects.records import Link, decode, encode_plain
-from eve_store.packs.tables import Table
+from eve_store.packs.tables import SortedTable
 from eve_store.read.reader import Reader
 from eve_store.read.walk import walk
 from eve_store.store.store import Store
@@ -107,14 +107,14 @@ def _key_of_parts(parts: tuple[Link, ...]) -> str:
 class _List:
     """Some refs, and the sorted keys of their private files."""
 
-    def __init__(self, names: list[str], table: Table, path: Path | None = None) -> None:
+    def __init__(self, names: list[str], table: SortedTable, path: Path | None = None) -> None:
         self.names, self.table, self.path = names, table, path
         self.weight = len(names) + table.count
 
     @classmethod
     def of(cls, keys: dict[str, set[str]]) -> "_List":
         rows = sorted(_ROW.pack(bytes.fromhex(key), at) for at, held in enumerate(keys.values()) for key in held)
-        return cls(list(keys), Table(b"".join(rows), 0, len(rows), _ROW.size))
+        return cls(list(keys), SortedTable(b"".join(rows), 0, len(rows), _ROW.size))
 
     @classmethod
     def load(cls, path: Path) -> "_List":
@@ -124,7 +124,7 @@ class _List:
             raise Damage(f"{path} fails its checksum")
         (count,), start = _COUNT.unpack_from(data, len(_HEADER)), len(_HEADER) + _COUNT.size
         names = decode(bytes(body[start + count * _ROW.size :]), list[str], str(path))
-        return cls(names, Table(data, start, count, _ROW.size), path)
+        return cls(names, SortedTable(data, start, count, _ROW.size), path)
 
     def encode(self) -> bytes:
         body = b"".join([_HEADER, _COUNT.pack(self.table.count), self.table.view(), encode_plain(self.names)])

@@ -8,18 +8,18 @@ from eve_store.read.paths import Paths
 from eve_store.read.reader import Reader
 from eve_store.read.walk import Visit, walk, walk_refs
 from eve_store.refs.refs import Ref
-from eve_store.refs.related import Companions
+from eve_store.refs.related import RelatedRefs
 from eve_store.transfer.leaks import Publication, refuse_leaks
 
 
-class Selection:
+class TransferSet:
     """`links` are the objects that go, and `withheld` the ids of the private links that are not followed."""
 
     def __init__(self, source: Reader, refs: list[Ref], public: bool) -> None:
         self.source, self.public = source, public
         self.withheld: set[str] = set()
         self._visits: dict[str, Visit] = {}
-        self._companions = Companions(source.refs)
+        self._companions = RelatedRefs(source.refs)
         self._refs = {ref.name: ref for ref in self._companions.with_signatures(refs)}
         self._journal_refs: dict[str, Ref] = {}
         self._paths = Paths(source, self._refs.values())

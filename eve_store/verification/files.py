@@ -9,7 +9,7 @@ from eve_store.disk.durable import closing_fd, listing, looks_torn
 from eve_store.errors import Damage, StoreError
 from eve_store.packs.indexes import MergedIndex
 from eve_store.packs.pack_index import DRAFT
-from eve_store.packs.pack_set import Shelf
+from eve_store.packs.pack_set import PackSet
 from eve_store.packs.packfile import PackFile
 from eve_store.read.memo import MemoEntry
 from eve_store.read.scan import damaged_frames
@@ -18,7 +18,7 @@ from eve_store.store.store import Store
 from eve_store.verification.checks import Check
 
 
-def pack_failures(shelf: Shelf, packs: Iterable[str], hashed: set[str] | None = None) -> Iterator[Check]:
+def pack_failures(shelf: PackSet, packs: Iterable[str], hashed: set[str] | None = None) -> Iterator[Check]:
     """Checks each pack's table. Given the ids that are already hashed, it checks every other frame as well."""
     for pack in sorted(pack for pack in packs if not shelf.is_draft(pack)):
         try:
@@ -81,7 +81,7 @@ def _check_draft(path: Path) -> None:
             raise Damage(fault)
 
 
-def _already_hashed(shelf: Shelf, pack: str, hashed: set[str]) -> Callable[[bytes, int], bool]:
+def _already_hashed(shelf: PackSet, pack: str, hashed: set[str]) -> Callable[[bytes, int], bool]:
     def is_hashed(digest: bytes, offset: int) -> bool:
         return digest.hex() in hashed and shelf.copies(digest) == [(pack, offset)]
 

@@ -16,7 +16,7 @@ from eve_store.read.scan import unreadable
 from eve_store.read.walk import Visit, walk_refs
 from eve_store.refs.names import journal_suffix, signature_subject
 from eve_store.refs.refs import Ref
-from eve_store.refs.related import Companions
+from eve_store.refs.related import RelatedRefs
 from eve_store.store.journal import entry_ref
 from eve_store.verification.checks import Check
 
@@ -27,7 +27,7 @@ _OWN_NAMES = {split_kind(kind)[0] for kind in OWN_KINDS}
 class GraphCheck:
     """Runs once, and then holds what it found. `moved` are objects that a transfer hashes as it moves them."""
 
-    def __init__(self, source: Reader, refs: list[Ref], companions: Companions, moved: Iterable[Link] = ()) -> None:
+    def __init__(self, source: Reader, refs: list[Ref], companions: RelatedRefs, moved: Iterable[Link] = ()) -> None:
         self.failures: list[Check] = []
         self.withheld: list[Visit] = []
         self.foreign: list[Visit] = []  # records of other packages' kinds

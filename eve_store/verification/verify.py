@@ -19,14 +19,14 @@ from eve_store.read.reader import Reader
 from eve_store.read.walk import Visit, walk
 from eve_store.refs.names import is_reserved
 from eve_store.refs.refs import ListedRefs, Ref
-from eve_store.refs.related import Companions
+from eve_store.refs.related import RelatedRefs
 from eve_store.store.store import Store
 from eve_store.verification import files as file_checks
 from eve_store.verification.checks import Check, CheckContext, Checker, Report, check_from_error, concluded
 from eve_store.verification.graph import GraphCheck
 
 if TYPE_CHECKING:
-    from eve_store.transfer.selection import Selection
+    from eve_store.transfer.selection import TransferSet
 
 
 class Options(TypedDict, total=False):
@@ -46,7 +46,7 @@ class Opener(Protocol):
 def verify(store: Reader, target: str | Link, **options: Unpack[Options]) -> Report:
     """Checks all that a ref or object reaches, its signatures, and the files through which they are found."""
     check_options(options)
-    companions = Companions(store.refs)
+    companions = RelatedRefs(store.refs)
     try:
         link, refs = refs_for(store, target)
         refs = refs or [Ref(link.id, link, "", withheld=_inside_withheld(store, link))]
@@ -65,7 +65,7 @@ def verify_all(store: Store, **options: Unpack[Options]) -> Report:
     check_options(options)
     store.require()
     refs, failures = file_checks.read_all_refs(store)
-    graph = GraphCheck(store, refs, Companions(store.refs))
+    graph = GraphCheck(store, refs, RelatedRefs(store.refs))
     packs = store.shelf.pack_names(ACTIVE, RETIRED)
     files = _summary("refs", f"{len(refs):,} intact", failures)
     files += _summary("packs", f"{len(packs):,} intact", file_checks.pack_failures(store.shelf, packs, graph.hashed))
@@ -103,18 +103,18 @@ def verify_pack(path: Path, base: Reader | None = None, **options: Unpack[Option
 def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
     check_options(options)
     refs = view.refs.entries()
-    graph = GraphCheck(view, refs, Companions(view.refs))
+    graph = GraphCheck(view, refs, RelatedRefs(view.refs))
     files = _summary("packs", "every byte is intact", file_checks.pack_failures(view.own, [""], graph.hashed))
     if view.manifest.incremental and graph.missing:
         graph.failures.insert(0, Check("base", "failed", "the pack is incremental, and its base is not in this store"))
     return _report(view, refs, graph, files, options)
 
 
-def verify_selection(selection: "Selection", moved: Iterable[Link], **options: Unpack[Options]) -> Report:
+def verify_selection(selection: "TransferSet", moved: Iterable[Link], **options: Unpack[Options]) -> Report:
     """Checks refs as their receiver will have them: with no other ref beside them. The caller hashes `moved`."""
     source = Reader(selection.source.shelf, ListedRefs(selection.refs), selection.source.allowance)
     refs = list(selection.refs)
-    return _report(source, refs, GraphCheck(source, refs, Companions(source.refs), moved), [], options)
+    return _report(source, refs, GraphCheck(source, refs, RelatedRefs(source.refs), moved), [], options)
 
 
 def check_options(options: Options) -> None:

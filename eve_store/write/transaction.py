@@ -15,7 +15,7 @@ from eve_store.disk.modes import ANYONE, OWNER, audience_of
 from eve_store.disk.parallel import in_batches, ordered_map
 from eve_store.disk.source_files import SourceFile
 from eve_store.errors import Damage, InvalidInput, LimitExceeded, MissingObject, RefExists, StoreError
-from eve_store.objects.chunking import Span, cut, safetensors_cuts
+from eve_store.objects.chunking import ByteRange, cut, safetensors_cuts
 from eve_store.objects.kinds import Content
 from eve_store.objects.records import Link, Record, canonical, encode_plain, parse_with_links, record_link
 from eve_store.packs.packfile import PackFile, PackWriter, read_frame
@@ -119,9 +119,9 @@ class Transaction:
         return Link(digest.hex(), "blob", len(data), private)
 
     def put_parts(
-        self, read: Callable[[int, int], Bytes], spans: list[Span], audience: int = ANYONE
+        self, read: Callable[[int, int], Bytes], spans: list[ByteRange], audience: int = ANYONE
     ) -> tuple[Link, ...]:
-        def put_batch(batch: list[Span]) -> list[Link]:
+        def put_batch(batch: list[ByteRange]) -> list[Link]:
             return [self.put_blob(read(*span), audience=audience) for span in batch]
 
         return tuple(part for batch in ordered_map(put_batch, in_batches(spans)) for part in batch)
@@ -137,7 +137,7 @@ class Transaction:
     def put_content(
         self, read: Callable[[int, int], Bytes], size: int, cuts: Iterable[int], audience: int = ANYONE
     ) -> Link:
-        def put_batch(batch: list[Span]) -> list[tuple[Link, Bytes]]:
+        def put_batch(batch: list[ByteRange]) -> list[tuple[Link, Bytes]]:
             return [(self.put_blob(data := read(*span), audience=audience), data) for span in batch]
 
         whole, parts = hashlib.sha256(), []

@@ -11,7 +11,7 @@ from eve_store.disk.owners import is_temporary
 from eve_store.disk.source_files import SourceFile, special_refusal, symlink_refusal
 from eve_store.errors import InvalidInput, LimitExceeded
 from eve_store.objects.chunking import cut, safetensors_cuts
-from eve_store.objects.directories import Entry, build_directory, check_count, spell_file_name
+from eve_store.objects.directories import DirectoryEntry, build_directory, check_count, spell_file_name
 from eve_store.objects.kinds import File
 from eve_store.objects.records import Link
 from eve_store.system import literal
@@ -40,7 +40,7 @@ class _Tree:
         self._transaction, self._follow, self._private, self._pin = transaction, follow_symlinks, private, pin
         self._store = _identity(str(transaction.store.path))
 
-    def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...], audience: int) -> Entry:
+    def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...], audience: int) -> DirectoryEntry:
         audience = min(audience, audience_of(Path(path).stat().st_mode))
         if (identity := _identity(path)) in ancestors:
             raise InvalidInput(f"{path} is a link to a folder that contains it")
@@ -66,9 +66,9 @@ class _Tree:
                 raise special_refusal(child.path)
         link, record = build_directory(entries, self._transaction.put_whole)
         check_count(record, path)
-        return Entry(spell_file_name(name), link, record.size, record.count + 1, is_folder=True)
+        return DirectoryEntry(spell_file_name(name), link, record.size, record.count + 1, is_folder=True)
 
-    def put_file(self, path: str, name: str, audience: int) -> Entry:
+    def put_file(self, path: str, name: str, audience: int) -> DirectoryEntry:
         with SourceFile(path, follow_symlinks=self._follow) as file:
             if not file.size:  # It hides nothing, and would restrict every other empty file.
                 audience = ANYONE
@@ -78,7 +78,7 @@ class _Tree:
                 link = self._transaction.put_blob(file.read(0, file.size), self._private, audience)
             else:
                 link = self._put_large(file, audience)
-        return Entry(spell_file_name(name), link, file.size, 1, False, file.mode & S_IXUSR != 0)
+        return DirectoryEntry(spell_file_name(name), link, file.size, 1, False, file.mode & S_IXUSR != 0)
 
     def _put_large(self, file: SourceFile, audience: int) -> Link:
         transaction, cuts = self._transaction, safetensors_cuts(file.read, file.size)

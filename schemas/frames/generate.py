@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from eve_plugins import Group, installed
-from eve_plugins.conformance.samples import Encoded, Trial, sample
+from eve_plugins.conformance.samples import Encoded, FamilyTrial, sample
 
 # The family's kind and name, its options and the shape. Each shape is ragged for what its family divides up.
 CASES = {
@@ -29,7 +29,7 @@ def digest(values):
 
 def vector(kind, name, options, shape):
     family, given = installed().find(kind, name).value, sample(shape)
-    trial = Trial(family, msgspec.convert(options, family.options))
+    trial = FamilyTrial(family, msgspec.convert(options, family.options))
     if "max_bytes" in options:
         frame = family.encode(*given, trial.options, Group(b"", [None], options["max_bytes"]))
     else:

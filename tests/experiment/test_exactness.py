@@ -10,7 +10,7 @@ import torch
 from experiment.specs import EVERY, MODES, TEXT, at, capture, current, edit, span, step
 
 import eve_runner
-from eve_runner.engine.kernels.packed_linear import Epilogue, Product, activate
+from eve_runner.engine.kernels.packed_linear import Epilogue, PackedLinear, activate
 from eve_runner.engine.passes import decode
 
 NAMES = ["tiny-gpt2", "opt-projected", "gpt_neox", "llama", "mistral", "gemma2", "gemma3_text", "phi3"]
@@ -104,7 +104,7 @@ def test_fusing_changes_no_bit(session, name):
 @pytest.mark.parametrize("epilogue", [Epilogue("gelu", "tanh"), Epilogue("gelu", "none"), Epilogue("swish")])
 def test_an_epilogue_alone_gives_the_fused_bits(epilogue):
     generator = torch.Generator().manual_seed(0)
-    product, rows = Product(torch.randn(77, 40, generator=generator)), torch.randn(9, 40, generator=generator) / 4
+    product, rows = PackedLinear(torch.randn(77, 40, generator=generator)), torch.randn(9, 40, generator=generator) / 4
     assert torch.equal(activate(product.forward(rows), epilogue), product._kernel(rows, epilogue))
 
 

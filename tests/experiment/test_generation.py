@@ -10,7 +10,7 @@ from experiment.specs import MODES, TEXT, capture, current, edit, step, vector
 
 import eve_runner
 from eve_runner.engine.passes import decode
-from eve_runner.engine.passes.kv_cache import StepPasses
+from eve_runner.engine.passes.kv_cache import KVCachePasses
 
 
 def first(result):
@@ -96,9 +96,9 @@ def test_the_end_token_stops_one_input_and_is_not_recorded(session, tmp_path, st
 
 
 def test_prompts_of_several_batches_generate_together(session, monkeypatch):
-    sizes, advance = [], StepPasses.advance
+    sizes, advance = [], KVCachePasses.advance
     monkeypatch.setattr(decode, "BATCH_ROWS", len(TEXT))
-    monkeypatch.setattr(StepPasses, "advance", lambda *given: sizes.append(len(given[1])) or advance(*given))
+    monkeypatch.setattr(KVCachePasses, "advance", lambda *given: sizes.append(len(given[1])) or advance(*given))
     session().run(inputs={f"i{at}": f"{at} {TEXT}" for at in range(5)}, generation={"max_new_tokens": 3})
     assert sizes == [5, 5]
 

@@ -11,7 +11,7 @@ from experiment.specs import EVERY, MODES, TEXT, at, capture, current, edit, spa
 
 import eve_runner
 from eve_runner.engine.passes import decode
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_store import verify
 
 CLEAN, CORRUPTED = "Ann met Bob and saw", "Ann let Sue and sew"
@@ -231,7 +231,7 @@ def test_a_studys_candidate_is_compared_with_its_teacher_and_patched_from_it(tin
         view.baselines[it] for it in ("candidate", "teacher", "teacher")
     ]
     eve_runner.export(study.ref, tmp_path / "dense", store=store, candidate="binary")
-    ids, key = Recorded(store, store.resolve(ref)).pairs()[0].clean_tokens, ("residual-post-mlp", 1)
+    ids, key = RecordedExperiment(store, store.resolve(ref)).pairs()[0].clean_tokens, ("residual-post-mlp", 1)
     row = plain.forward(plain.load(str(tiny_model("llama"))), ids, [key])[1][key][-1]
     expected = patched(plain.load(str(tmp_path / "dense")), ids, key, -1, row)
     assert view.logit_difference["residual-post-mlp"][1][1] == pytest.approx(expected, abs=1e-4)

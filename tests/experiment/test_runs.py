@@ -16,7 +16,7 @@ import eve_runner
 from eve_runner import SpecError
 from eve_runner.experiment.audit.equivalence import compare_figures
 from eve_runner.experiment.audit.reproduction import grade
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_store import Store, StoreError, pack, unpack, verify
 
 INPUTS = [{"id": "a", "text": TEXT}, {"id": "b", "text": TEXT.replace("Mary", "Anne")}]
@@ -43,7 +43,7 @@ def test_compare_gives_distances_and_what_only_one_run_has(run, store):
     comparison = eve_runner.compare(first, second, store=store)
     assert [it.exact for it in comparison.captures] == [True, True, False, True, True, False, False]
     assert comparison.captures[-1].present == "first"
-    runs = [Recorded(store, store.resolve(ref)) for ref in (first, second)]
+    runs = [RecordedExperiment(store, store.resolve(ref)) for ref in (first, second)]
     ours, theirs = (store.read_array(next(it.answers()).output.captures[0].tensor)[2, 0] for it in runs)
     gap, norm = comparison.captures[2].distance, np.linalg.norm
     expected = np.abs(ours - theirs).max(), norm(ours - theirs) / norm(ours), ours @ theirs / norm(ours) / norm(theirs)
@@ -58,7 +58,7 @@ def test_each_verdict(run, store):
     def graded(first, second):
         comparison, runs = (
             eve_runner.compare(first, second, store=store),
-            [Recorded(store, store.resolve(it)) for it in (first, second)],
+            [RecordedExperiment(store, store.resolve(it)) for it in (first, second)],
         )
         return grade(comparison, list(compare_figures(*runs, comparison, 1e-4)))
 
@@ -80,7 +80,7 @@ def test_each_verdict(run, store):
 
 def test_a_stranger_reproduces_a_public_pack_without_the_memo(run, store, tiny_model, tmp_path):
     ref = run(inputs=INPUTS, captures=[capture(), capture("secret", tokens=at(3), private=True)], patching=PATCHING)
-    again = Recorded(store, store.resolve(eve_runner.reproduce(ref, store=store).ref))
+    again = RecordedExperiment(store, store.resolve(eve_runner.reproduce(ref, store=store).ref))
     assert not any(step["reused"] for step in json.loads(store.read(again.receipt.trace))["steps"])
 
     pack(store, [ref], tmp_path / "public.pack", public=True)
@@ -121,7 +121,10 @@ def test_export(run, store, tmp_path):
     ref = run(inputs=INPUTS, captures=captures, patching=PATCHING)
     eve_runner.export(ref, tmp_path / "out", store=store)
     subprocess.run(["sha256sum", "-c", "--quiet", "checksums.sha256"], cwd=tmp_path / "out", check=True)
-    recorded, tensors = Recorded(store, store.resolve(ref)), load_file(tmp_path / "out/captures/tensors.safetensors")
+    recorded, tensors = (
+        RecordedExperiment(store, store.resolve(ref)),
+        load_file(tmp_path / "out/captures/tensors.safetensors"),
+    )
     assert f"{recorded.receipt.result.id}  result.json" in (tmp_path / "out/checksums.sha256").read_text()
     assert len(tensors) == 10 and tensors["half/a/residual-post-mlp/1"].dtype == np.float16
     stored = store.read_array(list(recorded.answers())[1].output.captures[1].tensor)

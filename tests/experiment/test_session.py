@@ -5,7 +5,7 @@ import pytest
 from experiment.specs import MODES, TEXT, capture, edit, spec
 
 import eve_runner
-from eve_runner.engine.passes.hooks import Firing
+from eve_runner.engine.passes.hooks import HookDispatch
 from eve_runner.experiment.spec.hooks import Capture
 from eve_runner.experiment.spec.selectors import PromptFinal
 from eve_store import gc, verify
@@ -36,7 +36,7 @@ def test_a_session_loads_its_model_once_and_keeps_to_it(session, monkeypatch):
 @pytest.mark.parametrize("mode", MODES)
 def test_an_interrupt_leaves_no_hook_behind(session, monkeypatch, mode):
     plain = {"inputs": {"a": TEXT}, "captures": [capture()]}
-    before, fire = session("llama", mode).run(**plain).id, Firing.fire
+    before, fire = session("llama", mode).run(**plain).id, HookDispatch.fire
 
     def interrupted(self, point, *args):
         if point.location.path:
@@ -44,7 +44,7 @@ def test_an_interrupt_leaves_no_hook_behind(session, monkeypatch, mode):
         return fire(self, point, *args)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Firing, "fire", interrupted)
+        patch.setattr(HookDispatch, "fire", interrupted)
         session("llama", mode).run(**plain, interventions=[edit(site="mlp-pre-activation")])
     assert session("llama", mode).run(**plain).id == before
 

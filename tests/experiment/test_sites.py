@@ -18,8 +18,8 @@ from eve_plugins.registry import Provided
 from eve_plugins.sites.site import Descriptor, HookSite, Location
 from eve_plugins.sites.standard import SITES
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.decode import run_tracks
-from eve_runner.engine.passes.hooks import Point, Read, Track
+from eve_runner.engine.passes.decode import run_sequences
+from eve_runner.engine.passes.hooks import HookPoint, Read, TokenSequence
 from eve_runner.hardware.placement import Placement
 from eve_runner.inputs.model import pin_model
 from eve_runner.spec.tables import ModelTable
@@ -175,7 +175,9 @@ def test_a_hook_on_a_module_that_never_runs_is_an_error(source, mode):
     model = Model(pin_model(ModelTable(path=source("llama")), Path.cwd()), mode, Placement())
     model.blocks[0].add_module("unused", torch.nn.Identity())
     with pytest.raises(eve_runner.EveError, match="unused in layer 0 never fired"):
-        list(run_tracks(model, [Track("a", [1, 2], [Read(Point(0, Location("output", "unused")), [1])])]))
+        list(
+            run_sequences(model, [TokenSequence("a", [1, 2], [Read(HookPoint(0, Location("output", "unused")), [1])])])
+        )
 
 
 class Keys(HookSite):

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 import eve_runner
 from eve_runner import SpecError
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_store import Store, pack, unpack
 
 OUT = capture("out", "logits")
@@ -20,7 +20,9 @@ OUT = capture("out", "logits")
 @pytest.fixture
 def rows(store):
     def read(ref, index=0):
-        return store.read_array(next(Recorded(store, store.resolve(ref)).answers()).output.captures[index].tensor)
+        return store.read_array(
+            next(RecordedExperiment(store, store.resolve(ref)).answers()).output.captures[index].tensor
+        )
 
     return read
 
@@ -128,4 +130,4 @@ def test_a_contrastive_source_is_the_difference_of_two_means(run, rows, source, 
 
 def test_rows_taken_from_a_private_capture_stay_private(run, store):
     ref = run(interventions=[edit("replace", source=bundle(run(captures=[capture(private=True)])))])
-    assert Recorded(store, store.resolve(ref)).protocol.bundle_rows["edit"].private
+    assert RecordedExperiment(store, store.resolve(ref)).protocol.bundle_rows["edit"].private

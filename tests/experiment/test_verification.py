@@ -13,7 +13,7 @@ from experiment.specs import TEXT, capture, current, edit, span
 from msgspec.structs import replace
 
 from eve_runner.experiment.records import stored
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.verify.figures import counted_tail
 from eve_runner.graph.trace import Trace
 from eve_store import pack, verify, verify_pack
@@ -24,7 +24,7 @@ class Forger:
     """Changes one record of a run, and links everything above it anew."""
 
     def __init__(self, store, tx, ref):
-        self.store, self.tx, self.run = store, tx, Recorded(store, store.resolve(ref))
+        self.store, self.tx, self.run = store, tx, RecordedExperiment(store, store.resolve(ref))
         self.prompt, self.first, _ = next(self.run.answers())
 
     def receipt(self, **changes):
@@ -101,7 +101,7 @@ def test_a_forgery_fails_its_check(store, ref, name, forge):
 
 
 def test_a_flipped_byte_in_a_capture_is_named(store, ref):
-    rows = store.read_bytes(next(Recorded(store, store.resolve(ref)).answers()).output.captures[0].tensor)
+    rows = store.read_bytes(next(RecordedExperiment(store, store.resolve(ref)).answers()).output.captures[0].tensor)
     for file in store.path.glob("packs/*"):
         file.chmod(0o644)
         file.write_bytes(file.read_bytes().replace(rows, bytes([rows[0] ^ 1]) + rows[1:]))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from eve_plugins import Group, PluginError
-from eve_plugins.conformance.samples import Sample, sample
+from eve_plugins.conformance.samples import SampleWeight, sample
 from eve_plugins.quantizers.entropy import Entropy, EntropyOptions
 from eve_plugins.quantizers.entropy.frame import read_frame
 
@@ -22,11 +22,11 @@ def encode(samples, budget, options=OPTIONS):
 def white(shape, importance=1.0, seed=0):
     weight = np.random.default_rng(seed).normal(size=shape).astype(np.float32)
     moment, sensitivity = (np.eye(size, dtype=np.float32) for size in shape[::-1])
-    return Sample(weight, {"second_moment": moment, "sensitivity": importance * sensitivity})
+    return SampleWeight(weight, {"second_moment": moment, "sensitivity": importance * sensitivity})
 
 
 def teacher_only(given):
-    return Sample(given.weight, {name: given.statistics[name] for name in ("second_moment", "sensitivity")})
+    return SampleWeight(given.weight, {name: given.statistics[name] for name in ("second_moment", "sensitivity")})
 
 
 def loss(given, frame):
@@ -66,14 +66,14 @@ def test_it_undoes_a_drift_that_its_inputs_explain():
     given = white((64, 64))
     change = 0.3 * white((64, 64), seed=1).weight
     statistics = {**given.statistics, "student_moment": 4 * np.eye(64, dtype=np.float32), "cross_moment": 4 * change}
-    (frame,) = encode([Sample(given.weight, statistics)], 64**2)
+    (frame,) = encode([SampleWeight(given.weight, statistics)], 64**2)
     assert abs(Entropy().decode(frame, b"") - (given.weight + change)).max() < 0.05
 
 
 def test_a_diagonal_sensitivity_is_the_same_as_its_matrix():
     given, diagonal = white((300, 40)), np.geomspace(1, 100, 300, dtype=np.float32)
     dense, thin = (
-        Sample(given.weight, {**given.statistics, "sensitivity": it}) for it in (np.diag(diagonal), diagonal)
+        SampleWeight(given.weight, {**given.statistics, "sensitivity": it}) for it in (np.diag(diagonal), diagonal)
     )
     assert loss(dense, encode([thin], 6000)[0]) == pytest.approx(loss(dense, encode([dense], 6000)[0]), rel=0.05)
 

@@ -10,8 +10,8 @@ import pytest
 
 from eve_plugins import PluginError, installed
 from eve_plugins.conformance import assert_conforms
-from eve_plugins.conformance.samples import Sample, Trial, base_of, sample
-from eve_plugins.quantizers.curvature import factorize
+from eve_plugins.conformance.samples import FamilyTrial, SampleWeight, base_of, sample
+from eve_plugins.quantizers.hessian import factorize
 
 BUILT_IN = [it.name for it in installed().provided if it.package == "eve_plugins" and it.kind != "architecture"]
 QUANTIZERS = {"binary": {}, "hybrid-fork": {}, "scalar": {"bits": 4}, "rtn": {}, "entropy": {"bits_per_weight": 4}}
@@ -19,7 +19,7 @@ QUANTIZERS = {"binary": {}, "hybrid-fork": {}, "scalar": {"bits": 4}, "rtn": {},
 
 def trial(name, kind="quantizer", **options):
     family = installed().find(kind, name).value
-    return Trial(family, msgspec.convert(options, family.options))
+    return FamilyTrial(family, msgspec.convert(options, family.options))
 
 
 def fitted(name, given, **options):
@@ -44,7 +44,7 @@ def test_options_load_no_torch_and_no_compiler():
 
 
 def test_binary_is_signs_times_the_mean_magnitude():
-    given = Sample(np.array([[1, -3], [0.5, 0.25]], np.float32), {})
+    given = SampleWeight(np.array([[1, -3], [0.5, 0.25]], np.float32), {})
     assert fitted("binary", given)[0].tolist() == [[2, -2], [0.375, 0.375]]
 
 
@@ -69,7 +69,7 @@ def test_forks_go_where_the_curvature_is_and_their_flags_are_paid_for():
 @pytest.mark.parametrize("bits", [1, 2, 4])
 def test_error_feedback_beats_rounding_and_never_turns_into_it(bits):
     given = sample((32, 192))
-    blind = Sample(given.weight, {"second_moment": np.eye(192, dtype=np.float32)})
+    blind = SampleWeight(given.weight, {"second_moment": np.eye(192, dtype=np.float32)})
     fed = output_error(given, fitted("scalar", given, bits=bits)[0])
     assert fed < 0.6 * output_error(given, fitted("scalar", blind, bits=bits)[0])
     assert fed < 0.5 * output_error(given, fitted("rtn", given, bits=bits)[0])
@@ -85,7 +85,7 @@ def test_one_massive_input_does_not_raise_the_damping_of_the_others():
 
 def test_scalar_groups_columns_of_like_size():
     weight = sample((64, 128)).weight * np.tile(np.float32([1, 30]), 64)
-    decoded, _ = fitted("scalar", Sample(weight, {"second_moment": np.eye(128, dtype=np.float32)}), group_size=64)
+    decoded, _ = fitted("scalar", SampleWeight(weight, {"second_moment": np.eye(128, dtype=np.float32)}), group_size=64)
     # The best even grid of four levels leaves 0.119 of a Gaussian's variance.
     assert np.square(decoded - weight)[:, ::2].sum() < 0.125 * np.square(weight[:, ::2]).sum()
 
@@ -108,7 +108,7 @@ def test_singular_moments_still_give_a_good_fit(name):
 
 @pytest.mark.parametrize("name", ["scalar", "rtn", "hybrid-fork"])
 def test_a_ragged_last_group_is_as_good_as_the_others(name):
-    given = Sample(sample((64, 576)).weight, {"second_moment": np.eye(576, dtype=np.float32)})
+    given = SampleWeight(sample((64, 576)).weight, {"second_moment": np.eye(576, dtype=np.float32)})
     errors = np.square(fitted(name, given, group_size=128, **QUANTIZERS[name])[0] - given.weight)
     assert errors[:, 512:].mean() < 1.1 * errors[:, :512].mean()
 
@@ -117,7 +117,9 @@ def test_a_ragged_last_group_is_as_good_as_the_others(name):
 def test_codes_are_chosen_for_the_scale_as_rounded_to_fp16(name):
     # Steps of about 1.5 of FP16's smallest value are a third off once rounded.
     weight = np.linspace(-1, 1, 512, dtype=np.float32).reshape(1, -1) * 190 * 2**-24
-    decoded, _ = fitted(name, Sample(weight, {"second_moment": np.eye(512, dtype=np.float32)}), bits=8, group_size=512)
+    decoded, _ = fitted(
+        name, SampleWeight(weight, {"second_moment": np.eye(512, dtype=np.float32)}), bits=8, group_size=512
+    )
     inner = abs(weight) < 120 * 2**-24
     assert abs(decoded - weight)[inner].max() <= 2**-24
 

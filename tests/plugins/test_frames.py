@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eve_plugins import FrameError, FrameReader, FrameWriter, Options, Retuning, installed
-from eve_plugins.conformance.samples import Encoded, Trial
+from eve_plugins.conformance.samples import Encoded, FamilyTrial
 
 FOLDER = Path(__file__).parents[2] / "schemas/frames"
 VECTORS = {path.name.partition(".")[0]: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
@@ -26,7 +26,7 @@ def frame_of(name):
 def decode(name, frame):
     vector = VECTORS[name]
     family = installed().find(vector["kind"], vector["family"], vector["wire_version"]).value
-    return Trial(family, Options()).decode(Encoded(frame))
+    return FamilyTrial(family, Options()).decode(Encoded(frame))
 
 
 def digests(*arrays):

@@ -17,7 +17,7 @@ from eve_plugins.conformance import check_plugin
 from eve_runner import EveError, SpecError
 from eve_runner.runs.provenance import Provenance
 from eve_runner.runs.recovery import recover_option_files
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import StudyReceipt
 from eve_store import Store, open_pack, pack, unpack, verify
 from eve_store.read.walk import walk
@@ -103,7 +103,7 @@ def test_a_run_names_no_path_and_is_repeated_from_an_input_or_an_archive(gained,
     (folder / "b.txt").write_text("1.25")
     spec = gained(gain=str(folder / "a.txt"), by_name={"x/0.y": {"dataset": ["../my-own-folder/b.txt"]}})
     run = eve_runner.run(spec, store=store)
-    (base,) = store.load(store.resolve(run.protocol), Protocol).bases
+    (base,) = store.load(store.resolve(run.protocol), StudyProtocol).bases
     assert base.method.options["gain"] == {"size": 4, "sha256": hashlib.sha256(b"0.75").hexdigest()}
     pack(store, [run.ref], tmp_path / "public.evepack", public=True)
     with open_pack(tmp_path / "public.evepack") as public:

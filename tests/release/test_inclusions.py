@@ -61,7 +61,7 @@ def whole(tiny_model, tmp_path_factory, publish):
         release = publish(store, ref, folder, include_weights=True, include_plugins=True)
     forget()
     receipt = store.load(store.resolve(ref), stored.StudyReceipt)
-    result = store.load(receipt.result, stored.Result)
+    result = store.load(receipt.result, stored.StudyResult)
     catalog = store.load(result.catalog, stored.Catalog)
     envelopes = {it.name: store.load(it.envelope, stored.Envelope) for it in catalog.candidates}
     files = {name: store.read_bytes(it.data) for name, it in envelopes.items()}

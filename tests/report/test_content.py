@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import eve_runner
 from eve_runner.report.charts.axes import linear, loss
 from eve_runner.report.csv import render_sheet
-from eve_runner.report.document import Table
+from eve_runner.report.document import ResultTable
 from eve_store import InvalidInput, Store, pack, unpack
 
 
@@ -90,7 +90,9 @@ def test_prompts_come_back_whole_from_their_sheet(report, runs, sheet):
 
 
 def cell(value):
-    return list(csv.reader(io.StringIO(render_sheet(Table("t", "", ["a"], [[value]])).decode("utf-8-sig"), "")))[1][0]
+    return list(csv.reader(io.StringIO(render_sheet(ResultTable("t", "", ["a"], [[value]])).decode("utf-8-sig"), "")))[
+        1
+    ][0]
 
 
 @pytest.mark.parametrize(

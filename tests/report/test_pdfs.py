@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eve_runner.experiment.results.report_prompts import joined
-from eve_runner.report.charts.heat_maps import Grid, heat_maps
-from eve_runner.report.document import Document, Figure, Paragraph, Passage, Table, typeset
+from eve_runner.report.charts.heat_maps import HeatMap, heat_maps
+from eve_runner.report.document import Document, Figure, Paragraph, Passage, ResultTable, typeset
 from eve_runner.report.pdf import render_pdf
 
 
@@ -56,7 +56,7 @@ def test_a_character_that_no_font_has_is_escaped_with_a_warning(monkeypatch, pop
 
 def test_long_words_stay_within_the_margins(poppler, tmp_path):
     word = "w" * 300
-    blocks = [Paragraph(word), Passage("id", "ltr", [(word, "read")]), Table("t", word, ["a", "b"], [[word, 1]])]
+    blocks = [Paragraph(word), Passage("id", "ltr", [(word, "read")]), ResultTable("t", word, ["a", "b"], [[word, 1]])]
     (tmp_path / "it.pdf").write_bytes(pdf_of(*blocks, title=word[:128]).data)
     edges = re.findall(r'xMax="([\d.]+)"', poppler("pdftotext", "-bbox", tmp_path / "it.pdf", "-").decode())
     assert max(map(float, edges)) < 545
@@ -65,6 +65,10 @@ def test_long_words_stay_within_the_margins(poppler, tmp_path):
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.text(st.characters(max_codepoint=sys.maxunicode, exclude_categories=["Cs"]), max_size=30))
 def test_any_text_can_be_set_anywhere(text):
-    figure = Figure("f", text, heat_maps([Grid(text, "x", [text], [text], [[0.5]], [[text]])], 0, 1))
-    blocks = [Paragraph(text), Passage(text, "rtl", [(text, "read")]), Table("t", text, ["a", "b"], [[text, 1]], ["a"])]
+    figure = Figure("f", text, heat_maps([HeatMap(text, "x", [text], [text], [[0.5]], [[text]])], 0, 1))
+    blocks = [
+        Paragraph(text),
+        Passage(text, "rtl", [(text, "read")]),
+        ResultTable("t", text, ["a", "b"], [[text, 1]], ["a"]),
+    ]
     assert pdf_of(figure, *blocks).data.startswith(b"%PDF-")

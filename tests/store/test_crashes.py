@@ -107,8 +107,8 @@ def test_a_crash_at_any_write_loses_nothing_acknowledged(scene, tmp_path, name):
 
 def test_the_crash_model_notices_a_missing_sync(store, tmp_path, monkeypatch):
     put_note(store, "first")
-    publish = pack_index.Catalog.publish
-    monkeypatch.setattr(pack_index.Catalog, "publish", lambda self, writer, draft: publish(self, writer, draft=True))
+    publish = pack_index.StorePacks.publish
+    monkeypatch.setattr(pack_index.StorePacks, "publish", lambda self, writer, draft: publish(self, writer, draft=True))
     _, afterwards = crash(store.path, lambda: put_note(store, "second"))
     assert failed(verify_all(Store(restore(afterwards[1], tmp_path / "cut")))) == {"objects"}
 

@@ -9,7 +9,7 @@ from store.samples import Note, blob
 
 from eve_store import InvalidInput, InvalidRecord, LimitExceeded, Record, canonical, escape_name, link_to
 from eve_store.objects.records import links_in, parse
-from eve_store.packs.tables import Table
+from eve_store.packs.tables import SortedTable
 from eve_store.refs.names import check_name, spell_name
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -96,5 +96,5 @@ def test_other_ref_names_are_refused(store, name):
 def test_a_table_finds_what_a_scan_finds(starts, data):
     rows = sorted(start.ljust(32, b"\1") + start.ljust(8, b"\0") for start in starts * 2)
     prefix = data.draw(st.sampled_from([b"\1\1", b"\2", *(row[:32] for row in rows)]))
-    table = Table(b"".join(rows), 0, len(rows), 40)
+    table = SortedTable(b"".join(rows), 0, len(rows), 40)
     assert table.starting_with(prefix) == [row for row in rows if row.startswith(prefix)]

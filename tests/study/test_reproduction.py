@@ -14,7 +14,7 @@ from eve_plugins import installed
 from eve_runner.graph.trace import Trace
 from eve_runner.study.audit.equivalence import Standard, compare_fits, compare_winners, loss_gap
 from eve_runner.study.operations import sampling, scoring, teacher
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.stored import StudyReceipt
 from eve_runner.study.records.windows import put_window
 from eve_store import pack, unpack, verify
@@ -66,7 +66,7 @@ def test_another_quantizer_under_the_same_name_differs(small, store, monkeypatch
 
 @pytest.mark.parametrize(("winner", "same"), [("binary+sparse@0", True), ("scalar2", False), (None, False)])
 def test_winners_must_be_the_same_up_to_ties(finished, winner, same):
-    catalog = Finished(finished.store, finished.link).catalog
+    catalog = RecordedStudy(finished.store, finished.link).catalog
     other = replace(
         catalog, choices=[replace(it, winner=winner) if it.role == "extreme" else it for it in catalog.choices]
     )
@@ -142,7 +142,7 @@ def test_a_false_figure_differs_in_any_environment(small, store, changes, module
 
 def test_a_spec_tightens_the_tolerances_and_never_widens_them(finished):
     def standard(chosen=None, **asked):
-        protocol = Finished(finished.store, finished.link).protocol
+        protocol = RecordedStudy(finished.store, finished.link).protocol
         return Standard.of(replace(protocol, tolerances=replace(protocol.tolerances, **asked)), chosen or {})
 
     assert standard() == standard(kl=1.0, nll=0.5, audit=0.1, bytes=0.5, scatter=9.0) == Standard()
@@ -151,7 +151,7 @@ def test_a_spec_tightens_the_tolerances_and_never_widens_them(finished):
 
 
 def test_the_tolerance_of_the_nll_is_a_share_of_the_excess(finished):
-    run = Finished(finished.store, finished.link)
+    run = RecordedStudy(finished.store, finished.link)
     losses = {id: run.losses("binary", id) for id in ("calibration", "fresh")}
     excess = max(fmean(losses["fresh"].nll) - fmean(run.losses(None, "fresh").nll), fmean(losses["fresh"].kl))
 

@@ -85,10 +85,10 @@ def test_a_vocabulary_smaller_than_the_top_works(small, store, tmp_path):
 
 
 def test_sampled_text_has_the_models_distribution(small, store, tiny_model):
-    from eve_runner.study.records.stored import Result, StudyReceipt, Window
+    from eve_runner.study.records.stored import StudyReceipt, StudyResult, Window
 
     run = eve_runner.run(small({"data.fresh": {"sampled": True, "tokens": 8192, "context": 16}}), store=store)
-    result = store.load(store.load(store.resolve(run.ref), StudyReceipt).result, Result)
+    result = store.load(store.load(store.resolve(run.ref), StudyReceipt).result, StudyResult)
     tokens = store.read_tensor(store.load(result.windows["fresh"], Window).tokens)
     p = log_probabilities(tiny_model(), torch.nn.functional.pad(tokens, (1, 0), value=tiny.VOCABULARY - 1))[:, :-1]
     surprise_less_entropy = (p.exp() * p).sum(-1) - p.gather(-1, tokens[..., None])[..., 0]

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.selection import build_catalog
 from eve_runner.study.records.stored import Envelope, Losses, StudyReceipt
 from eve_runner.study.spec.tables import RoleTable
@@ -10,7 +10,7 @@ from eve_runner.study.spec.tables import RoleTable
 @pytest.fixture
 def catalog_of(finished, store):
     """The catalog for made-up (bytes, train KL, development KL) of scalar2, binary and three checkpoints."""
-    protocol = finished.store.load(finished.store.load(finished.link, StudyReceipt).protocol, Protocol)
+    protocol = finished.store.load(finished.store.load(finished.link, StudyReceipt).protocol, StudyProtocol)
     header = finished.store.load(_envelope(finished), Envelope).header
 
     def build(figures, cap):

@@ -7,8 +7,8 @@ from manual import ROOT
 
 import eve_runner
 from eve_runner import SpecError
-from eve_runner.spec.reading import Document
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.spec.reading import SpecDocument
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import StudyReceipt
 from eve_runner.study.steps.resolution import resolve
 from eve_store import canonical, link_to, open_pack
@@ -69,11 +69,11 @@ def test_the_protocol_ignores_names_places_defaults_and_execution(small, tiny_mo
 def test_a_protocol_keeps_its_id_with_or_without_scatter(small):
     with open_pack(ROOT / "schemas/runner/v1/runs.evepack") as pack:
         link = pack.load(pack.resolve("runs/small/original"), StudyReceipt).protocol
-        old = pack.load(link, Protocol)
+        old = pack.load(link, StudyProtocol)
     assert link_to(old) == link
     assert old.tolerances.filled().scatter == 3
 
-    document = Document(small(), None, Path.cwd())
+    document = SpecDocument(small(), None, Path.cwd())
     new = resolve(document).protocol
     assert canonical(new.tolerances) == b'{"audit":0.0001,"bytes":0.005,"kl":0.1,"nll":0.01,"scatter":3}'
     assert resolve(document, recorded=new).protocol == new

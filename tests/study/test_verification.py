@@ -21,7 +21,7 @@ class Forger:
     def __init__(self, store, link):
         self.store = store
         self.receipt = store.load(link, records.StudyReceipt)
-        self.result = store.load(self.receipt.result, records.Result)
+        self.result = store.load(self.receipt.result, records.StudyResult)
         self.catalog = store.load(self.result.catalog, records.Catalog)
 
     def put(self, record):

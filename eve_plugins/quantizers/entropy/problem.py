@@ -13,9 +13,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from eve_plugins import Array, Statistics
-from eve_plugins.quantizers.curvature import factorize
 from eve_plugins.quantizers.entropy import trellis
 from eve_plugins.quantizers.entropy.frame import Quantized, column_steps, nearest_rungs
+from eve_plugins.quantizers.hessian import factorize
 from eve_plugins.wire import to_half
 
 PRICES = np.arange(-100, 60, 0.25)
@@ -28,7 +28,7 @@ FINEST, COARSEST = -18, 6  # steps, as powers of two of the largest weight
 SAMPLE = 128
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     start: float
     stop: float
 
@@ -53,7 +53,7 @@ class Problem:
         largest = float(whitened.max()) or 1.0
         self._peak = float(np.log2(largest)) + self._size
         self._variances = _rank_one(np.square(whitened / largest))
-        self.prices = Span(self._peak + FINEST, self._peak + COARSEST)
+        self.prices = Interval(self._peak + FINEST, self._peak + COARSEST)
 
     def demand(self) -> Array:
         """About how many bytes the frame takes at each of PRICES."""

@@ -21,13 +21,13 @@ TILE = 16
 IMPLEMENTATION = "eve_rows"
 
 
-class Scoring(NamedTuple):
+class ScoreSettings(NamedTuple):
     scale: float | None
     window: int | None
     cap: float | None
 
 
-Attend: TypeAlias = Callable[[Tensor, Tensor, Tensor, Scoring], Tensor]
+Attend: TypeAlias = Callable[[Tensor, Tensor, Tensor, ScoreSettings], Tensor]
 """From queries, keys and values, each [rows, heads, head width], to the heads' outputs."""
 
 
@@ -49,7 +49,7 @@ def delegated(network: PreTrainedModel) -> Iterator[None]:
 def _delegate(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, **options: Any
 ) -> tuple[Tensor, None]:
-    scoring = Scoring(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
+    scoring = ScoreSettings(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
     return attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), scoring)[None], None
 
 
@@ -85,7 +85,7 @@ class Layout:
                 _Group(count, range(start, end + 1), *(torch.from_numpy(it).to(device) for it in indexes))
             )
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: ScoreSettings) -> Tensor:
         if len(self._groups) == 1:
             return _attend_group(self._groups[0], queries, keys, values, scoring)
         outputs = queries.new_empty(queries.shape)
@@ -94,7 +94,7 @@ class Layout:
         return outputs
 
 
-def attend_steps(queries: Tensor, kept: Tensor, tile: int, places: Tensor, scoring: Scoring) -> Tensor:
+def attend_steps(queries: Tensor, kept: Tensor, tile: int, places: Tensor, scoring: ScoreSettings) -> Tensor:
     """For one generated token of each sequence, which is a tile to itself, whatever its neighbours are.
 
     `kept` holds the keys and the values, each [sequences x key heads, positions, head width]. `places` has each
@@ -112,7 +112,7 @@ def _gather(rows: Tensor, index: Tensor, count: int) -> Tensor:
     return rows.index_select(0, index).view(count, -1, *rows.shape[1:]).transpose(1, 2)
 
 
-def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, scoring: ScoreSettings) -> Tensor:
     keys, values = _gather(keys, group.keys, group.size), _gather(values, group.keys, group.size)
     outputs = []
     for tile, tile_queries in zip(group.tiles, _gather(queries, group.queries, group.size).split(TILE, 2), strict=True):
@@ -123,7 +123,7 @@ def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, 
     return joined.flatten(0, 1).index_select(0, group.places)
 
 
-def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
+def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: ScoreSettings) -> Tensor:
     if scoring.cap is None:
         return functional.scaled_dot_product_attention(
             queries, keys, values, mask, scale=scoring.scale, enable_gqa=True
@@ -134,7 +134,7 @@ def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, sc
     return _attend_plainly(asking, keys, values, mask.repeat(asking.shape[1] // TILE, 1), scoring).view(queries.shape)
 
 
-def _attend_plainly(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
+def _attend_plainly(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: ScoreSettings) -> Tensor:
     """Each is [sequences x key heads, rows, head width], so the queries that share keys are rows of one product."""
     scale = scoring.scale or queries.shape[-1] ** -0.5
     if scoring.cap is None:

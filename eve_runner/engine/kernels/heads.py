@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from eve_runner.engine.kernels.packed_linear import Product
+from eve_runner.engine.kernels.packed_linear import PackedLinear
 from eve_runner.engine.spans import spans
 
 PIECE = 2048  # columns of the head at a time: with a batch's rows, a block that stays in the last-level cache
 DENSE_ROWS = 128  # positions whose logits exist at once
 
 
-class Teacher(NamedTuple):
+class TeacherPredictions(NamedTuple):
     """Enough of a teacher's predictions to take a divergence from them over the whole vocabulary."""
 
     hidden: Tensor
@@ -39,9 +39,9 @@ class Head(Protocol):
     def gradient(self, hidden: Tensor, ids: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
         """[n, d]: of KL(targets, categories) with respect to `hidden`. `targets` holds probabilities [n, k + 1]."""
 
-    def teach(self, hidden: Tensor) -> Teacher: ...
+    def teach(self, hidden: Tensor) -> TeacherPredictions: ...
 
-    def losses(self, hidden: Tensor, teacher: Teacher, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def losses(self, hidden: Tensor, teacher: TeacherPredictions, labels: Tensor) -> tuple[Tensor, Tensor]:
         """[n] each: the negative log-likelihood of `labels`, and KL(teacher, this) over the whole vocabulary."""
 
 
@@ -63,7 +63,7 @@ class DenseHead:
     def __init__(self, module: nn.Module, cap: float | None, tuned: bool) -> None:
         self._module = module
         self._cap = cap
-        self._product = Product(module.get_parameter("weight"), getattr(module, "bias", None)) if tuned else None
+        self._product = PackedLinear(module.get_parameter("weight"), getattr(module, "bias", None)) if tuned else None
 
     def logits(self, hidden: Tensor) -> Tensor:
         multiply: Callable[[Tensor], Tensor] = self._module
@@ -85,10 +85,10 @@ class DenseHead:
                 parts += torch.autograd.grad(loss, leaf)
         return torch.cat(parts)
 
-    def teach(self, hidden: Tensor) -> Teacher:
-        return Teacher(hidden, hidden[:, :0], hidden[:, :0])
+    def teach(self, hidden: Tensor) -> TeacherPredictions:
+        return TeacherPredictions(hidden, hidden[:, :0], hidden[:, :0])
 
-    def losses(self, hidden: Tensor, teacher: Teacher, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def losses(self, hidden: Tensor, teacher: TeacherPredictions, labels: Tensor) -> tuple[Tensor, Tensor]:
         nll, kl = [], []
         for rows in spans(len(hidden), DENSE_ROWS):
             # In FP32, log_softmax loses a vocabulary's smallest terms, and an NLL comes out 1e-5 too low.
@@ -118,7 +118,7 @@ class PiecewiseHead:
 
     def __init__(self, weight: Tensor) -> None:
         self._weight = weight.detach() - weight.detach().mean(0)
-        self._pieces = [Product(piece) for piece in self._weight.split(PIECE)]
+        self._pieces = [PackedLinear(piece) for piece in self._weight.split(PIECE)]
 
     def logits(self, hidden: Tensor) -> Tensor:
         return torch.cat([piece.forward(hidden) for piece in self._pieces], -1)
@@ -134,11 +134,11 @@ class PiecewiseHead:
         chosen = functional.embedding_bag(ids, self._weight, per_sample_weights=excess[:, :-1].contiguous(), mode="sum")
         return chosen + excess[:, -1:] * tail_row
 
-    def teach(self, hidden: Tensor) -> Teacher:
+    def teach(self, hidden: Tensor) -> TeacherPredictions:
         _, normaliser, expected = self._sweep(hidden, hidden.new_empty(len(hidden), 0, dtype=torch.long), expect=True)
-        return Teacher(hidden, normaliser, expected)
+        return TeacherPredictions(hidden, normaliser, expected)
 
-    def losses(self, hidden: Tensor, teacher: Teacher, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def losses(self, hidden: Tensor, teacher: TeacherPredictions, labels: Tensor) -> tuple[Tensor, Tensor]:
         # The head is linear, so the teacher's mean logit error is one dot product and its logits are never needed.
         picked, normaliser, _ = self._sweep(hidden, labels[:, None])
         error = ((teacher.hidden - hidden).double() * teacher.expected).sum(-1)

@@ -26,7 +26,7 @@ class Epilogue(NamedTuple):
 PLAIN = Epilogue()
 
 
-class Product:
+class PackedLinear:
     """x -> x W^T + b, for a weight [out, in] that does not change. Other layouts of it are made on first use."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
@@ -88,8 +88,8 @@ class Product:
         return self.weight.bfloat16().contiguous()
 
     @cached_property
-    def _transpose(self) -> Product:
-        return Product(self.weight.T)
+    def _transpose(self) -> PackedLinear:
+        return PackedLinear(self.weight.T)
 
 
 def activate(inputs: Tensor, epilogue: Epilogue) -> Tensor:
@@ -109,15 +109,15 @@ def has_quick_epilogues() -> bool:
 
 
 @cache
-def _identity() -> Product:
-    return Product(torch.eye(LANES))
+def _identity() -> PackedLinear:
+    return PackedLinear(torch.eye(LANES))
 
 
 class _FrozenProduct(torch.autograd.Function):
     """The weight takes no gradient, so nothing of the input is kept for the backward pass."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, product: Product, dtype: torch.dtype) -> Tensor:
+    def forward(context: Any, inputs: Tensor, product: PackedLinear, dtype: torch.dtype) -> Tensor:
         context.product, context.dtype = product, dtype
         return product.bulk(inputs).detach()  # not a view, so the model may change it in place
 

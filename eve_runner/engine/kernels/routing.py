@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from eve_plugins.sites.architecture import Architecture
-from eve_runner.engine.kernels.packed_linear import PLAIN, Epilogue, Product, activate
+from eve_runner.engine.kernels.packed_linear import PLAIN, Epilogue, PackedLinear, activate
 from eve_runner.hardware.environment import has_onednn
 
 _TANH_GELU = (Epilogue("gelu", "tanh"), partial(functional.gelu, approximate="tanh"))
@@ -42,7 +42,7 @@ class Kernels:
         self._architecture = architecture
         self._fused = fused and has_onednn() and architecture.activated is not None
         self._gradients: torch.dtype | None = None
-        self._products: dict[nn.Module, Product] = {}
+        self._products: dict[nn.Module, PackedLinear] = {}
         self._invariant = False
         self._tapped: Collection[nn.Module] = ()
         for block in blocks:
@@ -93,7 +93,7 @@ class Kernels:
 
     def _multiply(self, module: nn.Module, epilogue: Epilogue, inputs: Tensor) -> Tensor:
         if module not in self._products:
-            self._products[module] = Product(weight_of(module, self._architecture), getattr(module, "bias", None))
+            self._products[module] = PackedLinear(weight_of(module, self._architecture), getattr(module, "bias", None))
         if self._gradients is not None:
             return self._products[module].differentiable(inputs, self._gradients)
         multiply = self._products[module].forward if self._invariant else self._products[module].bulk

@@ -7,10 +7,10 @@ import torch
 
 from eve_runner.engine.kernels.attention import delegated
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.hooks import Track, Window
-from eve_runner.engine.passes.kv_cache import Prompted, StepPasses, room_for
-from eve_runner.engine.passes.prefill import PromptPass
-from eve_runner.engine.passes.reference import StockPasses
+from eve_runner.engine.passes.hooks import PositionRange, TokenSequence
+from eve_runner.engine.passes.kv_cache import KVCachePasses, Prompted, room_for
+from eve_runner.engine.passes.prefill import PrefillPass
+from eve_runner.engine.passes.reference import ReferencePasses
 from eve_runner.engine.passes.rows import first_edit
 from eve_runner.engine.passes.sampling import advance
 from eve_runner.engine.spans import CACHE_ROWS
@@ -19,7 +19,7 @@ from eve_runner.errors import EveError
 BATCH_ROWS = 640  # enough for products to run at their peak, and few enough for the allocator to reuse its pages
 
 
-def run_tracks(model: Model, tracks: Iterable[Track], fixed: bool = False) -> Iterator[Track]:
+def run_sequences(model: Model, tracks: Iterable[TokenSequence], fixed: bool = False) -> Iterator[TokenSequence]:
     """Run the tracks, and yield each when it has ended. Those that generate nothing keep their order.
 
     A track's bits do not depend on the others: where the route cannot promise that, each runs alone, unless the
@@ -31,20 +31,20 @@ def run_tracks(model: Model, tracks: Iterable[Track], fixed: bool = False) -> It
 
 
 @torch.inference_mode()
-def _run_stock(model: Model, track: Track) -> Track:
-    passes, windows = StockPasses(model), [Window(0, track, 0, len(track.tokens))]
+def _run_stock(model: Model, track: TokenSequence) -> TokenSequence:
+    passes, windows = ReferencePasses(model), [PositionRange(0, track, 0, len(track.tokens))]
     while windows:
         windows = advance(model, passes, windows)
     return _finished(track)
 
 
-def _run_planned(model: Model, tracks: Iterable[Track], together: bool) -> Iterator[Track]:
+def _run_planned(model: Model, tracks: Iterable[TokenSequence], together: bool) -> Iterator[TokenSequence]:
     waiting: list[Prompted] = []
     room = 0
     for batch in _batches(tracks) if together else ([track] for track in tracks):
         with _planned(model, batch):
-            source = PromptPass(model, batch, prune=together)
-            windows = [Window(number, track, 0, len(track.tokens)) for number, track in enumerate(batch)]
+            source = PrefillPass(model, batch, prune=together)
+            windows = [PositionRange(number, track, 0, len(track.tokens)) for number, track in enumerate(batch)]
             going = {window.number for window in advance(model, source, windows)}
         for number, track in enumerate(batch):
             if number not in going:
@@ -59,27 +59,27 @@ def _run_planned(model: Model, tracks: Iterable[Track], together: bool) -> Itera
         yield from _generate(model, waiting)
 
 
-def _generate(model: Model, waiting: list[Prompted]) -> list[Track]:
+def _generate(model: Model, waiting: list[Prompted]) -> list[TokenSequence]:
     """Empties `waiting`, which frees the prompts' keys and values once the cache has them."""
     with _planned(model, [it.track for it in waiting]):
-        passes = StepPasses(model, waiting)
+        passes = KVCachePasses(model, waiting)
         waiting.clear()
-        windows = [Window(at, it, len(it.tokens), len(it.tokens) + 1) for at, it in enumerate(passes.tracks)]
+        windows = [PositionRange(at, it, len(it.tokens), len(it.tokens) + 1) for at, it in enumerate(passes.tracks)]
         while windows:
             windows = advance(model, passes, windows)
     return passes.tracks
 
 
 @contextmanager
-def _planned(model: Model, tracks: Sequence[Track]) -> Iterator[None]:
+def _planned(model: Model, tracks: Sequence[TokenSequence]) -> Iterator[None]:
     with torch.inference_mode(), delegated(model.network), ExitStack() as stack:
         if model.kernels and model.tuned:
             stack.enter_context(model.kernels.invariant(model.network, _tapped_outputs(model, tracks)))
         yield
 
 
-def _batches(tracks: Iterable[Track]) -> Iterator[list[Track]]:
-    batch: list[Track] = []
+def _batches(tracks: Iterable[TokenSequence]) -> Iterator[list[TokenSequence]]:
+    batch: list[TokenSequence] = []
     rows = 0
     for track in tracks:
         length = len(track.tokens)
@@ -95,14 +95,14 @@ def _batches(tracks: Iterable[Track]) -> Iterator[list[Track]]:
         yield batch
 
 
-def _tapped_outputs(model: Model, batch: Sequence[Track]) -> set[torch.nn.Module]:
+def _tapped_outputs(model: Model, batch: Sequence[TokenSequence]) -> set[torch.nn.Module]:
     points = {tap.point for track in batch for tap in track.taps}
     return {
         model.blocks[layer].get_submodule(at.path) for layer, at in points if layer is not None and at.side == "output"
     }
 
 
-def _finished(track: Track) -> Track:
+def _finished(track: TokenSequence) -> TokenSequence:
     reached = len(track.tokens) + len(track.generated)
     for tap in track.taps:
         if tap.fired < tap.within(0, reached).stop:

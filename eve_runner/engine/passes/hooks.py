@@ -17,7 +17,7 @@ from eve_plugins import Array
 from eve_plugins.sites.site import Location
 
 
-class Point(NamedTuple):
+class HookPoint(NamedTuple):
     """A site at one layer. The head's sites have no layer."""
 
     layer: int | None
@@ -25,12 +25,12 @@ class Point(NamedTuple):
 
 
 INPUT, OUTPUT = Location("input"), Location("output")
-HEAD_INPUT, LOGITS = Point(None, INPUT), Point(None, OUTPUT)
+HEAD_INPUT, LOGITS = HookPoint(None, INPUT), HookPoint(None, OUTPUT)
 
 
 @dataclass(eq=False)
-class Tap:
-    point: Point
+class ActivationHook:
+    point: HookPoint
     positions: Sequence[int]
     """Absolute and ascending. Those past the prompt fire as their tokens are fed back."""
     fired: int = field(default=0, init=False)
@@ -41,7 +41,7 @@ class Tap:
 
 
 @dataclass(eq=False)
-class Read(Tap):
+class Read(ActivationHook):
     """Copies rows before any edit at the same point."""
 
     parts: list[Tensor] = field(default_factory=list, init=False)
@@ -52,7 +52,7 @@ class Read(Tap):
 
 
 @dataclass(eq=False)
-class Edit(Tap):
+class Edit(ActivationHook):
     change: Callable[[Tensor, Tensor, slice], Tensor]
     """From the rows as earlier edits left them, the rows before any edit here, and which of the positions they are."""
     snapshot: Tensor | None = field(default=None, init=False)
@@ -60,10 +60,10 @@ class Edit(Tap):
 
 
 @dataclass(eq=False)
-class Track:
+class TokenSequence:
     name: str
     tokens: Sequence[int]
-    taps: list[Tap] = field(default_factory=list)
+    taps: list[ActivationHook] = field(default_factory=list)
     new_tokens: int = 0
     temperature: float = 0.0
     seed: int = 0
@@ -80,11 +80,11 @@ class Track:
         return Random(self.seed)
 
 
-class Window(NamedTuple):
+class PositionRange(NamedTuple):
     """The positions of a track that one forward pass computes. `number` is the track's place in its batch."""
 
     number: int
-    track: Track
+    track: TokenSequence
     start: int
     stop: int
 
@@ -99,7 +99,7 @@ Locate: TypeAlias = Callable[[int, Sequence[int]], Any]
 
 class Due(NamedTuple):
     number: int
-    tap: Tap
+    tap: ActivationHook
     which: slice
 
     @property
@@ -107,18 +107,18 @@ class Due(NamedTuple):
         return self.tap.positions[self.which]
 
 
-class Firing:
+class HookDispatch:
     """The taps that one forward pass reaches, by point."""
 
-    def __init__(self, windows: Iterable[Window]) -> None:
-        self.due: dict[Point, list[Due]] = defaultdict(list)
+    def __init__(self, windows: Iterable[PositionRange]) -> None:
+        self.due: dict[HookPoint, list[Due]] = defaultdict(list)
         for number, track, start, stop in windows:
             for tap in track.taps:
                 which = tap.within(start, stop)
                 if which.start < which.stop:
                     self.due[tap.point].append(Due(number, tap, which))
 
-    def fire(self, point: Point, tensor: Tensor, locate: Locate) -> Tensor:
+    def fire(self, point: HookPoint, tensor: Tensor, locate: Locate) -> Tensor:
         """Read, then edit in the order declared. `tensor` is never written to, so it is the snapshot."""
         if point not in self.due:
             return tensor
@@ -140,13 +140,13 @@ class Firing:
         return current.view(tensor.shape)
 
     @contextmanager
-    def hooked(self, blocks: nn.ModuleList, points: Iterable[Point], locate: Locate) -> Iterator[None]:
+    def hooked(self, blocks: nn.ModuleList, points: Iterable[HookPoint], locate: Locate) -> Iterator[None]:
         """Fire at these points of the blocks through hooks, which are gone afterwards whatever happens."""
 
-        def before(point: Point, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        def before(point: HookPoint, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
             return (self.fire(point, inputs[0], locate), *inputs[1:])
 
-        def after(point: Point, _: nn.Module, __: object, output: Tensor) -> Tensor:
+        def after(point: HookPoint, _: nn.Module, __: object, output: Tensor) -> Tensor:
             return self.fire(point, output, locate)
 
         with ExitStack() as stack:

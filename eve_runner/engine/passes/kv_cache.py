@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.engine.kernels.attention import TILE, Scoring, attend_steps, padded
+from eve_runner.engine.kernels.attention import TILE, ScoreSettings, attend_steps, padded
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.hooks import INPUT, OUTPUT, Firing, Point, Track, Window
-from eve_runner.engine.passes.prefill import PromptPass, embed, run_block
+from eve_runner.engine.passes.hooks import INPUT, OUTPUT, HookDispatch, HookPoint, PositionRange, TokenSequence
+from eve_runner.engine.passes.prefill import PrefillPass, embed, run_block
 
 GRAIN = 4 * TILE  # coarse, so that tracks of about one length get equal room and can attend together
 
@@ -21,8 +21,8 @@ GRAIN = 4 * TILE  # coarse, so that tracks of about one length get equal room an
 class Prompted(NamedTuple):
     """A track that goes on past its prompt, with its number in the pass that holds the prompt's keys and values."""
 
-    track: Track
-    source: PromptPass
+    track: TokenSequence
+    source: PrefillPass
     number: int
 
 
@@ -36,11 +36,11 @@ class _Run(NamedTuple):
     places: Tensor
 
 
-def room_for(track: Track) -> int:
+def room_for(track: TokenSequence) -> int:
     return padded(len(track.tokens) + track.new_tokens, GRAIN)
 
 
-class StepPasses:
+class KVCachePasses:
     """Each track has its keys as [heads, room, head width] in the cache, so attention reads them where they lie."""
 
     def __init__(self, model: Model, prompted: Sequence[Prompted]) -> None:
@@ -57,7 +57,9 @@ class StepPasses:
             for layer, pair in enumerate(source.remembered([it.number for it in members])):
                 self._cache[layer][:, slots] = pair
 
-    def advance(self, windows: Sequence[Window], firing: Firing, wanted: Sequence[Sequence[int]]) -> Tensor:
+    def advance(
+        self, windows: Sequence[PositionRange], firing: HookDispatch, wanted: Sequence[Sequence[int]]
+    ) -> Tensor:
         """What enters the head for each window, which has one position."""
         numbers, positions, tokens = np.array([(it.number, it.start, it.tokens[0]) for it in windows]).T.copy()
         slots, runs = self._slots(numbers, positions), self._runs(numbers, positions)
@@ -69,9 +71,9 @@ class StepPasses:
         hidden, calls = embed(self._model, tokens, positions)
         for layer, call in enumerate(calls):
             attend = partial(_attend, self._cache[layer], slots, runs)
-            hidden = firing.fire(Point(layer, INPUT), hidden, locate)
+            hidden = firing.fire(HookPoint(layer, INPUT), hidden, locate)
             hidden = run_block(self._model, layer, hidden, call, attend, firing, locate)
-            hidden = firing.fire(Point(layer, OUTPUT), hidden, locate)
+            hidden = firing.fire(HookPoint(layer, OUTPUT), hidden, locate)
         return self._model.finish(hidden[0])
 
     def _slots(self, numbers: Array | int, positions: Array) -> Tensor:
@@ -95,7 +97,13 @@ class StepPasses:
 
 
 def _attend(
-    cache: Tensor, slots: Tensor, runs: Sequence[_Run], queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
+    cache: Tensor,
+    slots: Tensor,
+    runs: Sequence[_Run],
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    scoring: ScoreSettings,
 ) -> Tensor:
     cache[0, slots], cache[1, slots] = keys, values
     outputs = [

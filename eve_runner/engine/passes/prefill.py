@@ -12,18 +12,18 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.engine.kernels.attention import Attend, Layout, Scoring
+from eve_runner.engine.kernels.attention import Attend, Layout, ScoreSettings
 from eve_runner.engine.model import BlockCall, Model
-from eve_runner.engine.passes.hooks import INPUT, OUTPUT, Firing, Locate, Point, Track, Window
+from eve_runner.engine.passes.hooks import INPUT, OUTPUT, HookDispatch, HookPoint, Locate, PositionRange, TokenSequence
 from eve_runner.engine.passes.rows import Rows
 
 WORTH_PRUNING = 32  # rows; fewer cost less than reading the block's weights a second time
 
 
-class PromptPass:
+class PrefillPass:
     """With `prune`, the last block gives only keys and values for the rows that nothing reads."""
 
-    def __init__(self, model: Model, tracks: Sequence[Track], prune: bool) -> None:
+    def __init__(self, model: Model, tracks: Sequence[TokenSequence], prune: bool) -> None:
         self._model = model
         self._tracks = tracks
         self._prune = prune
@@ -31,7 +31,7 @@ class PromptPass:
         self._generates = any(track.new_tokens for track in tracks)
         self._remembered: list[Tensor] = []
 
-    def advance(self, _: Sequence[Window], firing: Firing, wanted: Sequence[Sequence[int]]) -> Tensor:
+    def advance(self, _: Sequence[PositionRange], firing: HookDispatch, wanted: Sequence[Sequence[int]]) -> Tensor:
         """What enters the head at the `wanted` positions of each track, in order."""
         rows = self._rows
         roots = rows.born_by(0)
@@ -41,7 +41,7 @@ class PromptPass:
         laid_out = 0
         for layer, call in enumerate(calls):
             stream.admit(2 * layer)
-            stream.hidden = firing.fire(Point(layer, INPUT), stream.hidden, stream.locate)
+            stream.hidden = firing.fire(HookPoint(layer, INPUT), stream.hidden, stream.locate)
             if (kept := self._survivors(layer, stream, firing, read)) is not None:
                 keys = self._keys_alone(layer, stream.hidden, stream.narrowed(call))
                 stream.keep(kept)
@@ -54,7 +54,7 @@ class PromptPass:
                 self._model, layer, stream.hidden, stream.narrowed(call), attend, firing, stream.locate
             )
             stream.admit(2 * layer + 1)
-            stream.hidden = firing.fire(Point(layer, OUTPUT), stream.hidden, stream.locate)
+            stream.hidden = firing.fire(HookPoint(layer, OUTPUT), stream.hidden, stream.locate)
         return self._model.finish(stream.hidden[0, torch.from_numpy(stream.place[read])])
 
     def remembered(self, numbers: Sequence[int]) -> Iterator[Tensor]:
@@ -63,7 +63,7 @@ class PromptPass:
         for born in self._remembered:
             yield born[:, torch.from_numpy(np.where(rows < born.shape[1], rows, self._rows.origin[rows]))]
 
-    def _attend(self, layout: Layout, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    def _attend(self, layout: Layout, queries: Tensor, keys: Tensor, values: Tensor, scoring: ScoreSettings) -> Tensor:
         self._remember(keys, values)
         return layout.attend(queries, keys, values, scoring)
 
@@ -71,7 +71,7 @@ class PromptPass:
         if self._generates:
             self._remembered.append(torch.stack([keys, values]))
 
-    def _survivors(self, layer: int, stream: _Stream, firing: Firing, read: Array) -> Array | None:
+    def _survivors(self, layer: int, stream: _Stream, firing: HookDispatch, read: Array) -> Array | None:
         """The places of the rows that the last block must finish, if leaving out the rest is possible and pays."""
         if not self._prune or layer < len(self._model.blocks) - 1:
             return None
@@ -87,7 +87,7 @@ class PromptPass:
     def _keys_alone(self, layer: int, hidden: Tensor, call: BlockCall) -> tuple[Tensor, Tensor]:
         taken = []
 
-        def take(_: Tensor, keys: Tensor, values: Tensor, __: Scoring) -> Tensor:
+        def take(_: Tensor, keys: Tensor, values: Tensor, __: ScoreSettings) -> Tensor:
             taken.append((keys, values))
             raise _Taken
 
@@ -103,7 +103,7 @@ def embed(model: Model, tokens: Array, positions: Array) -> tuple[Tensor, list[B
 
 
 def run_block(
-    model: Model, layer: int, hidden: Tensor, call: BlockCall, attend: Attend, firing: Firing, locate: Locate
+    model: Model, layer: int, hidden: Tensor, call: BlockCall, attend: Attend, firing: HookDispatch, locate: Locate
 ) -> Tensor:
     inner = [point for point in firing.due if point.layer == layer and point.location.path]
     with firing.hooked(model.blocks, inner, locate) if inner else nullcontext():
@@ -158,7 +158,7 @@ class _Stream:
 
 
 def _attend_to(
-    layout: Layout, taken: tuple[Tensor, Tensor], queries: Tensor, _: Tensor, __: Tensor, scoring: Scoring
+    layout: Layout, taken: tuple[Tensor, Tensor], queries: Tensor, _: Tensor, __: Tensor, scoring: ScoreSettings
 ) -> Tensor:
     return layout.attend(queries, *taken, scoring)
 

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.hooks import Firing, Window
+from eve_runner.engine.passes.hooks import HookDispatch, PositionRange
 
 
-class StockPasses:
+class ReferencePasses:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._cache: Any = None
 
-    def advance(self, windows: Sequence[Window], firing: Firing, wanted: Sequence[Sequence[int]]) -> Tensor:
+    def advance(
+        self, windows: Sequence[PositionRange], firing: HookDispatch, wanted: Sequence[Sequence[int]]
+    ) -> Tensor:
         """What enters the head at the `wanted` positions."""
         (window,) = windows
         network = self._model.network

@@ -11,15 +11,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from eve_runner.engine.kernels.attention import padded
-from eve_runner.engine.passes.hooks import OUTPUT, Edit, Point, Track
+from eve_runner.engine.passes.hooks import OUTPUT, Edit, HookPoint, TokenSequence
 
 
-def gate_of(point: Point) -> int:
+def gate_of(point: HookPoint) -> int:
     assert point.layer is not None
     return 2 * point.layer + (point.location == OUTPUT)
 
 
-def first_edit(track: Track) -> tuple[int, int]:
+def first_edit(track: TokenSequence) -> tuple[int, int]:
     """The earliest gate and the earliest position at which edits to its blocks reach the prompt's rows."""
     edits = [tap for tap in track.taps if isinstance(tap, Edit) and tap.point.layer is not None]
     edits = [edit for edit in edits if edit.positions[0] < len(track.tokens)]
@@ -33,7 +33,7 @@ class Rows:
     Contexts past the tracks' own belong to the unedited prompts from which tracks branch.
     """
 
-    def __init__(self, tracks: Sequence[Track]) -> None:
+    def __init__(self, tracks: Sequence[TokenSequence]) -> None:
         rows: list[tuple[int, int, int, int, int]] = []
         trie: dict[tuple[int, int], int] = {}
         contexts: list[list[int]] = [[] for _ in tracks]

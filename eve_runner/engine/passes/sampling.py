@@ -10,18 +10,28 @@ from torch import Tensor
 from eve_plugins import Array
 from eve_runner.engine.kernels.heads import DenseHead
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.hooks import HEAD_INPUT, LOGITS, Firing, Locate, Point, Track, Window
+from eve_runner.engine.passes.hooks import (
+    HEAD_INPUT,
+    LOGITS,
+    HookDispatch,
+    HookPoint,
+    Locate,
+    PositionRange,
+    TokenSequence,
+)
 from eve_runner.errors import EveError
 
 
 class Passes(Protocol):
-    def advance(self, windows: Sequence[Window], firing: Firing, wanted: Sequence[Sequence[int]]) -> Tensor:
+    def advance(
+        self, windows: Sequence[PositionRange], firing: HookDispatch, wanted: Sequence[Sequence[int]]
+    ) -> Tensor:
         """What enters the head at the `wanted` positions of each window, in order."""
 
 
-def advance(model: Model, passes: Passes, windows: Sequence[Window]) -> list[Window]:
+def advance(model: Model, passes: Passes, windows: Sequence[PositionRange]) -> list[PositionRange]:
     """Run one pass, and give the next window of each track whose new token has to be fed back."""
-    firing = Firing(windows)
+    firing = HookDispatch(windows)
     wanted = _positions(windows, firing, (HEAD_INPUT, LOGITS))
     locate = _locator(wanted)
     hidden = firing.fire(HEAD_INPUT, passes.advance(windows, firing, list(wanted.values())), locate)
@@ -34,7 +44,7 @@ def advance(model: Model, passes: Passes, windows: Sequence[Window]) -> list[Win
     logits = firing.fire(LOGITS, logits_of(model, hidden[rows]), locate).float().cpu().numpy()
     ends = end_tokens(model)
     going = [it for it in scored if _choose(it.track, logits[locate(it.number, [it.stop - 1])[0]], ends)]
-    return [Window(number, track, stop, stop + 1) for number, track, _, stop in going]
+    return [PositionRange(number, track, stop, stop + 1) for number, track, _, stop in going]
 
 
 def logits_of(model: Model, hidden: Tensor, ids: Sequence[int] | None = None) -> Tensor:
@@ -60,7 +70,7 @@ def cumulative_weights(logits: Array, temperature: float) -> Array:
     return cumulative
 
 
-def _choose(track: Track, logits: Array, ends: Collection[int]) -> bool:
+def _choose(track: TokenSequence, logits: Array, ends: Collection[int]) -> bool:
     """Take the next token, if one is due. Whether it has to be fed back."""
     if not np.isfinite(logits).all():
         raise EveError(f"{track.name}: the logits are not finite after {len(track.generated)} generated tokens")
@@ -80,7 +90,9 @@ def _choose(track: Track, logits: Array, ends: Collection[int]) -> bool:
     return len(track.generated) < track.new_tokens or any(tap.positions[-1] == position for tap in track.taps)
 
 
-def _positions(windows: Sequence[Window], firing: Firing, points: Sequence[Point]) -> dict[int, list[int]]:
+def _positions(
+    windows: Sequence[PositionRange], firing: HookDispatch, points: Sequence[HookPoint]
+) -> dict[int, list[int]]:
     """By track: its last position, and those that are tapped at these points."""
     wanted = {window.number: {window.stop - 1} for window in windows}
     for point in points:

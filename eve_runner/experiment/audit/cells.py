@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from eve_runner.experiment.audit.readings import Reading
 from eve_runner.experiment.operations.patching import average, patch
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.records.stored import Pairs
 from eve_runner.experiment.spec.analyses import Patching
 from eve_runner.graph.workspace import Workspace
 from eve_runner.runs.audit.auditor import compute
-from eve_runner.runs.audit.sample import Sample
+from eve_runner.runs.audit.sample import AuditSample
 from eve_runner.runs.audit.scratch import Scratch
 from eve_runner.spec.tables import Hardware
 from eve_store import Link
@@ -23,7 +23,7 @@ class Cells:
     """Every cell of a sweep is a mean over the pairs, so one whole pair probes them all."""
 
     def __init__(
-        self, run: Recorded, table: Patching, store: Scratch, workspace: Workspace, inputs: Mapping[str, Link]
+        self, run: RecordedExperiment, table: Patching, store: Scratch, workspace: Workspace, inputs: Mapping[str, Link]
     ) -> None:
         """`inputs` holds the candidate, if there is one."""
         self._run, self._table, self._workspace, self._inputs = run, table, workspace, inputs
@@ -32,7 +32,7 @@ class Cells:
         self._recorded = {site: run.patched(site) for site in table.sites}
         self.total = sum(values.size for values in self._recorded.values())
 
-    def draw(self, sample: Sample, share: float) -> list[int]:
+    def draw(self, sample: AuditSample, share: float) -> list[int]:
         """The numbers of the pairs to patch."""
         within = share * len(self._pairs)
         places = sample.of(self._places, within)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eve_runner.experiment.records.recorded import Answer, Recorded
+from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.results.comparison import ExperimentComparison
 from eve_runner.experiment.results.differences import Distance
 from eve_runner.runs.audit.findings import Finding, equality, gap
@@ -11,7 +11,7 @@ PEAK = "peak relative L2"
 
 
 def compare_figures(
-    first: Recorded, second: Recorded, comparison: ExperimentComparison, tolerance: float
+    first: RecordedExperiment, second: RecordedExperiment, comparison: ExperimentComparison, tolerance: float
 ) -> Iterator[Finding]:
     """`verify` derives the other figures from these. A capture that is withheld has none."""
     for it in comparison.captures:
@@ -40,7 +40,7 @@ def _share(distance: Distance) -> float:
     return float("inf") if distance.finiteness_mismatches else distance.max_abs / max(1.0, distance.scale or 0.0)
 
 
-def _measurements(run: Recorded, answer: Answer) -> tuple[dict[str, object], dict[str, list[float | None]]]:
+def _measurements(run: RecordedExperiment, answer: Answer) -> tuple[dict[str, object], dict[str, list[float | None]]]:
     """By check: those that must be equal, and those that must be near."""
     output, readings = answer.output, run.lens(answer.output)
     guesses = [guess for it in readings for guess in (*it.top, *it.targets)]

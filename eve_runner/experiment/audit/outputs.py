@@ -11,16 +11,16 @@ import numpy as np
 
 from eve_plugins import Array
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.decode import run_tracks
-from eve_runner.engine.passes.hooks import Track
+from eve_runner.engine.passes.decode import run_sequences
+from eve_runner.engine.passes.hooks import TokenSequence
 from eve_runner.engine.passes.sampling import cumulative_weights, end_tokens
 from eve_runner.errors import AuditFailed
 from eve_runner.experiment.audit.readings import Reading
 from eve_runner.experiment.operations.lens import lens_readings
-from eve_runner.experiment.operations.passes import Tapped, given_rows, summary_of
+from eve_runner.experiment.operations.passes import HookedPrompt, given_rows, summary_of
 from eve_runner.experiment.operations.subject import under_study
-from eve_runner.experiment.records.stored import Captured, LensReadings, Output, Prompt, Summary
-from eve_runner.experiment.resolve.steps import Passes
+from eve_runner.experiment.records.stored import Captured, CaptureSummary, LensReadings, Output, Prompt
+from eve_runner.experiment.resolve.steps import PassParameters
 from eve_runner.experiment.spec.analyses import Lens
 from eve_runner.experiment.spec.hooks import Intervention
 from eve_runner.graph.step import Job
@@ -39,21 +39,21 @@ class Claim(NamedTuple):
 
 
 def measure_outputs(
-    job: Job, passes: Passes, claims: Sequence[Claim], snapshots: dict[str, bool]
+    job: Job, passes: PassParameters, claims: Sequence[Claim], snapshots: dict[str, bool]
 ) -> Iterator[tuple[Claim, list[Reading]]]:
     """`snapshots` is told, for each claim with interventions, whether their hashes came out as recorded."""
     given = given_rows(job)
-    pending: dict[Track, tuple[Claim, Tapped, _Follower]] = {}
+    pending: dict[TokenSequence, tuple[Claim, HookedPrompt, _Follower]] = {}
 
-    def tracks(model: Model) -> Iterator[Track]:
+    def tracks(model: Model) -> Iterator[TokenSequence]:
         for claim in sorted(claims, key=lambda it: it.prompt.tokens.ids):
-            tapped = Tapped(model, claim.prompt, passes, claim.interventions, given)
+            tapped = HookedPrompt(model, claim.prompt, passes, claim.interventions, given)
             tapped.track.choose = follower = _Follower(claim, tapped.track, end_tokens(model))
             pending[tapped.track] = claim, tapped, follower
             yield tapped.track
 
     with under_study(job) as model:
-        for track in run_tracks(model, tracks(model)):
+        for track in run_sequences(model, tracks(model)):
             claim, tapped, follower = pending.pop(track)
             if track.generated != claim.output.generated:
                 raise AuditFailed(f"{claim.name}: the recorded text goes on past an end token")
@@ -76,7 +76,7 @@ def measure_outputs(
 class _Follower:
     """Takes the recorded tokens, and notes by what margin each would have been chosen. A miss is a negative one."""
 
-    def __init__(self, claim: Claim, track: Track, ends: list[int]) -> None:
+    def __init__(self, claim: Claim, track: TokenSequence, ends: list[int]) -> None:
         self._claim, self._track, self._ends = claim, track, ends
         self._margins: list[float] = []
         self._logits = np.empty(0)
@@ -130,12 +130,12 @@ def _capture(store: Reader, name: str, captured: Captured, values: Array) -> Ite
         yield from (Reading("capture", *layer) for layer in zip(names, stored, values, strict=True))
 
 
-def _summary_parts(summary: Summary) -> list[Sequence[float | None]]:
+def _summary_parts(summary: CaptureSummary) -> list[Sequence[float | None]]:
     """Those that have one scale go together."""
     return [[summary.finite], [summary.minimum, summary.maximum, summary.mean], [summary.l2_norm]]
 
 
-def _lens(model: Model, table: Lens, tapped: Tapped, name: str, recorded: LensReadings) -> Iterator[Reading]:
+def _lens(model: Model, table: Lens, tapped: HookedPrompt, name: str, recorded: LensReadings) -> Iterator[Reading]:
     """Ids and ranks can swap in a tie, so each is judged by the log-probability that it stands for."""
     for old, (new, scores) in zip(recorded.readings, lens_readings(model, table, tapped.lens_reads), strict=True):
         where, ranked = f"{name}, layer {new.layer}, position {new.position}", np.sort(scores)[::-1]

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from eve_runner.experiment.records.declarations import prompt_files
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.resolve.resolution import Experiment, resolve
 from eve_runner.graph.divergence import differing_paths
 from eve_runner.runs.audit.routes import overridden
@@ -16,11 +16,13 @@ from eve_runner.runs.recovery import restore_document
 from eve_store import Store
 
 
-def recorded_spec(run: Recorded) -> dict[str, Any]:
+def recorded_spec(run: RecordedExperiment) -> dict[str, Any]:
     return msgspec.json.decode(run.store.read_bytes(run.receipt.spec), type=dict[str, Any])
 
 
-def resolve_again(store: Store, run: Recorded, given: Sequence[Path], execution: Mapping[str, Any]) -> Experiment:
+def resolve_again(
+    store: Store, run: RecordedExperiment, given: Sequence[Path], execution: Mapping[str, Any]
+) -> Experiment:
     """`execution` holds the reader's changes to that table."""
     table = recorded_spec(run)
     table["execution"] = overridden(table["execution"], execution)
@@ -31,5 +33,5 @@ def resolve_again(store: Store, run: Recorded, given: Sequence[Path], execution:
     return resolve(document, store, bundle_rows=run.protocol.bundle_rows)
 
 
-def protocol_differences(run: Recorded, experiment: Experiment) -> list[str]:
+def protocol_differences(run: RecordedExperiment, experiment: Experiment) -> list[str]:
     return list(differing_paths(*msgspec.to_builtins([run.protocol, experiment.protocol])))

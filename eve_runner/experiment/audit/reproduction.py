@@ -6,7 +6,7 @@ from typing import Any
 from eve_runner.errors import InputsMissing, SpecError
 from eve_runner.experiment.audit.equivalence import PEAK, compare_figures
 from eve_runner.experiment.audit.repeating import protocol_differences, resolve_again
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.resolve.resolution import Experiment
 from eve_runner.experiment.results.comparison import ExperimentComparison, compare_experiments
 from eve_runner.graph.trace import Trace
@@ -26,7 +26,7 @@ def reproduce_run(
 ) -> Reproduction:
     """The caller has verified the run. `execution` holds the reader's changes to that table."""
     store = auditor.store.base
-    run = Recorded(store, link)
+    run = RecordedExperiment(store, link)
     try:
         experiment = resolve_again(store, run, auditor.given, execution)
         place(experiment.spec.execution, experiment.subject.pinned)
@@ -35,7 +35,7 @@ def reproduce_run(
     if paths := protocol_differences(run, experiment):
         return inputs_differ(InputsMissing([f"Here the spec resolves to another protocol, at: {', '.join(paths)}"]))
     ref = str(execute(experiment).ref)
-    again = Recorded(store, store.resolve(ref))
+    again = RecordedExperiment(store, store.resolve(ref))
     if again.receipt.result.id == run.receipt.result.id:
         return identical("exact-semantic", ref)
 

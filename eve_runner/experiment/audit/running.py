@@ -6,10 +6,10 @@ from eve_runner.experiment.audit.cells import Cells
 from eve_runner.experiment.audit.outputs import Claim, measure_outputs
 from eve_runner.experiment.audit.readings import Reading, judge
 from eve_runner.experiment.audit.repeating import protocol_differences, recorded_spec, resolve_again
-from eve_runner.experiment.records.recorded import Recorded
-from eve_runner.experiment.records.stored import Texts
+from eve_runner.experiment.records.recorded import RecordedExperiment
+from eve_runner.experiment.records.stored import DecodedTexts
 from eve_runner.experiment.resolve.resolution import Experiment
-from eve_runner.experiment.resolve.steps import Passes, build
+from eve_runner.experiment.resolve.steps import PassParameters, build
 from eve_runner.experiment.run.running import put_inputs
 from eve_runner.experiment.spec.analyses import Patching
 from eve_runner.experiment.spec.experiment import Execution
@@ -25,7 +25,7 @@ from eve_runner.runs.audit.routes import fitted_here, second_route
 from eve_runner.runs.audit.tolerances import read_tolerances
 from eve_runner.spec.reading import convert
 from eve_runner.spec.tables import Hardware
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.lending import lend_envelopes
 from eve_store import Link
 
@@ -33,9 +33,9 @@ SHARE = 0.025  # of the outputs, and of the patched cells
 
 
 def audit_experiment(auditor: Auditor, link: Link) -> AuditReport:
-    run = Recorded(auditor.store, link)
+    run = RecordedExperiment(auditor.store, link)
     if candidate := recorded_spec(run)["model"]["candidate"]:
-        study = Finished(auditor.store, auditor.store.resolve(candidate["ref"]))
+        study = RecordedStudy(auditor.store, auditor.store.resolve(candidate["ref"]))
         lend_envelopes(auditor.store, [it.envelope for it in study.catalog.candidates], auditor.given)
     experiment = resolve_again(auditor.store, run, auditor.given, fitted_here(recorded_spec(run)["execution"]))
     paths = protocol_differences(run, experiment)
@@ -46,7 +46,7 @@ def audit_experiment(auditor: Auditor, link: Link) -> AuditReport:
     return auditor.report(auditor.store.load(run.receipt.trace, Trace))
 
 
-def audit_measurements(auditor: Auditor, run: Recorded, experiment: Experiment) -> None:
+def audit_measurements(auditor: Auditor, run: RecordedExperiment, experiment: Experiment) -> None:
     """`experiment` is the run's spec as it resolves here, to the run's own protocol."""
     audit = _Audit(auditor, run, experiment)
     findings = [
@@ -63,7 +63,7 @@ def audit_measurements(auditor: Auditor, run: Recorded, experiment: Experiment) 
 
 
 class _Audit:
-    def __init__(self, auditor: Auditor, run: Recorded, experiment: Experiment) -> None:
+    def __init__(self, auditor: Auditor, run: RecordedExperiment, experiment: Experiment) -> None:
         self._auditor, self._run, self._experiment = auditor, run, experiment
         self._workspace, self._graph = Workspace(auditor.store, experiment.subject.pinned), build(experiment)
         own, recorded = experiment.spec.execution, convert(recorded_spec(run)["execution"], Execution)[0]
@@ -73,7 +73,7 @@ class _Audit:
 
     def texts(self) -> Iterator[Finding]:
         decode = self._experiment.subject.encoder.decode
-        for texts in (self._auditor.store.load(shard.texts, Texts) for shard in self._run.result.shards):
+        for texts in (self._auditor.store.load(shard.texts, DecodedTexts) for shard in self._run.result.shards):
             for ids, text in texts.generated.items():
                 yield equality("decoded text", f"the tokens {ids:.40}", text, decode(list(map(int, ids.split()))))
             for id, text in texts.tokens.items():
@@ -87,7 +87,7 @@ class _Audit:
         executor = Executor(self._workspace, self._run.protocol.seed, auditor.progress, memoize=False)
         given = {role: it for step in steps for role, it in step.inputs.items() if role != "prompts"}
         inputs = {role: executor.output(it) if isinstance(it, Step) else it for role, it in given.items()}
-        groups = [step.parameters for step in steps if isinstance(step.parameters, Passes)]
+        groups = [step.parameters for step in steps if isinstance(step.parameters, PassParameters)]
         claims, total = self._draw(groups)
         snapshots: dict[str, bool] = {}
 
@@ -120,7 +120,7 @@ class _Audit:
             auditor.not_excluded.append("a false value in a pair or a cell that was not drawn")
         return judge(pairs, cells.measure, self._routes, self._tolerance)
 
-    def _draw(self, groups: list[Passes]) -> tuple[list[Claim], int]:
+    def _draw(self, groups: list[PassParameters]) -> tuple[list[Claim], int]:
         """Spread evenly over the points of a sweep. Gives the number of all the outputs too."""
         sample, sweep = self._auditor.sample, self._run.protocol.sweep
         sets = [it for group in groups for it in group.interventions]

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from eve_runner.errors import SpecError
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.records.stored import PatchedPairs
 from eve_runner.experiment.results.inspection import inspect_run, view_input
 from eve_runner.experiment.spec.experiment import OutputTable
@@ -37,7 +37,7 @@ class Destination(NamedTuple):
         return destination
 
     def write(self, store: Reader, link: Link) -> Export:
-        run = Recorded(store, link)
+        run = RecordedExperiment(store, link)
         if not self._is_taken():
             return export_run(run, self.path)
         with TemporaryDirectory(dir=self.path.parent, prefix=".") as folder:
@@ -58,7 +58,7 @@ class Destination(NamedTuple):
         return True
 
 
-def export_run(run: Recorded, directory: Path) -> Export:
+def export_run(run: RecordedExperiment, directory: Path) -> Export:
     store, receipt = run.store, run.receipt
     with staged_directory(directory) as folder:
         # These keep their stored bytes, so their checksums are the run's ids.
@@ -96,7 +96,7 @@ def _write_lines(path: Path, values: Iterable[object]) -> None:
         file.writelines(msgspec.json.encode(value) + b"\n" for value in values)
 
 
-def _write_outputs(run: Recorded, folder: Path, point: int | None) -> None:
+def _write_outputs(run: RecordedExperiment, folder: Path, point: int | None) -> None:
     _write_lines(folder / "outputs.jsonl", (view_input(run, answer) for answer in run.answers(point)))
     tensors = {
         tuple(f"{it.id}/{answer.prompt.id}/{it.site}/{layer}" for layer in it.layers): it.tensor
@@ -128,7 +128,7 @@ def _safetensors(store: Reader, tensors: dict[tuple[str, ...], Link]) -> Iterato
     yield from store.read_each(part for names in order for part in described[names].parts)
 
 
-def _write_patching(run: Recorded, pieces: list[Link], path: Path) -> None:
+def _write_patching(run: RecordedExperiment, pieces: list[Link], path: Path) -> None:
     import numpy as np
     from safetensors.numpy import save
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from eve_plugins import Array
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.decode import run_tracks
-from eve_runner.engine.passes.hooks import LOGITS, OUTPUT, Edit, Point, Read, Tap, Track
+from eve_runner.engine.passes.decode import run_sequences
+from eve_runner.engine.passes.hooks import LOGITS, OUTPUT, ActivationHook, Edit, HookPoint, Read, TokenSequence
 from eve_runner.errors import EveError
 from eve_runner.experiment.operations.edits import change
 from eve_runner.experiment.operations.lens import read_lens
@@ -20,29 +20,29 @@ from eve_runner.experiment.records import stored
 from eve_runner.experiment.records.sites import head_columns, layers_of, listed, positions_of
 from eve_runner.experiment.records.stored import EFFECT, LENS, Prompt, SourceRows
 from eve_runner.experiment.resolve.sources import source_layers, unpack_rows
-from eve_runner.experiment.resolve.steps import Passes
+from eve_runner.experiment.resolve.steps import PassParameters
 from eve_runner.experiment.spec.hooks import Capture, CurrentRun, Hook, Intervention, is_open_ended
 from eve_runner.graph.executor import step_seed
 from eve_runner.graph.step import Job
 
 
-def run(job: Job, passes: Passes) -> stored.OutputSets:
+def run(job: Job, passes: PassParameters) -> stored.OutputSets:
     prompts = job.load("prompts", stored.Prompts).prompts
     given = given_rows(job)
     # In the order of their tokens, prompts with a common prefix fall into the same batch.
     order = sorted(prompts, key=lambda prompt: prompt.tokens.ids)
     outputs: list[dict[str, stored.Output]] = [{} for _ in passes.interventions]
-    pending: dict[Track, tuple[int, Tapped]] = {}
+    pending: dict[TokenSequence, tuple[int, HookedPrompt]] = {}
 
-    def tracks(model: Model) -> Iterator[Track]:
+    def tracks(model: Model) -> Iterator[TokenSequence]:
         for prompt in order:
             for number, interventions in enumerate(passes.interventions):
-                tapped = Tapped(model, prompt, passes, interventions, given)
+                tapped = HookedPrompt(model, prompt, passes, interventions, given)
                 pending[tapped.track] = number, tapped
                 yield tapped.track
 
     with under_study(job) as model:
-        for done, track in enumerate(run_tracks(model, tracks(model)), 1):
+        for done, track in enumerate(run_sequences(model, tracks(model)), 1):
             number, tapped = pending.pop(track)
             outputs[number][tapped.prompt.id] = tapped.output(job)
             job.report(done / (len(prompts) * len(outputs)))
@@ -58,14 +58,14 @@ def given_rows(job: Job) -> dict[str, tuple[list[int] | None, Tensor]]:
     return {id: (it.layers, torch.from_numpy(unpack_rows(it))) for id, it in sources.items()}
 
 
-class Tapped:
+class HookedPrompt:
     """One prompt's track, and which of its taps belong to which capture and intervention."""
 
     def __init__(
         self,
         model: Model,
         prompt: Prompt,
-        passes: Passes,
+        passes: PassParameters,
         interventions: Sequence[Intervention],
         given: dict[str, tuple[list[int] | None, Tensor]],
     ) -> None:
@@ -79,9 +79,9 @@ class Tapped:
         if passes.lens and LENS in prompt.selections:
             layers = {*listed(passes.lens.layers), model.dimensions.layers - 1}
             self._reads[LENS] = {
-                at: Read(Point(at, OUTPUT), prompt.selections[LENS].positions) for at in sorted(layers)
+                at: Read(HookPoint(at, OUTPUT), prompt.selections[LENS].positions) for at in sorted(layers)
             }
-        taps: list[Tap] = [read for reads in self._reads.values() for read in reads.values()]
+        taps: list[ActivationHook] = [read for reads in self._reads.values() for read in reads.values()]
         taps += [edit for _, edits in self._edits for edit in edits]
         self._difference: list[float] = []
         if prompt.contrast:
@@ -92,7 +92,9 @@ class Tapped:
             taps.append(self._effect)
         generation, seed = passes.generation, step_seed(passes.sampling_seed, prompt.id)
         name = f"the input {prompt.id}"
-        self.track = Track(name, prompt.tokens.ids, taps, generation.max_new_tokens, generation.temperature, seed)
+        self.track = TokenSequence(
+            name, prompt.tokens.ids, taps, generation.max_new_tokens, generation.temperature, seed
+        )
 
     @property
     def lens_reads(self) -> dict[int, Read]:
@@ -136,7 +138,7 @@ class Tapped:
             logit_difference=self.logit_difference,
         )
 
-    def _place(self, hook: Hook, layer: int) -> tuple[Point, Sequence[int]]:
+    def _place(self, hook: Hook, layer: int) -> tuple[HookPoint, Sequence[int]]:
         if hook.id not in self._positions:
             self._positions[hook.id] = positions_of(hook, self.prompt, self._passes.generation.max_new_tokens)
         return point_of(hook.site, layer, self._model.architecture.name), self._positions[hook.id]
@@ -159,7 +161,7 @@ class Tapped:
         layers, rows = self._given[hook.id]
         return lambda: rows[0 if layers is None else layers.index(layer)]
 
-    def _require_reached(self, id: str, tap: Tap) -> None:
+    def _require_reached(self, id: str, tap: ActivationHook) -> None:
         if tap.fired < len(tap.positions):
             step, count = tap.positions[-1] - len(self.track.tokens) + 1, len(self.track.generated)
             raise EveError(
@@ -207,9 +209,9 @@ def _event(hook: Intervention, edit: Edit) -> stored.Event:
     )
 
 
-def summary_of(values: Array) -> stored.Summary:
+def summary_of(values: Array) -> stored.CaptureSummary:
     finite = values[np.isfinite(values)].astype(np.float64)
     if not finite.size:
-        return stored.Summary(0, None, None, None, 0.0)
+        return stored.CaptureSummary(0, None, None, None, 0.0)
     extremes = float(finite.min()), float(finite.max())
-    return stored.Summary(finite.size, *extremes, float(finite.mean()), float(np.sqrt(np.square(finite).sum())))
+    return stored.CaptureSummary(finite.size, *extremes, float(finite.mean()), float(np.sqrt(np.square(finite).sum())))

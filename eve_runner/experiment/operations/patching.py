@@ -10,8 +10,8 @@ from torch import Tensor
 
 from eve_plugins import installed
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.decode import run_tracks
-from eve_runner.engine.passes.hooks import HEAD_INPUT, Edit, Read, Tap, Track
+from eve_runner.engine.passes.decode import run_sequences
+from eve_runner.engine.passes.hooks import HEAD_INPUT, ActivationHook, Edit, Read, TokenSequence
 from eve_runner.engine.passes.sampling import logits_of
 from eve_runner.errors import EveError
 from eve_runner.experiment.operations.subject import point_of, under_study
@@ -74,11 +74,11 @@ def patch(job: Job, table: Patching) -> PatchedPairs:
 def _unpatched(model: Model, table: Patching, runs: Sequence[tuple[AlignedPair, list[int]]]) -> Iterator[_Unpatched]:
     layers = listed(table.layers)
 
-    def track(pair: AlignedPair, tokens: list[int]) -> Track:
+    def track(pair: AlignedPair, tokens: list[int]) -> TokenSequence:
         points = (point_of(site, layer, model.architecture.name) for site, layer in product(table.sites, layers))
         return _track(pair, tokens, [Read(point, range(len(tokens))) for point in points])
 
-    for (pair, tokens), done in zip(runs, run_tracks(model, (track(*run) for run in runs), fixed=True), strict=True):
+    for (pair, tokens), done in zip(runs, run_sequences(model, (track(*run) for run in runs), fixed=True), strict=True):
         *rows, final = (tap.rows for tap in done.taps if isinstance(tap, Read))
         sites = {site: torch.stack(rows[at * len(layers) :][: len(layers)]) for at, site in enumerate(table.sites)}
         yield _Unpatched(tokens, _differences(model, pair, final).item(), sites)
@@ -90,7 +90,7 @@ def _sweep(
     """By site: [layers, positions], or [layers, positions, heads]."""
     layers, grids, cells = listed(table.layers), {}, []
 
-    def tracks() -> Iterator[Track]:
+    def tracks() -> Iterator[TokenSequence]:
         for site in table.sites:
             per_head = installed().site(site).value.descriptor.per_head
             parts, heads = (model.dimensions.heads, listed(table.heads)) if per_head else (1, [0])
@@ -108,7 +108,7 @@ def _sweep(
                     yield _track(pair, base.tokens, [edit])
 
     finals = [
-        tap.rows for done in run_tracks(model, tracks(), fixed=True) for tap in done.taps if isinstance(tap, Read)
+        tap.rows for done in run_sequences(model, tracks(), fixed=True) for tap in done.taps if isinstance(tap, Read)
     ]
     differences = _differences(model, pair, torch.cat(finals)).tolist() if finals else []
     for (grid, *cell), difference in zip(cells, differences, strict=True):
@@ -116,8 +116,10 @@ def _sweep(
     return grids
 
 
-def _track(pair: AlignedPair, tokens: list[int], taps: list[Tap]) -> Track:
-    return Track(f"the pair of {pair.clean}", tokens, [*taps, Read(HEAD_INPUT, [len(tokens) - 1])], scored=False)
+def _track(pair: AlignedPair, tokens: list[int], taps: list[ActivationHook]) -> TokenSequence:
+    return TokenSequence(
+        f"the pair of {pair.clean}", tokens, [*taps, Read(HEAD_INPUT, [len(tokens) - 1])], scored=False
+    )
 
 
 def _write(parts: int, part: int, given: Tensor, rows: Tensor, *_: object) -> Tensor:

@@ -6,7 +6,7 @@ from functools import cache
 
 from eve_plugins import installed
 from eve_runner.engine.model import Model
-from eve_runner.engine.passes.hooks import Point
+from eve_runner.engine.passes.hooks import HookPoint
 from eve_runner.graph.step import Job
 
 
@@ -24,6 +24,6 @@ def under_study(job: Job) -> Iterator[Model]:
 
 
 @cache
-def point_of(site: str, layer: int, model_type: str) -> Point:
+def point_of(site: str, layer: int, model_type: str) -> HookPoint:
     found, architecture = installed().site(site).value, installed().architecture(model_type).value
-    return Point(layer if found.descriptor.per_layer else None, found.locate(architecture))
+    return HookPoint(layer if found.descriptor.per_layer else None, found.locate(architecture))

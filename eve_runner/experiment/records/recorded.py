@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from eve_plugins import Array
 from eve_runner.errors import EveError
 from eve_runner.experiment.records import stored
-from eve_runner.experiment.records.stored import ExperimentReceipt, Output, Prompt, Texts
+from eve_runner.experiment.records.stored import DecodedTexts, ExperimentReceipt, Output, Prompt
 from eve_store import Link, Reader
 
 
@@ -16,7 +16,7 @@ class Answer(NamedTuple):
 
     prompt: Prompt
     output: Output
-    texts: Texts
+    texts: DecodedTexts
 
     @property
     def text(self) -> str:
@@ -31,12 +31,12 @@ class Findings:
         self.link = result
 
     @cached_property
-    def result(self) -> stored.Result:
-        return self.store.load(self.link, stored.Result)
+    def result(self) -> stored.ExperimentResult:
+        return self.store.load(self.link, stored.ExperimentResult)
 
     @cached_property
-    def protocol(self) -> stored.Protocol:
-        return self.store.load(self.result.protocol, stored.Protocol)
+    def protocol(self) -> stored.ExperimentProtocol:
+        return self.store.load(self.result.protocol, stored.ExperimentProtocol)
 
     @cached_property
     def patching(self) -> stored.PatchingResult | None:
@@ -54,7 +54,7 @@ class Findings:
         """In the order of the inputs. Under a sweep, those of the baseline, or of the point with this number."""
         for link, shard in zip(self.protocol.prompts, self.result.shards, strict=False):
             outputs = self.store.load(shard.outputs if point is None else shard.points[point], stored.Outputs).outputs
-            texts = self.store.load(shard.texts, Texts)
+            texts = self.store.load(shard.texts, DecodedTexts)
             for prompt, output in zip(self.store.load(link, stored.Prompts).prompts, outputs, strict=True):
                 yield Answer(prompt, output, texts)
 
@@ -84,7 +84,7 @@ class Findings:
         return [self.store.load(link, stored.PatchedPairs) for link in (self.patching.pieces if self.patching else ())]
 
 
-class Recorded(Findings):
+class RecordedExperiment(Findings):
     """The run that a receipt describes."""
 
     def __init__(self, store: Reader, receipt: Link) -> None:
@@ -100,7 +100,7 @@ class Recorded(Findings):
 
     @classmethod
     def verified(cls, store: Reader, receipt: Link) -> Self:
-        from eve_store.verification.verify import require_verified, verify
+        from eve_store import require_verified, verify
 
         require_verified(verify(store, receipt), "the run does not verify")
         return cls(store, receipt)

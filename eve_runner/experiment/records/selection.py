@@ -11,7 +11,7 @@ import msgspec
 
 from eve_runner import terminal
 from eve_runner.errors import SpecError
-from eve_runner.experiment.records.tokens import Encoder, Span, Tokenized
+from eve_runner.experiment.records.tokens import Encoder, TextSpan, Tokenized
 from eve_runner.experiment.spec import selectors
 from eve_runner.experiment.spec.selectors import ByteSpan, MatchedSpan, Selector
 
@@ -21,34 +21,34 @@ if TYPE_CHECKING:
 MOST_LISTED = 10
 
 
-class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
+class TokenSelection(msgspec.Struct, frozen=True, omit_defaults=True):
     selector: Selector
     positions: list[int]
-    span: Span | None = None
+    span: TextSpan | None = None
     """In bytes of the model's whole input. This and the rest are only for the two span selectors."""
     occurrences: int | None = None
     touching: list[int] | None = None
     """Every token that touches the span, of which `subtokens` keeps some."""
     coverage: Literal["exact", "enclosing", "partial"] | None = None
-    extra_bytes: Span | None = None
+    extra_bytes: TextSpan | None = None
     """How far the selected tokens reach past the span on each side."""
     round_trip: Literal["exact", "partial"] | None = None
 
 
-def select(field: str, selector: Selector, tokens: Tokenized, message: Span | None = None) -> Selection:
+def select(field: str, selector: Selector, tokens: Tokenized, message: TextSpan | None = None) -> TokenSelection:
     """Spans are looked for within `message`: the user's own text, where a chat template surrounds it."""
     count = len(tokens.ids)
     match selector:
         case selectors.PromptFinal():
-            return Selection(selector, [count - 1])
+            return TokenSelection(selector, [count - 1])
         case selectors.AllTokens():
-            return Selection(selector, list(range(count)))
+            return TokenSelection(selector, list(range(count)))
         case selectors.GeneratedStep(step):
-            return Selection(selector, [count + step - 1])
+            return TokenSelection(selector, [count + step - 1])
         case selectors.AbsoluteToken(index):
-            return Selection(selector, [_within(f"{field}.index", index, count)])
+            return TokenSelection(selector, [_within(f"{field}.index", index, count)])
         case selectors.RelativeToken(offset):
-            return Selection(selector, [count - 1 - _within(f"{field}.offset_from_end", offset, count)])
+            return TokenSelection(selector, [count - 1 - _within(f"{field}.offset_from_end", offset, count)])
     data = tokens.text.encode()
     first, last = message or (0, len(data))
     if isinstance(selector, MatchedSpan):
@@ -66,7 +66,7 @@ def _within(field: str, index: int, count: int) -> int:
     return index
 
 
-def _match(field: str, selector: MatchedSpan, text: str) -> tuple[Span, int]:
+def _match(field: str, selector: MatchedSpan, text: str) -> tuple[TextSpan, int]:
     spans = _occurrences(selector.text, text, selector.normalization == "nfc")
     if not spans:
         hint = '; it does with normalization = "nfc"' if _occurrences(selector.text, text, nfc=True) else ""
@@ -80,7 +80,7 @@ def _match(field: str, selector: MatchedSpan, text: str) -> tuple[Span, int]:
     return spans[selector.occurrence or 0], len(spans)
 
 
-def _occurrences(needle: str, text: str, nfc: bool) -> list[Span]:
+def _occurrences(needle: str, text: str, nfc: bool) -> list[TextSpan]:
     """In bytes of `text` as it is written."""
     if not nfc:
         return [found.span() for found in re.finditer(re.escape(needle.encode()), text.encode())]
@@ -103,8 +103,8 @@ def _nfc(text: str) -> str:
 
 
 def _cover(
-    field: str, selector: MatchedSpan | ByteSpan, tokens: Tokenized, span: Span, occurrences: int | None
-) -> Selection:
+    field: str, selector: MatchedSpan | ByteSpan, tokens: Tokenized, span: TextSpan, occurrences: int | None
+) -> TokenSelection:
     start, end = span
     touching = [at for at, (low, high) in enumerate(tokens.offsets) if max(low, start) < min(high, end)]
     if not touching:
@@ -116,7 +116,7 @@ def _cover(
     before, after = start - tokens.offsets[positions[0]][0], tokens.offsets[positions[-1]][1] - end
     data = tokens.text.encode()
     joined = b"".join(data[slice(*tokens.offsets[position])] for position in positions)
-    return Selection(
+    return TokenSelection(
         selector,
         positions,
         span,
@@ -142,7 +142,7 @@ class DescribedText(msgspec.Struct, frozen=True):
     count: int
     sha256: str
     tokens: list[DescribedToken]
-    selection: Selection | None
+    selection: TokenSelection | None
 
     def text(self) -> str:
         chosen = self.selection.positions if self.selection else []

@@ -10,8 +10,8 @@ from typing import Literal
 from msgspec import Struct
 
 from eve_plugins.sites.site import Descriptor
-from eve_runner.experiment.records.selection import Selection
-from eve_runner.experiment.records.tokens import Span, Tokenized
+from eve_runner.experiment.records.selection import TokenSelection
+from eve_runner.experiment.records.tokens import TextSpan, Tokenized
 from eve_runner.experiment.spec.analyses import Lens, Patching, Sweep, SweepPoint
 from eve_runner.experiment.spec.experiment import Generation
 from eve_runner.experiment.spec.hooks import Capture, Intervention
@@ -28,9 +28,9 @@ LENS, EFFECT = "[lens]", "[effect]"
 class Prompt(Struct, frozen=True):
     id: str
     tokens: Tokenized
-    message: Span | None
+    message: TextSpan | None
     """Where the user's text lies in what a chat template made of it."""
-    selections: dict[str, Selection]
+    selections: dict[str, TokenSelection]
     """By the id of each capture and intervention that addresses this input."""
     contrast: tuple[int, int] | None = None
     """The target and the foil of a sweep's effect."""
@@ -70,7 +70,7 @@ class CandidatePin(Struct, frozen=True):
     name: str
 
 
-class Protocol(Record, tag="eve.experiment-protocol.v1", frozen=True, kw_only=True):
+class ExperimentProtocol(Record, tag="eve.experiment-protocol.v1", frozen=True, kw_only=True):
     """The question that was asked. Layers and heads are lists here, and other files and runs are named by hash."""
 
     seed: int
@@ -95,7 +95,7 @@ class Protocol(Record, tag="eve.experiment-protocol.v1", frozen=True, kw_only=Tr
         return not self.patching or bool(self.captures or self.lens or self.generation.max_new_tokens)
 
 
-class Summary(Struct, frozen=True):
+class CaptureSummary(Struct, frozen=True):
     """Of the finite values at one layer. None where there are none."""
 
     finite: int
@@ -114,7 +114,7 @@ class Captured(Struct, frozen=True):
     width: int
     tensor: Link | None
     """[layers, positions, width]. None for a capture that keeps only `summaries`, one a layer."""
-    summaries: list[Summary]
+    summaries: list[CaptureSummary]
 
 
 class Event(Struct, frozen=True):
@@ -184,7 +184,7 @@ class LensReadings(Record, tag="eve.lens.v1", frozen=True):
     readings: list[LensReading]
 
 
-class Texts(Record, tag="eve.texts.v1", frozen=True):
+class DecodedTexts(Record, tag="eve.texts.v1", frozen=True):
     """What the tokens in a shard's outputs decode to, so that reading a run needs no tokenizer."""
 
     generated: dict[str, str]
@@ -258,7 +258,7 @@ class SweepResult(Record, tag="eve.sweep.v1", frozen=True):
     points: list[PointSummary]
 
 
-class Result(Record, tag="eve.experiment-result.v1", frozen=True):
+class ExperimentResult(Record, tag="eve.experiment-result.v1", frozen=True):
     """Its id is the run's semantic hash."""
 
     protocol: Link

@@ -14,7 +14,7 @@ from eve_runner.errors import SpecError
 if TYPE_CHECKING:
     from tokenizers import Encoding, Tokenizer
 
-Span: TypeAlias = tuple[int, int]
+TextSpan: TypeAlias = tuple[int, int]
 
 RUN = 256  # the longest run of leading spaces that is counted
 
@@ -23,7 +23,7 @@ class Tokenized(msgspec.Struct, frozen=True):
     text: str
     ids: list[int]
     pieces: list[str]
-    offsets: list[Span]
+    offsets: list[TextSpan]
     """Into the UTF-8 of `text`. A token that the tokenizer added has an empty span."""
 
 
@@ -64,7 +64,7 @@ class Encoder:
             raise SpecError(field, f"the id {token} is past the model's vocabulary of {vocabulary}")
         return token
 
-    def _byte_offsets(self, text: str, encoding: Encoding) -> list[Span]:
+    def _byte_offsets(self, text: str, encoding: Encoding) -> list[TextSpan]:
         """The library counts characters, gives each piece of a split character the whole of it, and may trim spaces.
 
         So each piece's own bytes are looked for where the last piece ended. Only where a normalizer has changed them
@@ -75,7 +75,7 @@ class Encoder:
         reported = [(starts[start], starts[end]) for start, end in encoding.offsets]
         pieces = zip(encoding.ids, encoding.tokens, encoding.special_tokens_mask, reported, strict=True)
         owns = [b"" if added and span[0] == span[1] else self._bytes_of(id, piece) for id, piece, added, span in pieces]
-        offsets: list[Span] = []
+        offsets: list[TextSpan] = []
         cursor, fresh = 0, True
         for number, (id, own, (start, end)) in enumerate(zip(encoding.ids, owns, reported, strict=True)):
             if fresh and _spaces(b"".join(owns[number : number + RUN])) > _spaces(data[cursor : cursor + RUN]) < RUN:

@@ -10,9 +10,9 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from eve_runner.errors import SpecError, explained
-from eve_runner.experiment.records.selection import Selection, require_unicode, select
+from eve_runner.experiment.records.selection import TokenSelection, require_unicode, select
 from eve_runner.experiment.records.stored import Prompt, Prompts
-from eve_runner.experiment.records.tokens import Encoder, Span
+from eve_runner.experiment.records.tokens import Encoder, TextSpan
 from eve_runner.experiment.spec.experiment import ExperimentModel, Input
 from eve_runner.experiment.spec.selectors import Selector
 from eve_runner.inputs.gguf import pretrained
@@ -29,7 +29,7 @@ SHARD_INPUTS, SHARD_TOKENS = 128, 32_768
 MARK = "\ue000message\ue000"
 
 
-class Subject:
+class PinnedSubject:
     """The model of an experiment and its tokenizer, pinned. The weights are not loaded."""
 
     def __init__(self, table: ExperimentModel, folder: Path) -> None:
@@ -88,7 +88,7 @@ class Subject:
             raise SpecError(f"{field}.foil", "is the same token as the target, so their difference is always zero")
         return ids
 
-    def _chat(self, field: str, text: str, system: str | None) -> tuple[str, Span]:
+    def _chat(self, field: str, text: str, system: str | None) -> tuple[str, TextSpan]:
         def render(message: str) -> bytes:
             turns = [] if system is None else [{"role": "system", "content": system}]
             turns.append({"role": "user", "content": message})
@@ -147,7 +147,7 @@ def _file_inputs(field: str, entry: Input, path: Path) -> Iterator[Input]:
         raise SpecError(field, f"{path} has no rows")
 
 
-def select_in(field: str, selector: Selector, prompt: Prompt) -> Selection:
+def select_in(field: str, selector: Selector, prompt: Prompt) -> TokenSelection:
     try:
         return select(field, selector, prompt.tokens, prompt.message)
     except SpecError as error:

@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from eve_plugins import installed
 from eve_runner.errors import EveError, SpecError
 from eve_runner.experiment.records.sites import locate_site
-from eve_runner.experiment.records.stored import CandidatePin, Pairs, Prompts, Protocol, Route
-from eve_runner.experiment.resolve.prompts import Subject, expand_inputs, shards
+from eve_runner.experiment.records.stored import CandidatePin, ExperimentProtocol, Pairs, Prompts, Route
+from eve_runner.experiment.resolve.prompts import PinnedSubject, expand_inputs, shards
 from eve_runner.experiment.resolve.routes import route_of
 from eve_runner.experiment.resolve.sources import Sources
 from eve_runner.experiment.resolve.terms import addressed, named_sites, settle
 from eve_runner.experiment.spec.analyses import variants
 from eve_runner.experiment.spec.collapses import refuse_collapsed_positions
-from eve_runner.experiment.spec.experiment import Candidate, ExperimentSpec
+from eve_runner.experiment.spec.experiment import CandidateTable, ExperimentSpec
 from eve_runner.experiment.spec.hooks import Bundle
 from eve_runner.experiment.spec.validation import check_input_ids, read_spec
 from eve_runner.inputs.pins import Source
-from eve_runner.spec.reading import Default, Document
+from eve_runner.spec.reading import Default, SpecDocument
 from eve_store import Link, Reader, StoreError, link_to
 
 
@@ -28,12 +28,12 @@ from eve_store import Link, Reader, StoreError, link_to
 class Experiment:
     """A resolved spec."""
 
-    document: Document
+    document: SpecDocument
     spec: ExperimentSpec
     """With every input inline, and the seed that is used."""
     defaults: list[Default]
-    subject: Subject
-    protocol: Protocol
+    subject: PinnedSubject
+    protocol: ExperimentProtocol
     prompts: list[Prompts]
     pairs: list[Pairs]
     sources: Sources
@@ -46,7 +46,10 @@ class Experiment:
 
 
 def resolve(
-    document: Document, store: Reader, subject: Subject | None = None, bundle_rows: Mapping[str, Link] | None = None
+    document: SpecDocument,
+    store: Reader,
+    subject: PinnedSubject | None = None,
+    bundle_rows: Mapping[str, Link] | None = None,
 ) -> Experiment:
     """A session passes the `subject` that it has pinned already.
 
@@ -58,7 +61,7 @@ def resolve(
     spec = replace(spec, inputs=[entry for _, entry in inputs])
     if spec.generation.temperature and not spec.experiment.seed:
         spec = replace(spec, experiment=replace(spec.experiment, seed=1 + secrets.randbits(48)))
-    subject = subject or Subject(spec.model, document.folder)
+    subject = subject or PinnedSubject(spec.model, document.folder)
     tokenized = [subject.prompt(field, it, spec.generation.max_new_tokens) for field, it in inputs]
     for field, name in named_sites(spec).items():
         locate_site(field, name, subject.pinned.architecture)
@@ -82,7 +85,7 @@ def resolve(
     candidate, envelope, packages = _candidate(spec.model.candidate, store, subject)
     sharded = shards(list(prompts.values()))
     bundles = {hook.id: link_to(sources.rows[hook.id]) for hook in edits if isinstance(hook.source, Bundle)}
-    protocol = Protocol(
+    protocol = ExperimentProtocol(
         seed=spec.experiment.seed,
         model=subject.pinned.pin,
         tokenizer=subject.tokenizer_pin,
@@ -116,7 +119,7 @@ def resolve(
 
 
 def _candidate(
-    table: Candidate | None, store: Reader, subject: Subject
+    table: CandidateTable | None, store: Reader, subject: PinnedSubject
 ) -> tuple[CandidatePin | None, Link | None, tuple[str, ...]]:
     if table is None:
         return None, None, ()

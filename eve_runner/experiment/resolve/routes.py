@@ -3,7 +3,7 @@
 from eve_plugins.sites.architecture import Architecture
 from eve_plugins.sites.site import Location
 from eve_runner.experiment.records.sites import layers_of, locate_site
-from eve_runner.experiment.records.stored import Protocol, Route, Unfused
+from eve_runner.experiment.records.stored import ExperimentProtocol, Route, Unfused
 from eve_runner.experiment.spec.analyses import variants
 from eve_runner.experiment.spec.hooks import Hook
 from eve_runner.experiment.spec.selectors import PromptFinal
@@ -11,7 +11,7 @@ from eve_runner.inputs.model import GGUF_NAME
 from eve_runner.spec.tables import Mode
 
 
-def route_of(mode: Mode, protocol: Protocol, architecture: Architecture) -> Route:
+def route_of(mode: Mode, protocol: ExperimentProtocol, architecture: Architecture) -> Route:
     """`verify` holds stored routes to this, so its wording is part of the format."""
     hooks: list[Hook] = [*protocol.captures]
     hooks += [it for hook in protocol.interventions for it in variants(hook, protocol.sweep)]

@@ -11,10 +11,10 @@ from eve_plugins import Array
 from eve_plugins.errors import suggest
 from eve_runner.errors import EveError, SpecError, explained
 from eve_runner.experiment.records.declarations import WITHHELD, prompt_files
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.records.sites import layers_of, positions_of, site_width, width_of
 from eve_runner.experiment.records.stored import Prompt, Prompts, SourceRows
-from eve_runner.experiment.resolve.prompts import Subject, select_in, shards
+from eve_runner.experiment.resolve.prompts import PinnedSubject, select_in, shards
 from eve_runner.experiment.spec import hooks
 from eve_runner.experiment.spec.experiment import Input
 from eve_runner.experiment.spec.hooks import Capture, Intervention
@@ -40,7 +40,7 @@ def unpack_rows(record: SourceRows) -> Array:
 class Sources:
     """Collects what the interventions of one spec take from outside their own pass."""
 
-    def __init__(self, store: Reader, subject: Subject, folder: Path, recorded: Mapping[str, Link]) -> None:
+    def __init__(self, store: Reader, subject: PinnedSubject, folder: Path, recorded: Mapping[str, Link]) -> None:
         """`recorded` holds bundle rows that an earlier run of this very spec kept, by intervention."""
         self._store, self._subject, self._folder, self._recorded = store, subject, folder, recorded
         self.rows: dict[str, SourceRows] = {}
@@ -156,7 +156,7 @@ class Sources:
             self._note_privacy(hook, run, captured.tensor)
         return replace(source, bundle_path=result, semantic_hash=result)
 
-    def _note_privacy(self, hook: Intervention, run: Recorded, tensor: Link) -> None:
+    def _note_privacy(self, hook: Intervention, run: RecordedExperiment, tensor: Link) -> None:
         """A private link changes the protocol's id, which a declaration about prompts must not."""
         receipt = run.receipt
         withheld = WITHHELD in receipt.route.notes
@@ -166,19 +166,21 @@ class Sources:
             self.rest_on_undeclared = True
 
     @contextmanager
-    def _opened(self, field: str, name: str) -> Iterator[Recorded]:
+    def _opened(self, field: str, name: str) -> Iterator[RecordedExperiment]:
         from eve_store import open_pack
 
         path = locate(self._folder, name)
         try:
             if not path.is_file():
-                yield Recorded.verified(self._store, self._store.resolve(name))
+                yield RecordedExperiment.verified(self._store, self._store.resolve(name))
                 return
             with open_pack(path) as view:
-                links = {ref.target for ref in view.refs.entries() if Recorded.is_experiment(view, ref.target)}
+                links = {
+                    ref.target for ref in view.refs.entries() if RecordedExperiment.is_experiment(view, ref.target)
+                }
                 if len(links) != 1:
                     raise EveError(f"{path} holds {len(links)} experiments, not one; unpack it and name the ref")
-                yield Recorded.verified(view, links.pop())
+                yield RecordedExperiment.verified(view, links.pop())
         except SpecError:
             raise
         except (StoreError, EveError) as error:

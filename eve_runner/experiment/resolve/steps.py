@@ -19,7 +19,7 @@ from eve_store import Link, link_to
 OPERATIONS = "eve_runner.experiment.operations"
 
 
-class Passes(msgspec.Struct, frozen=True, kw_only=True):
+class PassParameters(msgspec.Struct, frozen=True, kw_only=True):
     """What to do with each prompt of a shard, once for each set of interventions."""
 
     captures: list[Capture]
@@ -60,7 +60,7 @@ def build(experiment: Experiment) -> Graph:
     rows: dict[str, Step | Link] = {id: link_to(record) for id, record in experiment.sources.rows.items()}
     rows |= {id: maker.direction(id, *contrast) for id, contrast in experiment.sources.contrasts.items()}
     groups = [
-        Passes(
+        PassParameters(
             captures=[replace(it, inputs="all") for it in protocol.captures],
             interventions=sets,
             generation=protocol.generation,
@@ -93,13 +93,15 @@ class _Maker:
         sizes = experiment.subject.dimensions
         self._row_cost = 2.0 * sizes.layers * experiment.subject.pinned.architecture.block_weights(sizes)
 
-    def passes(self, name: str, passes: Passes, shard: Prompts, link: Link, rows: Mapping[str, Step | Link]) -> Step:
+    def passes(
+        self, name: str, passes: PassParameters, shard: Prompts, link: Link, rows: Mapping[str, Step | Link]
+    ) -> Step:
         inputs = {f"source/{hook.id}": rows[hook.id] for hook in passes.interventions[0] if hook.id in rows}
         tokens = sum(len(prompt.tokens.ids) + passes.generation.max_new_tokens for prompt in shard.prompts)
         return self._step(name, "passes:run", passes, {"prompts": link, **inputs}, tokens * len(passes.interventions))
 
     def direction(self, id: str, capture: Capture, positive: Sequence[Prompts], negative: Sequence[Prompts]) -> Step:
-        passes = Passes(captures=[capture], interventions=[[]])
+        passes = PassParameters(captures=[capture], interventions=[[]])
         inputs = {
             f"{side}/{number}": self.passes(f"directions/{id}/{side}/{number}", passes, shard, link_to(shard), {})
             for side, shards in (("positive", positive), ("negative", negative))

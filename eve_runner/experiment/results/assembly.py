@@ -25,7 +25,7 @@ def put_shard(tx: Transaction, steps: Sequence[Link], encoder: Encoder) -> Shard
     """`steps` are the outputs of a shard's steps, in order."""
     first, *points = (link for step in steps for link in tx.store.load(step, stored.OutputSets).sets)
     generated, tokens = to_decode(tx.store, [first, *points])
-    texts = stored.Texts(
+    texts = stored.DecodedTexts(
         generated={key: encoder.decode(ids) for key, ids in generated.items()},
         tokens={key: encoder.decode([id], special=True) for key, id in tokens.items()},
     )

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from eve_runner import terminal
-from eve_runner.experiment.records.recorded import Answer, Recorded
+from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.records.stored import Captured, Event
 from eve_runner.experiment.results.differences import EXACT, Distance, distance, first_divergence
 from eve_runner.experiment.results.inspection import SHOWN, ranges
@@ -120,7 +120,7 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
 
 
 def compare_experiments(store: Reader, left: Link, right: Link) -> ExperimentComparison:
-    first, second = runs = Recorded(store, left), Recorded(store, right)
+    first, second = runs = RecordedExperiment(store, left), RecordedExperiment(store, right)
     prompts = [list(run.prompts()) for run in runs]
     outputs: list[OutputComparison] = []
     captures: list[CaptureComparison] = []
@@ -162,7 +162,9 @@ def _presence(first: object, second: object) -> Presence:
     return "both" if first and second else "first" if first else "second"
 
 
-def _points(first: Recorded, second: Recorded) -> Iterator[tuple[str | None, tuple[int | None, int | None]]]:
+def _points(
+    first: RecordedExperiment, second: RecordedExperiment
+) -> Iterator[tuple[str | None, tuple[int | None, int | None]]]:
     """The runs themselves, then the sweep points that both have, with each run's number for them."""
     yield None, (None, None)
     if first.sweep and second.sweep:
@@ -242,7 +244,7 @@ def _compare_events(first: list[Event], second: list[Event]) -> Iterator[Interve
         )
 
 
-def _compare_patching(first: Recorded, second: Recorded) -> dict[str, Distance | None]:
+def _compare_patching(first: RecordedExperiment, second: RecordedExperiment) -> dict[str, Distance | None]:
     ours, theirs = first.patching, second.patching
     gaps: dict[str, Distance | None] = {site: None for it in (ours, theirs) if it for site in it.sites}
     if not ours or not theirs:

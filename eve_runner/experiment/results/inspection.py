@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from eve_runner import terminal as text
 from eve_runner.experiment.records import stored
-from eve_runner.experiment.records.recorded import Answer, Findings, Recorded
-from eve_runner.experiment.records.selection import Selection, printable
+from eve_runner.experiment.records.recorded import Answer, Findings, RecordedExperiment
+from eve_runner.experiment.records.selection import TokenSelection, printable
 from eve_runner.experiment.results.patches import PatchingView, view_patching
 from eve_runner.intervals import too_few
 
@@ -21,10 +21,10 @@ class CaptureView(Struct, frozen=True, kw_only=True):
     layers: list[int]
     positions: list[int]
     width: int
-    selection: Selection
+    selection: TokenSelection
     tensor: str | None
     """The id of its tensor, of shape [layers, positions, width]."""
-    summaries: list[stored.Summary]
+    summaries: list[stored.CaptureSummary]
 
 
 class GuessView(Struct, frozen=True):
@@ -105,7 +105,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
         return "\n\n".join(sections)
 
 
-def inspect_run(run: Recorded) -> Inspection:
+def inspect_run(run: RecordedExperiment) -> Inspection:
     table, (points, no_interval) = run.protocol.patching, view_points(run)
     return Inspection(
         name=run.receipt.name,

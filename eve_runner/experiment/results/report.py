@@ -7,7 +7,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from eve_runner.errors import EveError
-from eve_runner.experiment.records.recorded import Answer, Recorded
+from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.records.stored import Prompt
 from eve_runner.experiment.results import report_analyses
@@ -16,7 +16,7 @@ from eve_runner.experiment.results.inspection import ranges
 from eve_runner.experiment.results.report_prompts import passage, selected_text
 from eve_runner.graph.trace import Trace
 from eve_runner.report.charts.axes import Chart, Series, line_charts
-from eve_runner.report.document import Block, Cell, Document, Figure, Heading, Paragraph, Table, counted
+from eve_runner.report.document import Block, Cell, Document, Figure, Heading, Paragraph, ResultTable, counted
 from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
 from eve_runner.report.steps import graph_section
 from eve_runner.runs.provenance import Provenance
@@ -26,7 +26,7 @@ SHOWN = 8  # inputs, and lines in a chart
 
 
 def experiment_document(store: Reader, link: Link, other: Link | None) -> Document:
-    run, second = Recorded(store, link), Recorded(store, other) if other else None
+    run, second = RecordedExperiment(store, link), RecordedExperiment(store, other) if other else None
     receipt = run.receipt
     if not all(store.has(it.receipt.result) for it in (run, second) if it):
         raise EveError("the experiment is private as a whole and its records are not in this store")
@@ -48,7 +48,7 @@ def experiment_document(store: Reader, link: Link, other: Link | None) -> Docume
     return Document(receipt.name, subtitle, provenance.finished, [it.id for it in (link, other) if it], blocks)
 
 
-def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
+def _prompts(run: RecordedExperiment, answers: list[Answer]) -> Iterator[Block]:
     generated, sweep = {it.prompt.id: it.text for it in answers[:SHOWN]}, run.protocol.sweep
     edits = {it.id: it for it in run.protocol.interventions}
     moved = {id for id, hook in edits.items() if sweep and sweep.moves(hook)}
@@ -63,7 +63,7 @@ def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
         yield Paragraph(" ".join(notes))
     yield from (passage(prompt, edits, generated.get(prompt.id, "")) for prompt in prompts[:SHOWN])
     texts = [(it.id, it.tokens.text, len(it.tokens.ids)) for it in prompts]
-    yield Table("prompts", "Every input.", ("input", "text", "tokens"), texts, shown=0)
+    yield ResultTable("prompts", "Every input.", ("input", "text", "tokens"), texts, shown=0)
     hooks = {it.id: it for it in run.protocol.captures} | edits
     selected: list[tuple[Cell, ...]] = []
     for prompt in prompts:
@@ -79,7 +79,7 @@ def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
                 selected.append((prompt.id, id, str(action), hook.site, layers, positions, tokens))
     if selected:
         header = ("input", "hook", "action", "site", "layers", "positions", "tokens")
-        yield Table("selections", "What each capture and intervention chose.", header, selected, ["tokens"], 24)
+        yield ResultTable("selections", "What each capture and intervention chose.", header, selected, ["tokens"], 24)
     outputs = [
         (it.prompt.id, it.text, it.texts.token(it.output.final_top1.token_id), it.output.final_top1.logit)
         for it in answers
@@ -87,7 +87,7 @@ def _prompts(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
     if outputs:
         columns = ("input", "generated", "final top token", "its logit")
         when = "of the sweep's baseline, without any intervention" if run.sweep else "after any intervention"
-        yield Table("outputs", f"The outputs {when}.", columns, outputs, columns[1:3], SHOWN)
+        yield ResultTable("outputs", f"The outputs {when}.", columns, outputs, columns[1:3], SHOWN)
 
 
 def _as_swept(prompt: Prompt, moved: Collection[str], positions: list[int]) -> Prompt:
@@ -96,7 +96,7 @@ def _as_swept(prompt: Prompt, moved: Collection[str], positions: list[int]) -> P
     return replace(prompt, selections=prompt.selections | swept)
 
 
-def _captures(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
+def _captures(run: RecordedExperiment, answers: list[Answer]) -> Iterator[Block]:
     import numpy as np
 
     layered = ((it.prompt.id, each) for it in answers for each in it.output.captures if len(each.layers) > 1)
@@ -115,7 +115,7 @@ def _captures(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
         yield Figure("captures", caption, line_charts([Chart("Size by layer", "layer", "L2 norm", series)]))
 
 
-def _comparison(store: Reader, first: Recorded, second: Recorded) -> Iterator[Block]:
+def _comparison(store: Reader, first: RecordedExperiment, second: RecordedExperiment) -> Iterator[Block]:
     comparison = compare_experiments(store, first.receipt_link, second.receipt_link)
     ours, theirs = (f"{it.receipt.name} ({it.receipt_link.id[:12]})" for it in (first, second))
     yield Heading("Comparison")
@@ -131,10 +131,10 @@ def _comparison(store: Reader, first: Recorded, second: Recorded) -> Iterator[Bl
         header = ("input", "generated in A", "generated in B", "parts at step", "same top token")
         caption = "The outputs, those that differ first."
         caption += " A sweep's are those of its baseline, without any intervention." * bool(first.sweep or second.sweep)
-        yield Table("compared-outputs", caption, header, rows, header[1:3], SHOWN)
+        yield ResultTable("compared-outputs", caption, header, rows, header[1:3], SHOWN)
     if sites := [(site, it.exact, it.max_abs) for site, it in comparison.patching.items() if it]:
         columns = ("site", "bit-exact", "largest difference")
-        yield Table("compared-patching", "Patching, where both runs have the same grid.", columns, sites)
+        yield ResultTable("compared-patching", "Patching, where both runs have the same grid.", columns, sites)
 
 
 def _divergence(comparison: ExperimentComparison) -> Iterator[Block]:
@@ -157,4 +157,4 @@ def _divergence(comparison: ExperimentComparison) -> Iterator[Block]:
         rows.append((it.capture, it.input, it.point, it.site, it.layer, it.present, it.exact, *gap))
     if rows:
         header = ("capture", "input", "point", "site", "layer", "in", "exact", "largest", "relative L2", "cosine")
-        yield Table("divergence", "Every captured layer.", header, rows, shown=0)
+        yield ResultTable("divergence", "Every captured layer.", header, rows, shown=0)

@@ -8,19 +8,19 @@ import msgspec
 import numpy as np
 
 from eve_plugins import Array
-from eve_runner.experiment.records.recorded import Answer, Recorded
+from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.records.selection import token_texts
 from eve_runner.experiment.records.stored import PointSummary
 from eve_runner.experiment.results.inspection import LensView, swept_outputs, view_input, view_points
 from eve_runner.experiment.results.patches import view_patching
 from eve_runner.report.charts.axes import Chart, Series, line_charts
-from eve_runner.report.charts.heat_maps import Grid, heat_maps
-from eve_runner.report.document import Block, Figure, Heading, Table, counted, out_of, written
+from eve_runner.report.charts.heat_maps import HeatMap, heat_maps
+from eve_runner.report.document import Block, Figure, Heading, ResultTable, counted, out_of, written
 
 MOST_ROWS, MOST_HEAD_GRIDS, MOST_LENSES, LENS_COLUMNS, MOST_LINES = 40, 2, 3, 8, 8
 
 
-def patching_section(run: Recorded) -> Iterator[Block]:
+def patching_section(run: RecordedExperiment) -> Iterator[Block]:
     if not (run.protocol.patching and run.patching):
         return
     view = view_patching(run, run.protocol.patching, run.patching)
@@ -40,11 +40,11 @@ def patching_section(run: Recorded) -> Iterator[Block]:
         high = float(np.nanmax(np.abs(np.where(np.isfinite(change), change, 0)))) or 1.0
         if change.ndim == 2:
             kept = _strongest(change, MOST_ROWS)
-            grids = [Grid(site, "layer", layers, [places[at] for at in kept], change.T[kept].tolist())]
+            grids = [HeatMap(site, "layer", layers, [places[at] for at in kept], change.T[kept].tolist())]
         else:
             kept, heads = _strongest(change, MOST_HEAD_GRIDS), [str(head) for head in view.heads]
             grids = [
-                Grid(f"{site} at {places[at]}", "head", heads, layers, change[:, at].tolist(), up="layer")
+                HeatMap(f"{site} at {places[at]}", "head", heads, layers, change[:, at].tolist(), up="layer")
                 for at in kept
             ]
         some = (
@@ -54,7 +54,7 @@ def patching_section(run: Recorded) -> Iterator[Block]:
         yield Figure(f"patching-{site}", caption, heat_maps(grids, -high, high))
     header = ("site", "layer", "position", "token", "head", "change", "change low", "change high", "logit difference")
     caption = f"The patches by the size of their change from each pair's own {view.start} run. {view.interval}"
-    yield Table("patching", caption, header, view.patches(), ["token"], shown=8)
+    yield ResultTable("patching", caption, header, view.patches(), ["token"], shown=8)
 
 
 def _strongest(change: Array, most: int) -> list[int]:
@@ -63,7 +63,7 @@ def _strongest(change: Array, most: int) -> list[int]:
     return sorted(np.argsort(-peaks, kind="stable")[:most].tolist())
 
 
-def sweep_section(run: Recorded) -> Iterator[Block]:
+def sweep_section(run: RecordedExperiment) -> Iterator[Block]:
     if not run.sweep:
         return
     points, no_interval = view_points(run)
@@ -84,13 +84,13 @@ def sweep_section(run: Recorded) -> Iterator[Block]:
         effect = (it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test) if it.effect else ()
         rows.append((it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2, *effect))
     header = ("point", "outputs changed", "parts at step", "peak relative L2", "effect", "low", "high", "sign test p")
-    yield Table(
+    yield ResultTable(
         "sweep", f"The points of the sweep. {no_interval or ''}".strip(), header[: len(rows[0])], rows, shown=32
     )
     columns = ("point", "input", "generated", "final top token", "its logit")
     outputs = [msgspec.structs.astuple(it) for it in swept_outputs(run)]
     caption = "The outputs at each point, after its interventions."
-    yield Table("sweep-outputs", caption, columns, outputs, columns[2:4], shown=32)
+    yield ResultTable("sweep-outputs", caption, columns, outputs, columns[2:4], shown=32)
 
 
 def _sweep_charts(across: str, lines: dict[str, list[tuple[float, PointSummary]]]) -> Iterator[Chart]:
@@ -109,7 +109,7 @@ def _sweep_charts(across: str, lines: dict[str, list[tuple[float, PointSummary]]
         yield Chart("Outputs changed", across, "inputs", changed)
 
 
-def lens_section(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
+def lens_section(run: RecordedExperiment, answers: list[Answer]) -> Iterator[Block]:
     read = [(answer, view_input(run, answer).lens) for answer in answers if answer.output.lens]
     if not read:
         return
@@ -144,10 +144,10 @@ def lens_section(run: Recorded, answers: list[Answer]) -> Iterator[Block]:
         for guess in (*it.top, *(target for target in it.targets if target not in it.top))
     ]
     header = ("input", "position", "layer", "entropy", "KL", "rank", "token", "log probability")
-    yield Table("lens", "Every reading.", header, rows, shown=0)
+    yield ResultTable("lens", "Every reading.", header, rows, shown=0)
 
 
-def _lens_grid(answer: Answer, readings: list[LensView]) -> Grid:
+def _lens_grid(answer: Answer, readings: list[LensView]) -> HeatMap:
     """One position shows its likeliest tokens; several show the likeliest of each."""
     layers = sorted({it.layer for it in readings}, reverse=True)
     positions = sorted({it.position for it in readings})[-LENS_COLUMNS:]
@@ -162,7 +162,7 @@ def _lens_grid(answer: Answer, readings: list[LensView]) -> Grid:
         title, across = f"After each of positions {positions[0]} to {positions[-1]}", "input token"
     values = [[math.exp(it.log_probability) for it in row] for row in guesses]
     texts = [[_token(it.token) for it in row] for row in guesses]
-    return Grid(title, across, labels, [str(layer) for layer in layers], values, texts, up="layer")
+    return HeatMap(title, across, labels, [str(layer) for layer in layers], values, texts, up="layer")
 
 
 def _token(text: str) -> str:

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from eve_runner.engine.spans import CACHE_ROWS
 from eve_runner.experiment.records.declarations import WITHHELD, declaration
 from eve_runner.experiment.records.sites import layers_of, positions_of, width_of
-from eve_runner.experiment.records.stored import ExperimentReceipt, Result
+from eve_runner.experiment.records.stored import ExperimentReceipt, ExperimentResult
 from eve_runner.experiment.resolve.resolution import Experiment
 from eve_runner.experiment.resolve.steps import build
 from eve_runner.experiment.results import assembly
 from eve_runner.experiment.spec.analyses import intervention_sets
-from eve_runner.experiment.spec.experiment import Candidate, ExperimentSpec
+from eve_runner.experiment.spec.experiment import CandidateTable, ExperimentSpec
 from eve_runner.experiment.spec.hooks import Bundle, Intervention, VectorFile
 from eve_runner.experiment.spec.validation import read_spec
 from eve_runner.graph.executor import Executor
@@ -85,7 +85,7 @@ def compute(experiment: Experiment, executor: Executor) -> Computed:
         pieces = executor.outputs(graph.patching)
         patching = assembly.put_patching(tx, protocol.patching, pieces) if protocol.patching else None
         sweep = assembly.put_sweep(tx, protocol.sweep, shards) if protocol.sweep else None
-        result = tx.put_record(Result(protocol_link, shards, patching, sweep))
+        result = tx.put_record(ExperimentResult(protocol_link, shards, patching, sweep))
     return Computed(experiment, result, executor.trace(), started)
 
 
@@ -166,7 +166,7 @@ def _portable(spec: ExperimentSpec, experiment: Experiment) -> ExperimentSpec:
         revision=source.commit,
         files={},  # the protocol pins them all, and a GGUF file may have another name by then
         tokenizer=model.tokenizer and experiment.subject.tokenizer_path.name,
-        candidate=model.candidate and Candidate(ref=str(experiment.study), name=model.candidate.name),
+        candidate=model.candidate and CandidateTable(ref=str(experiment.study), name=model.candidate.name),
     )
     edits = [_pinned(*pair) for pair in zip(spec.interventions, experiment.protocol.interventions, strict=True)]
     return replace(spec, model=model, interventions=edits, output=replace(spec.output, directory=None, overwrite=False))

@@ -6,7 +6,7 @@ from eve_runner.errors import SpecError
 from eve_runner.experiment.spec.analyses import Sweep, strength
 from eve_runner.experiment.spec.hooks import Intervention
 from eve_runner.experiment.spec.selectors import AllTokens, Indices, Range
-from eve_store.errors import some_of
+from eve_store import some_of
 
 REMEDY = "list in `sweep.interventions` only those that are to move"
 

@@ -11,7 +11,7 @@ from eve_runner.experiment.spec.selectors import Text
 from eve_runner.spec.tables import Count, Hardware, Header, Id, ModelTable, Sha256, Table
 
 
-class Candidate(Table, frozen=True, kw_only=True):
+class CandidateTable(Table, frozen=True, kw_only=True):
     ref: Text
     name: Text
 
@@ -21,7 +21,7 @@ class ExperimentModel(ModelTable, frozen=True, kw_only=True):
     tokenizer: Text | None = None
     tokenizer_expected_sha256: Sha256 = ""
     arch: str = "auto"
-    candidate: Candidate | None = None
+    candidate: CandidateTable | None = None
 
 
 class Execution(Hardware, frozen=True, kw_only=True):

@@ -95,7 +95,7 @@ class Contrastive(Kind, tag="contrastive", frozen=True):
     chat: bool = False
 
 
-Source: TypeAlias = InlineVector | Zero | CurrentRun | Bundle | VectorFile | Contrastive
+RowSource: TypeAlias = InlineVector | Zero | CurrentRun | Bundle | VectorFile | Contrastive
 
 
 class Compatibility(Table, frozen=True, kw_only=True):
@@ -105,7 +105,7 @@ class Compatibility(Table, frozen=True, kw_only=True):
 
 class Intervention(Hook, frozen=True, kw_only=True):
     operation: Operation
-    source: Source | None = None
+    source: RowSource | None = None
     shape_policy: Literal["strict", "allow-dtype-cast"] = "strict"
     compatibility: Compatibility = Compatibility()
 

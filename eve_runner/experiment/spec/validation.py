@@ -11,13 +11,13 @@ from eve_runner.experiment.spec.analyses import Patching, Sweep, strength
 from eve_runner.experiment.spec.collapses import refuse_collapse
 from eve_runner.experiment.spec.experiment import ExperimentSpec, Input
 from eve_runner.experiment.spec.selectors import AllTokens, ByteSpan, GeneratedStep, Selector, check_range
-from eve_runner.spec.reading import Default, Document, convert
+from eve_runner.spec.reading import Default, SpecDocument, convert
 from eve_runner.spec.tables import require_unique
 
 BUILT_IN_POSITIONS = ("end", "every")
 
 
-def read_spec(document: Document, recorded: bool = False) -> tuple[ExperimentSpec, list[Default]]:
+def read_spec(document: SpecDocument, recorded: bool = False) -> tuple[ExperimentSpec, list[Default]]:
     """The `recorded` spec of a stored run is spared what would only mislead the author of a new one."""
     spec, defaults = convert(document.table, ExperimentSpec)
     spec.model.check()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from eve_runner.experiment.records import stored
-from eve_runner.experiment.records.recorded import Answer, Recorded
+from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.records.selection import select
 from eve_runner.experiment.records.sites import layers_of, positions_of
 from eve_runner.experiment.records.stored import EFFECT, LENS
@@ -29,7 +29,7 @@ def check_experiment(context: CheckContext, link: Link) -> Iterator[Check]:
     yield (first := run_check("receipt schema", receipt_schema))
     if first.status != "passed":
         return
-    run = Recorded(context.store, link)
+    run = RecordedExperiment(context.store, link)
     checks, terms = _Checks(run), ProtocolChecks(run)
     named: dict[str, Callable[[], str]] = {
         "record kinds": checks.record_kinds,
@@ -59,7 +59,7 @@ def check_experiment(context: CheckContext, link: Link) -> Iterator[Check]:
 
 
 class _Checks:
-    def __init__(self, run: Recorded) -> None:
+    def __init__(self, run: RecordedExperiment) -> None:
         self._run, self._store, self._receipt = run, run.store, run.receipt
 
     def record_kinds(self) -> str:

@@ -10,15 +10,14 @@ from msgspec.structs import replace
 
 from eve_plugins import Array
 from eve_runner.experiment.records import stored as records
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.records.stored import LENS
 from eve_runner.experiment.results import assembly
 from eve_runner.experiment.spec.analyses import Lens, Patching, Sweep
 from eve_runner.graph.divergence import differing_paths
 from eve_runner.runs.checks import require
-from eve_store import Link, Tensor
-from eve_store.errors import some_of
+from eve_store import Link, Tensor, some_of
 
 # Stored figures may come from code that summed in another order, and their sign test is from a beta function.
 RELATIVE = 1e-8
@@ -27,7 +26,7 @@ OF_LARGEST = 1e-10
 """What a bound near zero may be off by, as a share of the largest value behind it."""
 
 
-def figure_checks(run: Recorded) -> Iterator[tuple[str, Callable[[], str]]]:
+def figure_checks(run: RecordedExperiment) -> Iterator[tuple[str, Callable[[], str]]]:
     """Those that the protocol calls for."""
     protocol = run.protocol
     if protocol.runs_inputs:
@@ -47,11 +46,11 @@ def require_equal(stored: object, derived: object, fault: str) -> None:
         require(False, f"{fault}, at: {some_of(paths, 8)}" if any(paths) else fault)
 
 
-def _texts(run: Recorded) -> str:
+def _texts(run: RecordedExperiment) -> str:
     vocabulary = range(run.protocol.model.dimensions.vocabulary)
     for shard in run.result.shards:
         generated, tokens = assembly.to_decode(run.store, [shard.outputs, *shard.points])
-        texts = run.store.load(shard.texts, records.Texts)
+        texts = run.store.load(shard.texts, records.DecodedTexts)
         require(
             (set(texts.generated), set(texts.tokens)) == (set(generated), set(tokens)),
             "the decoded texts are not those of the outputs' tokens",
@@ -62,7 +61,7 @@ def _texts(run: Recorded) -> str:
     return "every token of the outputs has a text, and nothing else has"
 
 
-def _lens(run: Recorded, table: Lens) -> str:
+def _lens(run: RecordedExperiment, table: Lens) -> str:
     sizes, count = run.protocol.model.dimensions, 0
     for prompt, output, _ in run.every_answer():
         readings = run.lens(output)
@@ -95,7 +94,7 @@ def _require_ranked(name: str, reading: records.LensReading) -> None:
         require(ranked and placed, f"in {name}, the rank of the token {guess.token_id} does not fit the probabilities")
 
 
-def _patching(run: Recorded, table: Patching) -> str:
+def _patching(run: RecordedExperiment, table: Patching) -> str:
     store, stored = run.store, run.patching
     assert stored is not None
     require_equal(stored, assembly.patching_result(table, stored.pieces, stored.sites), "patching has other labels")
@@ -120,18 +119,18 @@ def _patching(run: Recorded, table: Patching) -> str:
     return f"the axes are the protocol's, and the means and intervals at {len(stored.sites)} site(s) recompute"
 
 
-def _is_fp32(run: Recorded, link: Link, shape: tuple[int, ...]) -> bool:
+def _is_fp32(run: RecordedExperiment, link: Link, shape: tuple[int, ...]) -> bool:
     tensor = run.store.load(link, Tensor)
     return (tensor.dtype, tensor.shape) == ("float32", shape)
 
 
-def _holds(run: Recorded, link: Link | None, derived: Array | None, relative: float, slack: float) -> bool:
+def _holds(run: RecordedExperiment, link: Link | None, derived: Array | None, relative: float, slack: float) -> bool:
     if link is None or derived is None:
         return link is None and derived is None
     return _is_fp32(run, link, derived.shape) and np.allclose(run.store.read_array(link), derived, relative, slack)
 
 
-def _sweep(run: Recorded, table: Sweep) -> str:
+def _sweep(run: RecordedExperiment, table: Sweep) -> str:
     for point, (stored, pairs) in zip(table.points(), _points(run), strict=True):
         derived = assembly.summarize_point(table, point, pairs, stored.peak_relative_l2, counted_tail)
         if stored.effect and derived.effect:
@@ -156,7 +155,7 @@ def _rounded_alike(stored: records.EffectSize, derived: records.EffectSize) -> r
     return replace(derived, **{name: getattr(stored, name) for name in close})
 
 
-def _distances(run: Recorded) -> str:
+def _distances(run: RecordedExperiment) -> str:
     for stored, pairs in _points(run):
         require(
             _close(stored.peak_relative_l2, assembly.peak_relative_l2(run.store, pairs)),
@@ -165,7 +164,7 @@ def _distances(run: Recorded) -> str:
     return "each point's peak relative L2 recomputes from its captures"
 
 
-def _points(run: Recorded) -> Iterator[tuple[records.PointSummary, assembly.Compared]]:
+def _points(run: RecordedExperiment) -> Iterator[tuple[records.PointSummary, assembly.Compared]]:
     return zip(run.sweep.points if run.sweep else (), assembly.compared(run.store, run.result.shards), strict=True)
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from eve_plugins import installed
 from eve_plugins.errors import NotInstalled
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.inputs.gguf import is_gguf
 from eve_runner.inputs.pins import pin_file
 from eve_runner.inputs.tokenizer import tokenizer_file
@@ -17,7 +17,7 @@ from eve_runner.runs.checks import require
 from eve_store import Check, CheckContext, Withheld, run_check
 
 
-def check_files(context: CheckContext, run: Recorded) -> Iterator[Check]:
+def check_files(context: CheckContext, run: RecordedExperiment) -> Iterator[Check]:
     if model := context.model:
         shape = cache(lambda: _shape(model))
 
@@ -42,7 +42,7 @@ def check_files(context: CheckContext, run: Recorded) -> Iterator[Check]:
         )
 
 
-def _model_files(path: Path, run: Recorded) -> str:
+def _model_files(path: Path, run: RecordedExperiment) -> str:
     files = run.protocol.model.files
     require(path.is_dir() or len(files) == 1, f"the run's model is a folder, but {path} is not")
     for name, pin in files.items():

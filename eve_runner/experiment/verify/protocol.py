@@ -12,7 +12,7 @@ from eve_plugins.registry import Provided
 from eve_plugins.sites.site import HookSite
 from eve_runner.experiment.records import stored
 from eve_runner.experiment.records.declarations import WITHHELD, declaration, prompt_files
-from eve_runner.experiment.records.recorded import Recorded
+from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.records.sites import width_of
 from eve_runner.experiment.resolve.routes import route_of
 from eve_runner.experiment.resolve.sources import source_layers
@@ -30,7 +30,7 @@ from eve_store import Withheld, link_to
 
 
 class ProtocolChecks:
-    def __init__(self, run: Recorded) -> None:
+    def __init__(self, run: RecordedExperiment) -> None:
         self._run, self._store, self._receipt = run, run.store, run.receipt
 
     def semantic_hash(self) -> str:
@@ -159,7 +159,7 @@ class ProtocolChecks:
 class _RecordedVocabulary:
     """Stands in for the tokenizer: a token that the spec gives as text has the first id recorded for it."""
 
-    def __init__(self, run: Recorded, spec: ExperimentSpec) -> None:
+    def __init__(self, run: RecordedExperiment, spec: ExperimentSpec) -> None:
         self.dimensions = run.protocol.model.dimensions
         known: list[tuple[int | str, int | str]] = []
         if spec.lens and run.protocol.lens:

@@ -20,7 +20,7 @@ from eve_plugins import installed, local
 from eve_plugins.files import pins_in
 from eve_runner.errors import EveError
 from eve_runner.graph.dask import worker
-from eve_runner.graph.task import Order
+from eve_runner.graph.task import Task
 from eve_runner.graph.workspace import Workspace
 from eve_store import Link, Transaction
 
@@ -40,10 +40,10 @@ class Workers:
 
     def __init__(self, count: int | None, address: str | None, cleanup: ExitStack) -> None:
         self._count, self._address, self._cleanup = count, address, cleanup
-        self._running: dict[Any, Order] = {}
+        self._running: dict[Any, Task] = {}
         self._files: dict[tuple[Path, str], Link] = {}
 
-    def admit(self, workspace: Workspace, orders: Sequence[Order]) -> None:
+    def admit(self, workspace: Workspace, orders: Sequence[Task]) -> None:
         """Refuse, by name, any worker that would not compute what this process would."""
         objections = self._client.run(worker.objection, *self._store(workspace, orders))
         names = self._client.scheduler_info(n_workers=-1)["workers"]
@@ -51,7 +51,7 @@ class Workers:
             if reason:
                 raise worker.refusal(names.get(address, {}).get("name"), address, reason)
 
-    def submit(self, workspace: Workspace, orders: Sequence[Order]) -> None:
+    def submit(self, workspace: Workspace, orders: Sequence[Task]) -> None:
         if not orders:
             return
         store, assignment, links = self._store(workspace, orders)
@@ -60,7 +60,7 @@ class Workers:
             self._running[future] = order
             self._completions.add(future)
 
-    def next_done(self) -> tuple[Order, Link, float]:
+    def next_done(self) -> tuple[Task, Link, float]:
         """Waits for an order to be carried out. One whose worker died has been given to another meanwhile."""
         from distributed import KilledWorker
 
@@ -74,7 +74,7 @@ class Workers:
             raise EveError(f"the cluster gave up the step {order.name}: {error}") from None
         return order, output, seconds
 
-    def _store(self, workspace: Workspace, orders: Sequence[Order]) -> tuple[str, Link, list[Link]]:
+    def _store(self, workspace: Workspace, orders: Sequence[Task]) -> tuple[str, Link, list[Link]]:
         pinned = workspace.pinned
         with workspace.store.transaction() as tx:
             plugins = [str(file) for file in local.listed() if str(file) not in installed().broken]
@@ -82,7 +82,7 @@ class Workers:
             sent = [replace(order, files=self._put_files(tx, workspace.store.path, order) or UNSET) for order in orders]
             return str(workspace.store.path), assignment, [tx.put_record(order) for order in sent]
 
-    def _put_files(self, tx: Transaction, store: Path, order: Order) -> dict[str, Link]:
+    def _put_files(self, tx: Transaction, store: Path, order: Task) -> dict[str, Link]:
         """The very bytes that were hashed go through the store, so a worker needs no path and no file can change."""
         pins = pins_in(order.recipe.parameters)
         for pin in pins:

@@ -12,7 +12,7 @@ from eve_plugins.files import pins_in
 from eve_runner.errors import EveError, Refused
 from eve_runner.graph.code import package_id
 from eve_runner.graph.divergence import differing_paths
-from eve_runner.graph.task import Order, carry_out
+from eve_runner.graph.task import Task, run_task
 from eve_runner.graph.workspace import Workspace
 from eve_runner.hardware import environment
 from eve_runner.inputs.model import ModelPin, pin_model
@@ -55,17 +55,17 @@ def take(store: str, assignment: Link, order: Link) -> tuple[Link, float]:
             if not pins_in(sha256):
                 PinnedFile.of(workspace.store.read_bytes(link))
         started = time.perf_counter()
-        return carry_out(admitted, workspace, lambda share: None), time.perf_counter() - started
+        return run_task(admitted, workspace, lambda share: None), time.perf_counter() - started
 
 
 def refusal(name: object, address: str, reason: str) -> Refused:
     return Refused(f"the worker {name} ({address}) is refused: {reason}")
 
 
-def _admit(store: str, assignment: Link, links: list[Link]) -> tuple[Workspace, list[Order]]:
+def _admit(store: str, assignment: Link, links: list[Link]) -> tuple[Workspace, list[Task]]:
     try:
         workspace = _workspace(store, assignment)
-        orders = [workspace.store.load(link, Order) for link in links]
+        orders = [workspace.store.load(link, Task) for link in links]
     except MissingObject:
         raise EveError(f"it does not see the store at {store}, which must be on a shared file system") from None
     for order in orders:

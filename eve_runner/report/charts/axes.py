@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from eve_runner.report.charts.drawing import FAINT, MUTED, WIDTH, Drawing, Key, Point, clipped, colour
+from eve_runner.report.charts.drawing import FAINT, MUTED, WIDTH, Coordinates, Drawing, Key, clipped, colour
 
 MARGIN = 0.07  # beyond the outermost values, as a share of their range
 
 
-class Scale(NamedTuple):
+class AxisScale(NamedTuple):
     low: float
     high: float
     ticks: list[float]
@@ -24,7 +24,7 @@ class Scale(NamedTuple):
         return f"{tick:.10g}".replace("e-0", "e-").replace("-", "−")
 
 
-def linear(values: Iterable[float], whole: bool = False, below: float = MARGIN) -> Scale:
+def linear(values: Iterable[float], whole: bool = False, below: float = MARGIN) -> AxisScale:
     """`whole` keeps the ticks to integers, as for layers and epochs. `below` is the margin at the low end."""
     listed = list(values) or [0.0]
     low, high = min(listed), max(listed)
@@ -33,10 +33,10 @@ def linear(values: Iterable[float], whole: bool = False, below: float = MARGIN) 
     decade = 10.0 ** math.floor(math.log10((high - low) / 6))
     step = next(decade * it for it in (1, 2, 5, 10) if (high - low) / (decade * it) <= 7)
     step = max(step, 1) if whole else step
-    return Scale(low, high, [it * step for it in range(math.ceil(low / step), math.floor(high / step) + 1)])
+    return AxisScale(low, high, [it * step for it in range(math.ceil(low / step), math.floor(high / step) + 1)])
 
 
-def loss(values: Iterable[float], below: float = MARGIN) -> Scale:
+def loss(values: Iterable[float], below: float = MARGIN) -> AxisScale:
     """Logarithmic, unless a value is not positive or they all lie close together."""
     listed = list(values)
     if not listed or min(listed) <= 0 or max(listed) < 5 * min(listed):
@@ -45,7 +45,7 @@ def loss(values: Iterable[float], below: float = MARGIN) -> Scale:
     low, high = min(listed) / spread**below, max(listed) * spread**MARGIN
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     ticks = [it * 10.0**power for power in decades for it in ((1, 2, 5) if len(decades) < 6 else (1,))]
-    return Scale(low, high, [it for it in ticks if low <= it <= high][:: math.ceil(len(decades) / 9)], log=True)
+    return AxisScale(low, high, [it for it in ticks if low <= it <= high][:: math.ceil(len(decades) / 9)], log=True)
 
 
 class Box(NamedTuple):
@@ -67,7 +67,7 @@ def panels(drawing: Drawing, count: int, columns: int, height: float) -> Iterato
 
 
 class Axes:
-    def __init__(self, drawing: Drawing, box: Box, x: Scale, y: Scale, labels: tuple[str, str, str]) -> None:
+    def __init__(self, drawing: Drawing, box: Box, x: AxisScale, y: AxisScale, labels: tuple[str, str, str]) -> None:
         """`labels` are the title, then those of the two axes."""
         self.box, self.x, self.y = box, x, y
         title, across, up = labels
@@ -85,14 +85,14 @@ class Axes:
         if up:
             drawing.text((box.left - 53, (box.top + box.bottom) / 2), up, "middle", upright=True)
 
-    def at(self, x: float, y: float) -> Point:
+    def at(self, x: float, y: float) -> Coordinates:
         left, top, right, bottom = self.box
         return left + self.x.share(x) * (right - left), bottom - self.y.share(y) * (bottom - top)
 
 
 class Series(NamedTuple):
     label: str
-    points: list[Point]
+    points: list[Coordinates]
     intervals: Sequence[tuple[float, float]] = ()
 
 

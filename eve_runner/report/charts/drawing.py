@@ -22,7 +22,7 @@ SHAPES = {
     "square": "m-4.2-4.2h8.4v8.4h-8.4z",
 }
 
-Point = tuple[float, float]
+Coordinates = tuple[float, float]
 
 
 class Key(NamedTuple):
@@ -55,7 +55,7 @@ class Drawing:
 
     def text(
         self,
-        at: Point,
+        at: Coordinates,
         text: str,
         anchor: str = "start",
         *,
@@ -81,12 +81,12 @@ class Drawing:
         )
         element.text = visible(text)
 
-    def line(self, points: Iterable[Point], colour: str, width: float = 1, dashed: bool = False) -> None:
+    def line(self, points: Iterable[Coordinates], colour: str, width: float = 1, dashed: bool = False) -> None:
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
         dashes = "4 3" if dashed else None
         self.add("polyline", points=path, fill="none", stroke=colour, stroke_width=width, stroke_dasharray=dashes)
 
-    def marker(self, at: Point, shape: str, colour: str, hollow: bool = False, tip: str | None = None) -> None:
+    def marker(self, at: Coordinates, shape: str, colour: str, hollow: bool = False, tip: str | None = None) -> None:
         fill, stroke = ("#fff", colour) if hollow else (colour, "#fff")
         path = f"M{at[0]:.1f} {at[1]:.1f}{SHAPES[shape]}"
         self.add("path", tip, d=path, fill=fill, stroke=stroke, stroke_width=1 if hollow else 0.5)

@@ -11,7 +11,7 @@ LABEL = 18  # characters
 BAR = 74
 
 
-class Grid(NamedTuple):
+class HeatMap(NamedTuple):
     title: str
     across: str
     columns: Sequence[str]
@@ -22,7 +22,7 @@ class Grid(NamedTuple):
     up: str = ""
 
 
-def heat_maps(grids: Sequence[Grid], low: float, high: float) -> str:
+def heat_maps(grids: Sequence[HeatMap], low: float, high: float) -> str:
     """Side by side where they fit, on one scale on which zero is white. `low` is `-high`, or zero."""
     drawing = Drawing()
     gutter = (36 if grids[0].up else 12) + CHARACTER * 0.88 * max(
@@ -48,7 +48,7 @@ def shade(share: float) -> str:
     return "#" + "".join(f"{round(near + (far - near) * part):02x}" for near, far in zip(NEUTRAL, end, strict=True))
 
 
-def _draw(drawing: Drawing, grid: Grid, left: float, top: float, room: float, high: float) -> None:
+def _draw(drawing: Drawing, grid: HeatMap, left: float, top: float, room: float, high: float) -> None:
     width, height = room / len(grid.columns), 17 if grid.texts else 15 if len(grid.rows) <= 24 else 12
     drawing.text((left, top + 10), clipped(grid.title, int(room / 6)), bold=True)
     top += 24

@@ -14,7 +14,7 @@ from eve_runner.graph.workspace import Workspace
 from eve_runner.hardware.environment import numeric_settings, thread_count
 from eve_runner.hardware.placement import place
 from eve_runner.runs.audit.findings import AuditReport, Finding, equality
-from eve_runner.runs.audit.sample import Sample
+from eve_runner.runs.audit.sample import AuditSample
 from eve_runner.runs.audit.scratch import Scratch
 from eve_runner.spec.tables import Hardware
 from eve_store import Link
@@ -27,7 +27,7 @@ class Auditor:
     store: Scratch
     given: list[Path]
     """Where the reader says that inputs, plugins and envelopes may be."""
-    sample: Sample
+    sample: AuditSample
     tolerances: Mapping[str, Any]
     """Those that the reader has set."""
     progress: Progress

@@ -11,7 +11,7 @@ T = TypeVar("T")
 SMALL_RUN = 2e11  # operations, which take less time than loading a model does
 
 
-class Sample:
+class AuditSample:
     def __init__(self, seed: int | None, whole: bool) -> None:
         self.seed = secrets.randbits(48) if seed is None else seed
         self.whole = whole

@@ -1,14 +1,12 @@
 """How far a figure may be from its second measurement. That is for the reader to say, and never for the author."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from eve_runner.spec.reading import convert
-from eve_runner.spec.tables import Table
-
-Share: TypeAlias = Annotated[float, Meta(ge=0)]
+from eve_runner.spec.tables import Share, Table
 
 
 class ReaderTolerances(Table, frozen=True, kw_only=True):

@@ -11,8 +11,8 @@ import numpy as np
 from eve_runner.intervals import bootstrap
 from eve_runner.runs.audit.findings import Finding
 from eve_runner.runs.audit.tolerances import ReaderTolerances, read_tolerances
-from eve_runner.study.records.finished import Finished
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.finished import RecordedStudy
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import Catalog, Losses
 from eve_runner.study.spec.tables import Tolerances
 
@@ -24,7 +24,7 @@ class Standard(ReaderTolerances, frozen=True, kw_only=True):
     """A spec's `nll`, which is a share of the NLL itself and not of the excess."""
 
     @classmethod
-    def of(cls, protocol: Protocol, chosen: Mapping[str, Any]) -> Self:
+    def of(cls, protocol: StudyProtocol, chosen: Mapping[str, Any]) -> Self:
         """What the reader has `chosen` stands, whatever the protocol says."""
         asked, usual = (msgspec.structs.asdict(it) for it in (protocol.tolerances.filled(), Tolerances()))
         tighter = {key: value for key, value in asked.items() if value < usual[key] and key not in chosen}
@@ -33,7 +33,7 @@ class Standard(ReaderTolerances, frozen=True, kw_only=True):
 
 
 def compare_fits(
-    run: Finished, name: str, size: int, losses: Mapping[str, Losses], standard: Standard
+    run: RecordedStudy, name: str, size: int, losses: Mapping[str, Losses], standard: Standard
 ) -> Iterator[Finding]:
     """The recorded candidate against a second fit, which has this `size` and, by window, these `losses`."""
     protocol, recorded = run.protocol, run.catalog.by_name[name].bytes

@@ -18,13 +18,13 @@ from eve_runner.runs.audit.auditor import compute
 from eve_runner.runs.audit.findings import Finding
 from eve_runner.study.audit.equivalence import compare_fits
 from eve_runner.study.audit.scores import measure
-from eve_runner.study.audit.subject import Subject
+from eve_runner.study.audit.subject import AuditedStudy
 from eve_runner.study.operations import envelopes, fitting, statistics
 from eve_runner.study.records.candidates import pieces, replacements
 from eve_runner.study.records.history import history, outcome
-from eve_runner.study.records.protocol import Entry, WindowTerms
+from eve_runner.study.records.protocol import CatalogEntry, WindowTerms
 from eve_runner.study.records.stored import Built, Envelope, Fitted, Frame, Losses
-from eve_runner.study.steps.parameters import Collecting, Fitting, Quantizing
+from eve_runner.study.steps.parameters import BlockFitParameters, QuantizeParameters, StatisticsParameters
 from eve_store import Link
 
 ERROR_SHARE = 0.03
@@ -38,7 +38,7 @@ UPDATE_SHARE = 0.25
 
 
 class Fits:
-    def __init__(self, subject: Subject, held: Mapping[str, Link]) -> None:
+    def __init__(self, subject: AuditedStudy, held: Mapping[str, Link]) -> None:
         self._subject, self._store, self._run, self._held = subject, subject.store, subject.run, held
         built = self._store.load(outcome(history(self._store, self._run.receipt.journal), "repairs"), Built)
         self._checkpoints = built.checkpoints
@@ -77,7 +77,7 @@ class Fits:
                     f"favours {terms.id} over calibration", step.name, ratio / errors(terms) - 1, FAVOUR_SHARE
                 )
 
-    def has_inputs(self, entry: Entry) -> bool:
+    def has_inputs(self, entry: CatalogEntry) -> bool:
         """Whether a checkpoint's step can be computed again by itself, and its output compared."""
         steps = [
             self._subject.graph.targets,
@@ -87,7 +87,7 @@ class Fits:
             map(self._subject.is_recorded, steps)
         )
 
-    def check_epoch(self, entry: Entry) -> Iterator[Finding]:
+    def check_epoch(self, entry: CatalogEntry) -> Iterator[Finding]:
         graph, before = self._subject.graph, _before(entry)
         if entry.epoch:
             yield self._check_start(before, entry.base)
@@ -139,10 +139,10 @@ class Fits:
     def _repeat(self, step: Step, recorded: Sequence[Piece]) -> list[Piece]:
         """The frames that the step adds."""
         store, previous = self._store, step.inputs.get("previous")
-        if isinstance(step.parameters, Quantizing):
+        if isinstance(step.parameters, QuantizeParameters):
             frames = [self._subject.recompute(step)]
         else:
-            assert isinstance(step.parameters, Fitting)
+            assert isinstance(step.parameters, BlockFitParameters)
             done = [Projection.parse(it.header.projection).part for it in recorded].index(step.parameters.part)
             if isinstance(previous, Step):
                 with store.transaction() as tx:
@@ -172,14 +172,14 @@ class Fits:
         subject, protocol = self._subject, self._subject.protocol
         terms = {it.id: it for it in protocol.windows}[window]
         contexts = protocol.calibration.base_contexts if terms is protocol.calibration else terms.contexts
-        collecting = Collecting(
+        collecting = StatisticsParameters(
             projections=[str(it) for it in protocol.targets if it.block == block], contexts=contexts
         )
         collect = partial(compute, subject.workspace, subject.route, statistics.collect)
         return collect(collecting, window=self._run.result.windows[window]).arrays
 
 
-def _before(entry: Entry) -> str:
+def _before(entry: CatalogEntry) -> str:
     """The candidate that a checkpoint starts from."""
     return entry._replace(epoch=entry.epoch - 1).name if entry.epoch else entry.base
 

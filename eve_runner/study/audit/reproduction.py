@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from eve_runner.errors import InputsMissing, SpecError
-from eve_runner.graph.divergence import first_parting
+from eve_runner.graph.divergence import first_divergent_step
 from eve_runner.graph.executor import Executor
 from eve_runner.hardware.placement import place
 from eve_runner.runs.audit.auditor import Auditor
@@ -13,13 +13,12 @@ from eve_runner.runs.outcomes import Reproduction
 from eve_runner.runs.verdicts import graded, identical, inputs_differ, owed_bits
 from eve_runner.study.audit.equivalence import Standard, compare_fits, compare_winners
 from eve_runner.study.audit.repeating import protocol_differences, resolve_again
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.lending import lend_envelopes
 from eve_runner.study.run.replication import unused_name
 from eve_runner.study.run.running import Request, run_study
 from eve_runner.study.steps.resolution import Study
-from eve_store import Link
-from eve_store.errors import some_of
+from eve_store import Link, some_of
 
 
 def reproduce_study(
@@ -27,7 +26,7 @@ def reproduce_study(
 ) -> Reproduction:
     """The caller has verified the run. `execution` holds the reader's changes to that table."""
     store = auditor.store.base
-    run = Finished(auditor.store, link)
+    run = RecordedStudy(auditor.store, link)
     try:
         study = resolve_again(store, run, auditor.given, execution)
         place(study.spec.execution, study.pinned)
@@ -41,7 +40,7 @@ def reproduce_study(
     )
     executor = executor_for(study)
     ref = run_study(study, executor, request).ref
-    again = Finished(store, store.resolve(str(ref)))
+    again = RecordedStudy(store, store.resolve(str(ref)))
     same = again.receipt.result.id == run.receipt.result.id
     if same and not sampled:
         return identical("exact", ref)
@@ -53,17 +52,19 @@ def reproduce_study(
     owed = None if same else owed_bits(run.trace, again.trace)
     notes = [f"not excluded: {it}" for it in auditor.not_excluded]
     verdict = "equivalent" if passed and not owed else "differs"
-    return graded(verdict, verdict == "equivalent", ref, findings, notes, first_parting(run.trace, again.trace), owed)
+    return graded(
+        verdict, verdict == "equivalent", ref, findings, notes, first_divergent_step(run.trace, again.trace), owed
+    )
 
 
 def _second_look(
-    auditor: Auditor, run: Finished, again: Finished, study: Study, executor: Executor, same: bool
+    auditor: Auditor, run: RecordedStudy, again: RecordedStudy, study: Study, executor: Executor, same: bool
 ) -> Iterator[Finding]:
     """What the second run took over from the first, and each figure that it did not repeat to the bit."""
     from eve_runner.study.audit import scores, teacher
-    from eve_runner.study.audit.subject import Subject
+    from eve_runner.study.audit.subject import AuditedStudy
 
-    subject = Subject(auditor, run, study.pinned, study.spec.execution)
+    subject = AuditedStudy(auditor, run, study.pinned, study.spec.execution)
     subject.workspace.share_model(executor.workspace)
     for terms in (it for it in run.protocol.windows if it.sha256 is None):
         yield from teacher.check_text(subject, terms)

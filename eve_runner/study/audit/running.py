@@ -12,23 +12,22 @@ from eve_runner.runs.recovery import recover_inputs, recover_model, recover_opti
 from eve_runner.study.audit.fits import Fits
 from eve_runner.study.audit.repeating import protocol_differences, resolve_again
 from eve_runner.study.audit.scores import SHARE, check_scores, draw_contexts
-from eve_runner.study.audit.subject import Subject
+from eve_runner.study.audit.subject import AuditedStudy
 from eve_runner.study.audit.teacher import check_targets, check_text, check_weights
 from eve_runner.study.operations.decoding import decode
 from eve_runner.study.records import selection
 from eve_runner.study.records.findings import DECODES, TEACHER
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.lending import lend_envelopes
 from eve_runner.study.records.stored import Envelope, Weights
 from eve_runner.study.run import stages
 from eve_runner.study.spec.tables import ExecutionTable
-from eve_runner.study.steps.parameters import Once
-from eve_store import Link
-from eve_store.errors import some_of
+from eve_runner.study.steps.parameters import ReplicationParameters
+from eve_store import Link, some_of
 
 
 def audit_study(auditor: Auditor, link: Link) -> AuditReport:
-    run = Finished(auditor.store, link)
+    run = RecordedStudy(auditor.store, link)
     subject = _open(auditor, run)
     if subject is None:
         return auditor.report(run.trace)
@@ -53,7 +52,7 @@ def audit_study(auditor: Auditor, link: Link) -> AuditReport:
     return auditor.report(run.trace)
 
 
-def _measure(subject: Subject, envelopes: Mapping[str, Link]) -> None:
+def _measure(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> None:
     """The sampled text, the teacher, and the losses of these envelopes, which are as the run stored them."""
     auditor, run, protocol = subject.auditor, subject.run, subject.protocol
     for terms in (it for it in protocol.windows if it.sha256 is None):
@@ -78,7 +77,7 @@ def _measure(subject: Subject, envelopes: Mapping[str, Link]) -> None:
         )
 
 
-def _open(auditor: Auditor, run: Finished) -> Subject | None:
+def _open(auditor: Auditor, run: RecordedStudy) -> AuditedStudy | None:
     """None if the run's own inputs do not give its protocol. The corpora are not needed where their tokens are here."""
     store, recorded = auditor.store, run.spec_table()["execution"]
     changes = fitted_here(recorded)
@@ -87,7 +86,7 @@ def _open(auditor: Auditor, run: Finished) -> Subject | None:
         pinned = recover_model(store.base, run.provenance, run.protocol.model, auditor.given)
         recover_option_files(store.base, run.provenance, auditor.given)
         auditor.not_excluded.append(f"that the stored tokens are not the corpus's: {'; '.join(missing)}")
-        return Subject(auditor, run, pinned, msgspec.convert(overridden(recorded, changes), ExecutionTable))
+        return AuditedStudy(auditor, run, pinned, msgspec.convert(overridden(recorded, changes), ExecutionTable))
     if missing:
         raise InputsMissing(missing)
     study = resolve_again(store.base, run, auditor.given, changes)
@@ -97,17 +96,19 @@ def _open(auditor: Auditor, run: Finished) -> Subject | None:
     for id, window in stages.store_windows(store, study).items():
         auditor.findings.append(equality("tokens of the corpus", id, run.result.windows[id], window))
     auditor.covered.append("the protocol, from the spec and the files that it pins")
-    return Subject(auditor, run, study.pinned, study.spec.execution) if auditor.passed else None
+    return AuditedStudy(auditor, run, study.pinned, study.spec.execution) if auditor.passed else None
 
 
-def _decode(subject: Subject, held: Mapping[str, Link]) -> None:
+def _decode(subject: AuditedStudy, held: Mapping[str, Link]) -> None:
     if held:
-        errors = compute(subject.workspace, subject.route, decode, Once(replication=""), **held).errors[DECODES]
+        errors = compute(
+            subject.workspace, subject.route, decode, ReplicationParameters(replication=""), **held
+        ).errors[DECODES]
         subject.auditor.findings += [Finding(DECODES, name, max(error), 0) for name, error in errors.items()]
         subject.auditor.covered.append(f"the weights that {len(held):,} envelope(s) decode to")
 
 
-def _refit_withheld(subject: Subject, fits: Fits, held: Mapping[str, Link]) -> dict[str, Link]:
+def _refit_withheld(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link]) -> dict[str, Link]:
     """Fits the withheld winners again, and a sample of the others. Gives those that came out as recorded."""
     auditor, run = subject.auditor, subject.run
     withheld = [name for name in run.catalog.by_name if name not in held]
@@ -134,7 +135,7 @@ def _refit_withheld(subject: Subject, fits: Fits, held: Mapping[str, Link]) -> d
     return repeated
 
 
-def _repeat_steps(subject: Subject, fits: Fits, held: Mapping[str, Link]) -> None:
+def _repeat_steps(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link]) -> None:
     """Of each base, so that none is safe to sabotage; of the epochs at large; and of those behind each winner."""
     auditor, sample, done, total = subject.auditor, subject.auditor.sample, 0, len(subject.graph.checkpoints)
     for base in subject.protocol.bases:
@@ -161,7 +162,7 @@ def _repeat_steps(subject: Subject, fits: Fits, held: Mapping[str, Link]) -> Non
     )
 
 
-def _replay(subject: Subject, envelopes: Mapping[str, Link]) -> None:
+def _replay(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> None:
     """The audit that came before the freeze, which takes stock transformers' way to the winners' losses."""
     run = subject.run
     winners = {name: run.catalog.by_name[name].losses for name in selection.selected(run.catalog)}

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor
 
 from eve_plugins import Array
-from eve_runner.engine.kernels.heads import Head, Teacher
+from eve_runner.engine.kernels.heads import Head, TeacherPredictions
 from eve_runner.graph.step import Job
 from eve_runner.runs.audit.auditor import compute, job_on
 from eve_runner.runs.audit.findings import Finding, gap
 from eve_runner.spec.tables import Hardware
-from eve_runner.study.audit.subject import Subject
+from eve_runner.study.audit.subject import AuditedStudy
 from eve_runner.study.operations import scoring
 from eve_runner.study.operations.batches import batch_of, batch_spans, read
 from eve_runner.study.operations.teacher import collect_targets
 from eve_runner.study.records.findings import TEACHER
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.selection import selected
 from eve_runner.study.records.stored import FreshTeacher, Losses, Targets, Window
 from eve_runner.study.records.windows import put_window
-from eve_runner.study.steps.parameters import Once, Teaching
+from eve_runner.study.steps.parameters import ReplicationParameters, TargetParameters
 from eve_store import Link
 
 SHARE = 0.015  # of the contexts of a score, and of the fitting steps
@@ -43,7 +43,7 @@ class Score(NamedTuple):
     """`kl` or `nll`"""
 
 
-def draw_contexts(subject: Subject, envelopes: Mapping[str, Link]) -> dict[str, dict[str, list[int]]]:
+def draw_contexts(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> dict[str, dict[str, list[int]]]:
     """Some of the contexts behind each mean loss, and for a role's winner all the fresh ones."""
     run, calibration = subject.run, subject.protocol.calibration
     winners = {run.catalog.by_name[name].alias_of or name for name in selected(run.catalog)}
@@ -60,13 +60,13 @@ def draw_contexts(subject: Subject, envelopes: Mapping[str, Link]) -> dict[str, 
     return contexts
 
 
-def check_scores(subject: Subject, envelopes: Mapping[str, Link], contexts: Contexts) -> list[Finding]:
+def check_scores(subject: AuditedStudy, envelopes: Mapping[str, Link], contexts: Contexts) -> list[Finding]:
     """A finding for each loss, at the context where it is furthest from the record."""
     own_targets = not subject.store.has_all(subject.run.teacher.targets)
     return _judge(subject, envelopes, contexts, measure(subject, subject.route, envelopes, contexts), own_targets)
 
 
-def check_repeats(subject: Subject, again: Finished, envelopes: Mapping[str, Link]) -> list[Finding]:
+def check_repeats(subject: AuditedStudy, again: RecordedStudy, envelopes: Mapping[str, Link]) -> list[Finding]:
     """As `check_scores`, from a second run's losses for the teacher and for the candidates that it repeated."""
     protocol = subject.protocol
     contexts = {
@@ -78,12 +78,16 @@ def check_repeats(subject: Subject, again: Finished, envelopes: Mapping[str, Lin
     return _judge(subject, envelopes, contexts, measured, own_targets=True)
 
 
-def _recorded(run: Finished, score: Score) -> Array:
+def _recorded(run: RecordedStudy, score: Score) -> Array:
     return np.array(getattr(run.losses(None if score.subject == TEACHER else score.subject, score.window), score.loss))
 
 
 def _judge(
-    subject: Subject, envelopes: Mapping[str, Link], contexts: Contexts, found: Mapping[Score, Array], own_targets: bool
+    subject: AuditedStudy,
+    envelopes: Mapping[str, Link],
+    contexts: Contexts,
+    found: Mapping[Score, Array],
+    own_targets: bool,
 ) -> list[Finding]:
     """Where a loss is past the tolerance, a few contexts go by a second route too, which shows what rounding does."""
     findings: dict[Score, Finding] = {}
@@ -111,7 +115,9 @@ def _judge(
     return list(findings.values())
 
 
-def measure(subject: Subject, route: Hardware, envelopes: Mapping[str, Link], contexts: Contexts) -> dict[Score, Array]:
+def measure(
+    subject: AuditedStudy, route: Hardware, envelopes: Mapping[str, Link], contexts: Contexts
+) -> dict[Score, Array]:
     """Each envelope is decoded once, and the teacher sees each context once."""
     progress = subject.auditor.progress
     progress.expect({f"scoring {name}": sum(map(len, asked.values())) for name, asked in contexts.items()})
@@ -140,7 +146,7 @@ def measure(subject: Subject, route: Hardware, envelopes: Mapping[str, Link], co
 class _Part:
     """Some contexts of a window, with the teacher's predictions for them."""
 
-    def __init__(self, subject: Subject, route: Hardware, id: str, contexts: list[int]) -> None:
+    def __init__(self, subject: AuditedStudy, route: Hardware, id: str, contexts: list[int]) -> None:
         self._store, self._contexts = subject.store, sorted(set(contexts))
         run, workspace = subject.run, subject.workspace
         self._tokens = subject.store.read_tensor(subject.store.load(run.result.windows[id], Window).tokens)
@@ -149,13 +155,15 @@ class _Part:
             window = tx.put_record(put_window(tx, self._tokens.numpy(), public=False))
         self._teacher: FreshTeacher | list[Tensor]
         if id != run.protocol.calibration.id:
-            self._teacher = compute(workspace, route, scoring.evaluate_teacher, Once(replication=""), window=window)
+            self._teacher = compute(
+                workspace, route, scoring.evaluate_teacher, ReplicationParameters(replication=""), window=window
+            )
         elif subject.store.has_all(run.teacher.targets):
             self._teacher = [
                 it[self._contexts] for it in self._arrays(subject.store.load(run.teacher.targets, Targets))
             ]
         else:
-            teaching = Teaching(top=run.protocol.top)
+            teaching = TargetParameters(top=run.protocol.top)
             self._teacher = self._arrays(compute(workspace, route, collect_targets, teaching, window=window))
 
     def teacher_nll(self, contexts: list[int]) -> Array:
@@ -171,7 +179,7 @@ class _Part:
             batch = batch_of(model, self._tokens[places].to(model.device))
             if isinstance(self._teacher, FreshTeacher):
                 rows = ((places % size)[:, None] * length + torch.arange(length)).flatten()
-                teacher = Teacher(*(read(job, link)[rows] for link in self._teacher.batches[number]))
+                teacher = TeacherPredictions(*(read(job, link)[rows] for link in self._teacher.batches[number]))
                 yield scoring.fresh_losses(model, batch.tokens, batch.finish(model), teacher, original)
             else:
                 ids, categories = (it[places].to(model.device) for it in self._teacher)

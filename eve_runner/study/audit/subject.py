@@ -10,15 +10,15 @@ from eve_runner.inputs.model import PinnedModel
 from eve_runner.runs.audit.auditor import Auditor
 from eve_runner.runs.audit.routes import second_route
 from eve_runner.study.audit.equivalence import Standard
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.run.replication import Replication
 from eve_runner.study.spec.tables import ExecutionTable
 from eve_runner.study.steps.graph import StudyGraph
 from eve_store import Link
 
 
-class Subject:
-    def __init__(self, auditor: Auditor, run: Finished, pinned: PinnedModel, execution: ExecutionTable) -> None:
+class AuditedStudy:
+    def __init__(self, auditor: Auditor, run: RecordedStudy, pinned: PinnedModel, execution: ExecutionTable) -> None:
         """`run` reads the auditor's store, which holds every window's tokens."""
         self.auditor, self.run, self.protocol, self.store = auditor, run, run.protocol, auditor.store
         self.standard = Standard.of(run.protocol, auditor.tolerances)

@@ -11,7 +11,7 @@ from eve_runner.graph.executor import step_seed
 from eve_runner.runs.audit.auditor import job_on
 from eve_runner.runs.audit.findings import Finding, equality, gap
 from eve_runner.spec.tables import Hardware
-from eve_runner.study.audit.subject import Subject
+from eve_runner.study.audit.subject import AuditedStudy
 from eve_runner.study.operations.batches import batch_of, batch_spans, read, window_tokens
 from eve_runner.study.operations.sampling import cumulative_shares, start_token, uniform_draws
 from eve_runner.study.records.findings import TEACHER
@@ -27,7 +27,7 @@ def check_weights(recorded: Weights, counted: Weights, same_dtype: bool = True) 
         yield equality("hashes of the targets", "the model", recorded.sha256, counted.sha256)
 
 
-def check_text(subject: Subject, terms: WindowTerms) -> list[Finding]:
+def check_text(subject: AuditedStudy, terms: WindowTerms) -> list[Finding]:
     """Each token must be the one that its seeded draw picks, given the tokens before it, or a tie for that."""
 
     def stretches(route: Hardware) -> Array:
@@ -58,7 +58,7 @@ def check_text(subject: Subject, terms: WindowTerms) -> list[Finding]:
     return [largest.allowing(float(rounding.max())), mean.allowing(float(rounding.mean()))]
 
 
-def check_targets(subject: Subject, contexts: list[int]) -> Finding:
+def check_targets(subject: AuditedStudy, contexts: list[int]) -> Finding:
     """The teacher's recorded predictions, which every fit and every calibration score is taken against."""
     run = subject.run
     targets = subject.store.load(run.teacher.targets, Targets)

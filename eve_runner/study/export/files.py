@@ -18,9 +18,9 @@ from eve_runner.runs.outcomes import Export
 from eve_runner.runs.recovery import recover_model
 from eve_runner.study.export.loading import description_of
 from eve_runner.study.records.candidates import find_candidate, pieces, replacements
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.lending import lend_envelopes
-from eve_runner.study.records.stored import Envelope, Result, StudyReceipt
+from eve_runner.study.records.stored import Envelope, StudyReceipt, StudyResult
 from eve_runner.study.results.summary import summarize
 from eve_store import Link, Store, staged_directory
 
@@ -29,7 +29,7 @@ ENVELOPE_FILE = "model.eeb1"
 
 def export_records(store: Store, link: Link, directory: Path) -> Export:
     receipt = store.load(link, StudyReceipt)
-    result = store.load(receipt.result, Result)
+    result = store.load(receipt.result, StudyResult)
     records = {"receipt": link, "protocol": receipt.protocol, "freeze": receipt.freeze, "result": receipt.result}
     with staged_directory(directory) as staging:
         # The records keep their stored bytes, so that `sha256sum` gives their ids.
@@ -45,7 +45,7 @@ def export_candidate(
     store: Store, link: Link, directory: Path, name: str, format: str, given: Sequence[Path]
 ) -> Export:
     """Each format holds exactly the weights that were scored."""
-    run, base = Finished(store, link), store
+    run, base = RecordedStudy(store, link), store
     with TemporaryDirectory() as folder, staged_directory(directory) as staging:
         store = Scratch(Path(folder), base)
         lend_envelopes(store, [it.envelope for it in run.catalog.candidates], given)

@@ -16,11 +16,11 @@ from eve_runner.study.operations.batches import window_tokens
 from eve_runner.study.operations.envelopes import frame_header, put_frame, read_piece
 from eve_runner.study.operations.statistics import statistics_for
 from eve_runner.study.records.stored import Fitted, Frame, Surveys
-from eve_runner.study.steps.parameters import Applying, Fitting, Quantizing
+from eve_runner.study.steps.parameters import BlockFitParameters, FamilyParameters, QuantizeParameters
 from eve_store import Link
 
 
-def quantize(job: Job, parameters: Quantizing) -> Frame:
+def quantize(job: Job, parameters: QuantizeParameters) -> Frame:
     method, projection = parameters.method, Projection.parse(parameters.projection)
     family, options = method.load("quantizer")
     weight, statistics = _weight(job, projection), statistics_for(job, method.wants("quantizer"), projection)
@@ -29,7 +29,7 @@ def quantize(job: Job, parameters: Quantizing) -> Frame:
     return put_frame(job, "quantizer", method, projection, frame)
 
 
-def survey(job: Job, parameters: Applying) -> Surveys:
+def survey(job: Job, parameters: FamilyParameters) -> Surveys:
     family, options = parameters.method.load("quantizer")
     arrays, wanted = {}, parameters.method.wants("quantizer")
     for projection in map(Projection.parse, parameters.projections):
@@ -40,7 +40,7 @@ def survey(job: Job, parameters: Applying) -> Surveys:
     return Surveys(arrays, None)
 
 
-def gather(job: Job, parameters: Applying) -> Surveys:
+def gather(job: Job, parameters: FamilyParameters) -> Surveys:
     """Every block's surveys in one record, with the frame of tables that the family makes of them."""
     family, options = parameters.method.load("quantizer")
     arrays = {name: link for role in job.inputs for name, link in job.load(role, Surveys).arrays.items()}
@@ -51,7 +51,7 @@ def gather(job: Job, parameters: Applying) -> Surveys:
     return Surveys(arrays, job.tx.put_record(frame) if tables else None)
 
 
-def fit(job: Job, parameters: Fitting) -> Fitted:
+def fit(job: Job, parameters: BlockFitParameters) -> Fitted:
     """One block, or the embeddings or the head, after all that comes before it."""
     fitter = _Fitter(job, parameters)
     projections = [it for it in fitter.targets if it.part == parameters.part]
@@ -75,7 +75,7 @@ def fit(job: Job, parameters: Fitting) -> Fitted:
 class _Fitter:
     """Encodes projections one after another, and keeps account of the bytes."""
 
-    def __init__(self, job: Job, parameters: Fitting) -> None:
+    def __init__(self, job: Job, parameters: BlockFitParameters) -> None:
         self._job, self._parameters = job, parameters
         self._family, self._options = parameters.method.load("quantizer")
         self.wanted = parameters.method.wants("quantizer")

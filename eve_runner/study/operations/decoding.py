@@ -13,10 +13,10 @@ from eve_runner.graph.step import Job
 from eve_runner.study.records.candidates import pieces
 from eve_runner.study.records.findings import DECODES
 from eve_runner.study.records.stored import Envelope, Measured
-from eve_runner.study.steps.parameters import Once
+from eve_runner.study.steps.parameters import ReplicationParameters
 
 
-def decode(job: Job, _: Once) -> Measured:
+def decode(job: Job, _: ReplicationParameters) -> Measured:
     command = [sys.executable, "-P", "-m", __name__]
     child = subprocess.run(command, input=pickle.dumps((job.store, dict(job.inputs))), capture_output=True)
     if child.returncode:

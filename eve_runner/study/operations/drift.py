@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from eve_plugins import Array, Statistic
-from eve_runner.engine.kernels.packed_linear import Product
+from eve_runner.engine.kernels.packed_linear import PackedLinear
 from eve_runner.engine.model import BlockCall, Model
 from eve_runner.engine.projection import Projection, Replacement
 from eve_runner.engine.spans import spans
@@ -96,12 +96,12 @@ def _run(model: Model, streams: Streams, hidden: Tensor) -> Tensor:
 def _cross(theirs: Tensor, ours: Tensor, weight: Tensor | None = None, lacking: Tensor | None = None) -> Tensor:
     """The mean of d s^T for the student's input s. d is that input's error, taken through `weight`, plus `lacking`."""
     total = ours.new_zeros(ours.shape[1] if weight is None else len(weight), ours.shape[1], dtype=torch.float32)
-    product = None if weight is None else Product(weight)
+    product = None if weight is None else PackedLinear(weight)
     for rows in spans(len(ours), ROWS):
         drift = theirs[rows].float() - ours[rows]
         drift = drift if product is None else product.bulk(drift)
         drift = drift if lacking is None else drift.add_(lacking.flatten(0, -2)[rows])
-        total += Product(ours[rows].float().T).bulk(drift.T.contiguous())
+        total += PackedLinear(ours[rows].float().T).bulk(drift.T.contiguous())
     return total / len(ours)
 
 

@@ -17,7 +17,7 @@ from eve_runner.graph.step import Job
 from eve_runner.study.records.candidates import pieces
 from eve_runner.study.records.protocol import Method
 from eve_runner.study.records.stored import Checkpoint, Envelope, Fitted, Frame
-from eve_runner.study.steps.parameters import Listing, Parameters
+from eve_runner.study.steps.parameters import Parameters, ProjectionParameters
 from eve_store import Link, link_to
 
 
@@ -39,7 +39,7 @@ def frame_header(job: Job, kind: FrameKind, method: Method, projection: Projecti
     )
 
 
-def bare(job: Job, parameters: Listing) -> Envelope:
+def bare(job: Job, parameters: ProjectionParameters) -> Envelope:
     return _put_envelope(job, [read_piece(job, job.inputs[name]) for name in parameters.projections])
 
 

@@ -23,7 +23,7 @@ from eve_runner.study.operations.statistics import statistics_for
 from eve_runner.study.records.candidates import first_changed, pieces, replacements
 from eve_runner.study.records.protocol import Method
 from eve_runner.study.records.stored import Checkpoint, Frame, Targets
-from eve_runner.study.steps.parameters import Applying, Training
+from eve_runner.study.steps.parameters import FamilyParameters, TrainParameters
 
 ADAM_PARTS = ("exp_avg", "exp_avg_sq")
 
@@ -31,7 +31,7 @@ State = dict[str, Tensor]
 """`projection/parameter/part`, as in a checkpoint."""
 
 
-def initialize(job: Job, parameters: Applying) -> Checkpoint:
+def initialize(job: Job, parameters: FamilyParameters) -> Checkpoint:
     family, options = parameters.method.load("repair")
     rng = np.random.default_rng(job.seed)
     state: State = {}
@@ -50,7 +50,7 @@ def initialize(job: Job, parameters: Applying) -> Checkpoint:
     return _checkpoint(job, parameters, state, updates=0)
 
 
-def train(job: Job, parameters: Training) -> Checkpoint:
+def train(job: Job, parameters: TrainParameters) -> Checkpoint:
     """One epoch, with the base frozen."""
     model, (family, _) = job.model, parameters.method.load("repair")
     projections = [Projection.parse(name) for name in parameters.projections]
@@ -92,13 +92,13 @@ def train(job: Job, parameters: Training) -> Checkpoint:
     return _checkpoint(job, parameters, state, previous.updates + len(draws))
 
 
-def encode_again(job: Job, parameters: Applying) -> Checkpoint:
+def encode_again(job: Job, parameters: FamilyParameters) -> Checkpoint:
     """A stored checkpoint, with the frames that its arrays give."""
     stored = job.load("checkpoint", Checkpoint)
     return _checkpoint(job, parameters, {key: read(job, link) for key, link in stored.arrays.items()}, stored.updates)
 
 
-def _bases(job: Job, parameters: Applying) -> Iterator[tuple[Projection, Base, list[Piece]]]:
+def _bases(job: Job, parameters: FamilyParameters) -> Iterator[tuple[Projection, Base, list[Piece]]]:
     """The repaired projections, as the bare base has them, each with the base's frame of tables, if any."""
     held = pieces(job.store, job.inputs["envelope"])
     tables = [piece for piece in held if piece.header.kind == "tables"]
@@ -132,7 +132,7 @@ def _values(state: State, projection: str) -> dict[str, Tensor]:
     return {name: it + scales[name] * offsets[name] if name in offsets else it for name, it in values.items()}
 
 
-def _checkpoint(job: Job, parameters: Applying, state: State, updates: int) -> Checkpoint:
+def _checkpoint(job: Job, parameters: FamilyParameters, state: State, updates: int) -> Checkpoint:
     family, _ = parameters.method.load("repair")
     frame = partial(_frame, job, parameters.method, state)
     if isinstance(family, Retuning):

@@ -14,7 +14,7 @@ from eve_runner.study.operations.batches import context_means, read
 from eve_runner.study.records.candidates import replacements
 from eve_runner.study.records.findings import BRIDGE, GEOMETRY, REPLAYS, TEACHER, TOP_IDS
 from eve_runner.study.records.stored import Losses, Measured, Targets, Window
-from eve_runner.study.steps.parameters import Replaying
+from eve_runner.study.steps.parameters import ReplayParameters
 
 ROWS = 8  # positions at a time, so that their FP64 logits stay in cache
 
@@ -30,7 +30,7 @@ class Identities(NamedTuple):
     """By how much KL_full <= u - 1 - ln u <= R^2 / 8 is broken."""
 
 
-def replay(job: Job, parameters: Replaying) -> Measured:
+def replay(job: Job, parameters: ReplayParameters) -> Measured:
     model, span, targets = job.model, slice(*parameters.contexts), job.load("targets", Targets)
     envelopes = {name: job.inputs[f"envelope/{name}"] for name in parameters.candidates}
     decoded = model.keep(

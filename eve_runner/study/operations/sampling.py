@@ -8,12 +8,12 @@ from eve_runner.engine.model import Model
 from eve_runner.graph.step import Job
 from eve_runner.study.records.stored import Window
 from eve_runner.study.records.windows import put_window
-from eve_runner.study.steps.parameters import Sampling
+from eve_runner.study.steps.parameters import SampleParameters
 
 CACHED_TOKENS = 8192  # bounds the key-value cache
 
 
-def sample(job: Job, parameters: Sampling) -> Window:
+def sample(job: Job, parameters: SampleParameters) -> Window:
     """Each context continues the model's start token, which is not itself kept."""
     model, draws = job.model, uniform_draws(job.seed or 0, parameters.contexts, parameters.context)
     tokens = torch.empty(draws.shape, dtype=torch.int64)

@@ -8,7 +8,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from eve_runner.engine.kernels.heads import DENSE_ROWS, Head, Teacher, divergence
+from eve_runner.engine.kernels.heads import DENSE_ROWS, Head, TeacherPredictions, divergence
 from eve_runner.engine.model import Model
 from eve_runner.engine.projection import EMBEDDINGS, HEAD
 from eve_runner.errors import EveError
@@ -16,7 +16,7 @@ from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import Batch, batches, context_means, read
 from eve_runner.study.records.candidates import first_changed, replacements
 from eve_runner.study.records.stored import Envelope, FreshTeacher, Losses, Targets
-from eve_runner.study.steps.parameters import Once, Parameters
+from eve_runner.study.steps.parameters import Parameters, ReplicationParameters
 
 
 def score(job: Job, _: Parameters) -> Losses:
@@ -30,7 +30,7 @@ def score(job: Job, _: Parameters) -> Losses:
     return _finite(Losses(kl=kl, nll=[]))
 
 
-def evaluate_teacher(job: Job, _: Once) -> FreshTeacher:
+def evaluate_teacher(job: Job, _: ReplicationParameters) -> FreshTeacher:
     nll, stored = [], []
     for batch in batches(job, 0):
         teacher = job.model.head.teach(batch.finish(job.model))
@@ -39,12 +39,12 @@ def evaluate_teacher(job: Job, _: Once) -> FreshTeacher:
     return FreshTeacher(job.tx.put_record(_finite(Losses(kl=[], nll=nll))), stored)
 
 
-def evaluate(job: Job, _: Once) -> Losses:
+def evaluate(job: Job, _: ReplicationParameters) -> Losses:
     """On fresh data: the next-token loss, and the KL over the whole vocabulary."""
     losses, model, original = Losses(kl=[], nll=[]), job.model, original_head(job)
     with candidate(job) as first:
         for batch, stored in zip(batches(job, first), job.load("teacher", FreshTeacher).batches, strict=True):
-            teacher = Teacher(*(read(job, link) for link in stored))
+            teacher = TeacherPredictions(*(read(job, link) for link in stored))
             found = fresh_losses(model, batch.tokens, batch.finish(model), teacher, original)
             losses.nll.extend(found.nll)
             losses.kl.extend(found.kl)
@@ -74,7 +74,7 @@ def calibration_kl(model: Model, batch: Batch, ids: Tensor, categories: Tensor) 
 
 
 def fresh_losses(
-    model: Model, tokens: Tensor, hidden: Tensor, teacher: Teacher, original: Head | None = None
+    model: Model, tokens: Tensor, hidden: Tensor, teacher: TeacherPredictions, original: Head | None = None
 ) -> Losses:
     # The last position of a context has no next token. It gets some label, and its NLL is left out.
     nll, kl = model.head.losses(hidden, teacher, tokens.roll(-1, 1).flatten())

@@ -16,13 +16,13 @@ from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import batch_spans, window_tokens
 from eve_runner.study.operations.statistics import Moment, put_statistic, watching
 from eve_runner.study.records.stored import BlockStatistics
-from eve_runner.study.steps.parameters import Collecting
+from eve_runner.study.steps.parameters import StatisticsParameters
 from eve_store import Link
 
 UNIFORM_SHARE = 0.25  # of a token's weight, since other text will use tokens that the calibration never expects
 
 
-def collect(job: Job, parameters: Collecting) -> BlockStatistics:
+def collect(job: Job, parameters: StatisticsParameters) -> BlockStatistics:
     model, targets = job.model, [Projection.parse(name) for name in parameters.projections]
     tokens = window_tokens(job)
     tokens = tokens[torch.arange(parameters.contexts) * (parameters.among or len(tokens)) // parameters.contexts]

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from eve_plugins import Array, Statistic, Statistics
-from eve_runner.engine.kernels.packed_linear import Product
+from eve_runner.engine.kernels.packed_linear import PackedLinear
 from eve_runner.engine.model import Model
 from eve_runner.engine.projection import Projection
 from eve_runner.engine.spans import spans
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import through
 from eve_runner.study.records.stored import BlockStatistics
-from eve_runner.study.steps.parameters import Collecting
+from eve_runner.study.steps.parameters import StatisticsParameters
 from eve_store import Link
 
 STRIP = 192
@@ -33,7 +33,7 @@ class Moment:
         for rows in values.flatten(0, -2).split(ROWS):
             columns = rows.float().T.contiguous()
             for strip in spans(len(columns), STRIP):
-                self._sum[: strip.stop, strip] += Product(columns[strip]).bulk(columns[: strip.stop])
+                self._sum[: strip.stop, strip] += PackedLinear(columns[strip]).bulk(columns[: strip.stop])
             self._count += len(rows)
         return self
 
@@ -57,7 +57,7 @@ def watching(model: Model, projections: Iterable[Projection]) -> Iterator[tuple[
         yield inputs, outputs
 
 
-def collect(job: Job, parameters: Collecting) -> BlockStatistics:
+def collect(job: Job, parameters: StatisticsParameters) -> BlockStatistics:
     projections = [Projection.parse(name) for name in parameters.projections]
     moments: dict[Projection, Moment] = {}
     with watching(job.model, projections) as (seen, _):

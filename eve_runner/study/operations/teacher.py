@@ -11,10 +11,10 @@ from eve_runner.errors import EveError, SpecError
 from eve_runner.graph.step import Job
 from eve_runner.study.operations.batches import batches
 from eve_runner.study.records.stored import Targets, Weights
-from eve_runner.study.steps.parameters import Listing, Teaching
+from eve_runner.study.steps.parameters import ProjectionParameters, TargetParameters
 
 
-def hash_weights(job: Job, parameters: Listing) -> Weights:
+def hash_weights(job: Job, parameters: ProjectionParameters) -> Weights:
     model = job.model
     targets = [Projection.parse(name) for name in parameters.projections]
     if HEAD in targets and model.is_tied:
@@ -28,7 +28,7 @@ def hash_weights(job: Job, parameters: Listing) -> Weights:
     )
 
 
-def collect_targets(job: Job, parameters: Teaching) -> Targets:
+def collect_targets(job: Job, parameters: TargetParameters) -> Targets:
     ids, categories = [], []
     for batch in batches(job, 0):
         for hidden in batch.finish(job.model).split(2 * DENSE_ROWS):

@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from eve_runner.runs.checks import require
 from eve_runner.study.records.history import history, is_first
 from eve_runner.study.records.stored import StudyReceipt
-from eve_store import JournalEntry, Reader, Withheld, escape_name, link_to
-from eve_store.errors import some_of
-from eve_store.objects.kinds import kind_of
-from eve_store.refs.related import Companions
-from eve_store.store.journal import entry_ref
+from eve_store import JournalEntry, Reader, RelatedRefs, Withheld, entry_ref, escape_name, kind_of, link_to, some_of
 
 
 def beginnings(store: Reader, study: str, prefix: str = "") -> dict[str, JournalEntry]:
@@ -46,7 +42,7 @@ def check_attempts(store: Reader, receipt: StudyReceipt, first: JournalEntry, wh
 
 def _unrelated(store: Reader, receipt: StudyReceipt, first: JournalEntry) -> Iterator[str]:
     """The replications beside this one that nothing shows to be later."""
-    prefix = Companions(store.refs).journal_ref(link_to(first), first).name.removesuffix(entry_ref(first))
+    prefix = RelatedRefs(store.refs).journal_ref(link_to(first), first).name.removesuffix(entry_ref(first))
     for name, theirs in beginnings(store, receipt.name, prefix).items():
         if name == receipt.replication or receipt.replication in began_after(store, theirs):
             continue

@@ -19,8 +19,8 @@ from eve_runner.engine.projection import Replacement
 from eve_runner.errors import EveError
 from eve_runner.inputs.model import ModelPin
 from eve_runner.runs.archives import archived_candidate, read_decoded
-from eve_runner.study.records.protocol import Protocol
-from eve_runner.study.records.stored import Catalog, Envelope, Result, StudyReceipt
+from eve_runner.study.records.protocol import StudyProtocol
+from eve_runner.study.records.stored import Catalog, Envelope, StudyReceipt, StudyResult
 from eve_store import Link, Reader
 
 
@@ -39,7 +39,7 @@ def find_candidate(store: Reader, ref: str | Link, name: str) -> FoundCandidate:
     if store.kind(link) != StudyReceipt.__struct_config__.tag:
         raise EveError(f"{ref} is not a study, so it has no candidates")
     receipt = store.load(link, StudyReceipt)
-    catalog = store.load(store.load(receipt.result, Result).catalog, Catalog)
+    catalog = store.load(store.load(receipt.result, StudyResult).catalog, Catalog)
     name = resolve_name(catalog, name)
     envelope = catalog.by_name[name].envelope
     described = store.load(envelope, Envelope)
@@ -53,7 +53,7 @@ def find_candidate(store: Reader, ref: str | Link, name: str) -> FoundCandidate:
         if not archived_candidate(store, envelope):
             raise EveError(f"{name} cannot be decoded: {error}") from None
         packages = ()
-    model = store.load(receipt.protocol, Protocol).model
+    model = store.load(receipt.protocol, StudyProtocol).model
     return FoundCandidate(name=name, envelope=envelope, result=receipt.result, model=model, packages=packages)
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from eve_runner.study.records import windows
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import Exposure, Freeze, Inputs, Window
 from eve_store import Reader, journal_entries, link_to
 
 
-def seen_by(store: Reader, protocol: Protocol, inputs: Inputs) -> dict[str, list[str]]:
+def seen_by(store: Reader, protocol: StudyProtocol, inputs: Inputs) -> dict[str, list[str]]:
     """By window, the id of the journal entry that started each. It gets published, which their names must not.
 
     An overlap shows by its offsets within one text, and in any text once it is two passages long.
@@ -38,11 +38,11 @@ def names_of(store: Reader, evaluations: Sequence[str]) -> list[str]:
     return sorted(known.get(it, it) for it in evaluations if it in known or "/" in it)
 
 
-def _evaluated(store: Reader) -> Iterator[tuple[str, Window, windows.Place | None]]:
+def _evaluated(store: Reader) -> Iterator[tuple[str, Window, windows.WindowPlace | None]]:
     for _, entry in journal_entries(store, "evaluate"):
         if entry.event == "start" and store.kind(entry.evidence) == Exposure.__struct_config__.tag:
             exposure = store.load(entry.evidence, Exposure)
             inputs = store.load(exposure.inputs, Inputs)
-            for terms in store.load(store.load(exposure.freeze, Freeze).protocol, Protocol).fresh:
+            for terms in store.load(store.load(exposure.freeze, Freeze).protocol, StudyProtocol).fresh:
                 window = store.load(inputs.windows[terms.id], Window)
                 yield link_to(entry).id, window, windows.place(terms, inputs.texts.get(terms.id))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.selection import selected
 from eve_runner.study.records.stored import Catalog
 
@@ -22,7 +22,7 @@ def overall(check: str, errors: list[float]) -> float:
     return fmean(errors) if check in (REPLAYS, TOP_IDS) else max(errors)
 
 
-def findings_owed(protocol: Protocol, catalog: Catalog) -> Iterator[tuple[str, str, float]]:
+def findings_owed(protocol: StudyProtocol, catalog: Catalog) -> Iterator[tuple[str, str, float]]:
     """The check, its subject, and the most that it may be off by."""
     tolerance = protocol.tolerances.audit
     yield from ((DECODES, candidate.name, 0.0) for candidate in catalog.candidates)

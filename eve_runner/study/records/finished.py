@@ -7,15 +7,15 @@ import msgspec
 
 from eve_runner.graph.trace import Trace
 from eve_runner.runs.provenance import Provenance
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import (
     Catalog,
     Envelope,
     Evaluation,
     Losses,
-    Result,
     StoredSpec,
     StudyReceipt,
+    StudyResult,
     Teacher,
     Weights,
 )
@@ -23,12 +23,12 @@ from eve_runner.study.spec.tables import ExecutionTable
 from eve_store import Link, Reader
 
 
-class Finished:
+class RecordedStudy:
     def __init__(self, store: Reader, link: Link) -> None:
         self.store, self.link = store, link
         self.receipt = store.load(link, StudyReceipt)
-        self.protocol = store.load(self.receipt.protocol, Protocol)
-        self.result = store.load(self.receipt.result, Result)
+        self.protocol = store.load(self.receipt.protocol, StudyProtocol)
+        self.result = store.load(self.receipt.result, StudyResult)
         self.catalog = store.load(self.result.catalog, Catalog)
         self.teacher = store.load(self.result.teacher, Teacher)
         self.evaluation = store.load(self.result.evaluation, Evaluation)

@@ -102,7 +102,7 @@ class ToleranceTerms(Tolerances, frozen=True, kw_only=True):
         return msgspec.convert(msgspec.to_builtins(self), Tolerances)
 
 
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     """A place in the catalog: a bare base, or a checkpoint of a repair on it."""
 
     base: str
@@ -114,7 +114,7 @@ class Entry(NamedTuple):
         return self.base if self.repair is None else f"{self.base}+{self.repair}@{self.epoch}"
 
 
-class Protocol(Record, tag="eve.study-protocol.v1", frozen=True, kw_only=True):
+class StudyProtocol(Record, tag="eve.study-protocol.v1", frozen=True, kw_only=True):
     seed: int
     model: ModelPin
     calibration: CalibrationTerms
@@ -152,9 +152,9 @@ class Protocol(Record, tag="eve.study-protocol.v1", frozen=True, kw_only=True):
         """The teacher's ids that are categories of their own. One id at least is left to the tail."""
         return min(TOP, self.model.dimensions.vocabulary - 1)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[CatalogEntry]:
         """The bare bases come first, so that a checkpoint which changes nothing is their alias and not the reverse."""
-        yield from (Entry(base.id) for base in self.bases)
+        yield from (CatalogEntry(base.id) for base in self.bases)
         for repair in self.repairs:
             for base in repair.bases:
-                yield from (Entry(base, repair.id, epoch) for epoch in range(repair.epochs + 1))
+                yield from (CatalogEntry(base, repair.id, epoch) for epoch in range(repair.epochs + 1))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import Candidate, Catalog, Choice, Envelope, Losses
 from eve_store import Link, Reader
 
@@ -15,7 +15,7 @@ def originals(store: Reader, envelopes: Mapping[str, Link]) -> dict[str, str]:
 
 
 def build_catalog(
-    store: Reader, protocol: Protocol, envelopes: Mapping[str, Link], losses: Mapping[str, Link]
+    store: Reader, protocol: StudyProtocol, envelopes: Mapping[str, Link], losses: Mapping[str, Link]
 ) -> Catalog:
     """`losses` needs an entry for each candidate that is no alias."""
     original = originals(store, {entry.name: envelopes[entry.name] for entry in protocol.entries()})

@@ -169,7 +169,7 @@ class Measured(Record, tag="eve.audit-measurements.v1", frozen=True):
     errors: dict[str, dict[str, list[float]]]
 
 
-class Finding(msgspec.Struct, frozen=True):
+class RecordedFinding(msgspec.Struct, frozen=True):
     check: str
     subject: str
     measured: float
@@ -181,7 +181,7 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 class Audit(Record, tag="eve.study-audit.v1", frozen=True):
-    findings: list[Finding]
+    findings: list[RecordedFinding]
 
 
 class Freeze(Record, tag="eve.freeze.v1", frozen=True, kw_only=True):
@@ -214,7 +214,7 @@ class Evaluation(Record, tag="eve.evaluation.v1", frozen=True):
     windows: dict[str, WindowLosses]
 
 
-class Result(Record, tag="eve.study-result.v1", frozen=True, kw_only=True):
+class StudyResult(Record, tag="eve.study-result.v1", frozen=True, kw_only=True):
     protocol: Link
     windows: dict[str, Link]
     teacher: Link

@@ -16,14 +16,14 @@ PASSAGE = 32  # tokens: long enough that two texts do not share one by chance
 DISTINCT = 4  # a passage of fewer different tokens, such as a ruled line, says nothing of where it came from
 
 
-class Place(msgspec.Struct, frozen=True):
+class WindowPlace(msgspec.Struct, frozen=True):
     """Where a window lies in a text, which is named by its SHA-256."""
 
     text: str
     start: int
     stop: int
 
-    def shared(self, other: "Place") -> int:
+    def shared(self, other: "WindowPlace") -> int:
         return max(0, min(self.stop, other.stop) - max(self.start, other.start)) if self.text == other.text else 0
 
 
@@ -34,8 +34,8 @@ def put_window(tx: Transaction, tokens: Array, public: bool) -> Window:
     )
 
 
-def place(terms: WindowTerms, text: str | None) -> Place | None:
-    return None if text is None else Place(text, terms.start, terms.start + terms.tokens)
+def place(terms: WindowTerms, text: str | None) -> WindowPlace | None:
+    return None if text is None else WindowPlace(text, terms.start, terms.start + terms.tokens)
 
 
 def fingerprints(tokens: Array) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from eve_runner.report.charts.axes import Axes, Box, Scale, linear, loss, panels
+from eve_runner.report.charts.axes import Axes, AxisScale, Box, linear, loss, panels
 from eve_runner.report.charts.drawing import (
     CHARACTER,
     FAINT,
@@ -16,12 +16,12 @@ from eve_runner.report.charts.drawing import (
     clipped,
     colour,
 )
-from eve_runner.study.results.summary import Difference, Row, Summary
+from eve_runner.study.results.summary import CandidateRow, LossDifference, StudySummary
 
 BARE = "square"
 
 
-def rate_against_loss(summary: Summary) -> str:
+def rate_against_loss(summary: StudySummary) -> str:
     drawing, rows = Drawing(), summary.candidates
     bases, repairs = _bases(rows), _repairs(rows)
     development = "Development, in-sample" if summary.development_in_sample else "Development, which decides the roles"
@@ -61,7 +61,7 @@ def rate_against_loss(summary: Summary) -> str:
     return drawing.svg()
 
 
-def training_curves(summary: Summary) -> str:
+def training_curves(summary: StudySummary) -> str:
     drawing, fitted = Drawing(), [row for row in summary.candidates if row.repair]
     bases, repairs = _bases(fitted), _repairs(fitted)
     columns = 3 if len(bases) % 3 == 0 else min(2, len(bases))
@@ -82,11 +82,11 @@ def training_curves(summary: Summary) -> str:
     return drawing.svg()
 
 
-def intervals(summary: Summary, rows: Sequence[Row], window: str) -> str:
+def intervals(summary: StudySummary, rows: Sequence[CandidateRow], window: str) -> str:
     drawing, bases = Drawing(), _bases(summary.candidates)
     gutter = 16 + 0.88 * CHARACTER * max(len(clipped(row.name, 32)) for row in rows)
     width, bottom = (WIDTH - gutter) / 2, 26 + 18 * len(rows)
-    measures: dict[str, Callable[[Row], Difference]] = {
+    measures: dict[str, Callable[[CandidateRow], LossDifference]] = {
         "KL": lambda row: row.fresh[window].kl_difference,
         "NLL": lambda row: row.fresh[window].nll_difference,
     }
@@ -94,7 +94,7 @@ def intervals(summary: Summary, rows: Sequence[Row], window: str) -> str:
         gaps = [difference(row) for row in rows]
         x = linear([0, *(it for gap in gaps for it in (gap.mean, gap.low, gap.high) if it is not None)])
         box = Box(gutter + column * width, 26, gutter + (column + 1) * width - 20, bottom)
-        axes = Axes(drawing, box, x, Scale(len(rows) - 0.5, -0.5, []), (name, "difference (nats)", ""))
+        axes = Axes(drawing, box, x, AxisScale(len(rows) - 0.5, -0.5, []), (name, "difference (nats)", ""))
         for number, (row, gap) in enumerate(zip(rows, gaps, strict=True)):
             ink, at = colour(bases.index(row.base)), axes.at(gap.mean, number)
             drawing.line([(box.left, at[1]), (box.right, at[1])], FAINT)
@@ -109,15 +109,15 @@ def intervals(summary: Summary, rows: Sequence[Row], window: str) -> str:
     return drawing.svg()
 
 
-def _which(summary: Summary, window: str) -> str:
+def _which(summary: StudySummary, window: str) -> str:
     return f", “{window}”" if len(summary.windows) > 1 else ""
 
 
-def _bases(rows: Sequence[Row]) -> list[str]:
+def _bases(rows: Sequence[CandidateRow]) -> list[str]:
     return list(dict.fromkeys(row.base for row in rows))
 
 
-def _repairs(rows: Sequence[Row]) -> list[str]:
+def _repairs(rows: Sequence[CandidateRow]) -> list[str]:
     return list(dict.fromkeys(row.repair for row in rows if row.repair))
 
 
@@ -131,7 +131,7 @@ def _repair_colour(repair: int) -> str:
     return colour(-1 - repair)
 
 
-def _frontier(rows: Sequence[Row], values: Sequence[float]) -> list[tuple[float, float]]:
+def _frontier(rows: Sequence[CandidateRow], values: Sequence[float]) -> list[tuple[float, float]]:
     """The corners of the staircase of the lowest admitted loss."""
     corners: list[tuple[float, float]] = []
     for rate, value in sorted((row.bits_per_weight, it) for row, it in zip(rows, values, strict=True) if row.admitted):

@@ -10,7 +10,7 @@ from eve_runner.study.results.summary import summarize
 from eve_store import Link, Reader
 
 
-class Pair(msgspec.Struct, frozen=True):
+class ComparedCandidate(msgspec.Struct, frozen=True):
     """A candidate's figures in each run; None where a run lacks it."""
 
     name: str
@@ -24,7 +24,7 @@ class StudyComparison(Comparison, frozen=True, kw_only=True):
     same_data: bool
     """Whether the losses were taken on the same model and tokens. If not, they cannot be set against each other."""
     roles: dict[str, tuple[str | None, str | None]]
-    candidates: list[Pair]
+    candidates: list[ComparedCandidate]
 
     def text(self) -> str:
         header = [
@@ -45,7 +45,7 @@ def compare_studies(store: Reader, left: Link, right: Link) -> StudyComparison:
     common = compare_runs(store, *receipts)
     first, second = summarize(store, left), summarize(store, right)
     tables = [{row.name: row for row in summary.candidates} for summary in (first, second)]
-    figures = Pair.__struct_fields__[1:]
+    figures = ComparedCandidate.__struct_fields__[1:]
     windows = [store.load(receipt.freeze, Freeze).tokens for receipt in receipts]
     moved = any(path.startswith(("model", "calibration", "fresh")) for path in common.protocol_differences)
     return StudyComparison(
@@ -53,7 +53,9 @@ def compare_studies(store: Reader, left: Link, right: Link) -> StudyComparison:
         same_data=windows[0] == windows[1] and not moved,
         roles={role: (first.roles.get(role), second.roles.get(role)) for role in first.roles | second.roles},
         candidates=[
-            Pair(name, *(tuple(getattr(table.get(name), figure, None) for table in tables) for figure in figures))
+            ComparedCandidate(
+                name, *(tuple(getattr(table.get(name), figure, None) for table in tables) for figure in figures)
+            )
             for name in tables[0] | tables[1]
         ],
     )

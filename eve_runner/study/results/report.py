@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from eve_runner.graph.trace import Trace
-from eve_runner.report.document import Block, Cell, Document, Figure, Heading, Paragraph, Points, Table, counted
+from eve_runner.report.document import Block, Cell, Document, Figure, Heading, Paragraph, Points, ResultTable, counted
 from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
 from eve_runner.report.steps import graph_section
 from eve_runner.runs.provenance import Provenance
 from eve_runner.study.records.history import history
-from eve_runner.study.records.protocol import Protocol
-from eve_runner.study.records.stored import Audit, Freeze, Result, StoredSpec, StudyReceipt
+from eve_runner.study.records.protocol import StudyProtocol
+from eve_runner.study.records.stored import Audit, Freeze, StoredSpec, StudyReceipt, StudyResult
 from eve_runner.study.results import charts
 from eve_runner.study.results.comparison import compare_studies
-from eve_runner.study.results.summary import CONFIDENCE, Row, Summary, note, summarize
+from eve_runner.study.results.summary import CONFIDENCE, CandidateRow, StudySummary, note, summarize
 from eve_store import JournalEntry, Link, Reader
 
 LABELS = {
@@ -26,7 +26,7 @@ LABELS = {
 
 def study_document(store: Reader, link: Link, other: Link | None, against: str | None) -> Document:
     receipt, summary = store.load(link, StudyReceipt), summarize(store, link, against, name_others=False)
-    protocol, trace = store.load(receipt.protocol, Protocol), store.load(receipt.trace, Trace)
+    protocol, trace = store.load(receipt.protocol, StudyProtocol), store.load(receipt.trace, Trace)
     provenance = store.load(receipt.provenance, Provenance)
     description = store.load(receipt.spec, StoredSpec).table["study"]["description"]
     ids = run_ids(receipt, link.id) | {"freeze": receipt.freeze.id}
@@ -46,7 +46,7 @@ def study_document(store: Reader, link: Link, other: Link | None, against: str |
     return Document(receipt.name, subtitle, provenance.finished, [it.id for it in (link, other) if it], blocks)
 
 
-def _findings(summary: Summary, protocol: Protocol) -> Iterator[Block]:
+def _findings(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]:
     yield Heading("Rate against loss")
     distinct = counted(sum(row.alias_of is None for row in summary.candidates), "distinct candidate")
     roles = " A dashed line is a role's cap, and a ring its winner." if summary.choices else ""
@@ -69,10 +69,10 @@ def _findings(summary: Summary, protocol: Protocol) -> Iterator[Block]:
         f"On the window “{summary.windows[0].id}” the teacher's NLL is {summary.teacher.fresh_nll:.4f}."
     )
     if rows:
-        yield Table("roles", caption, header, rows)
+        yield ResultTable("roles", caption, header, rows)
 
 
-def _limits(summary: Summary, protocol: Protocol) -> Iterator[Block]:
+def _limits(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]:
     layers, share = protocol.model.dimensions.layers, summary.target_weights / summary.parameters
     row = next(row for row in summary.candidates if row.name == summary.against)
     rates = f"{row.name} takes {row.bits_per_weight:.2f} bits a target weight, and {row.model_bits_per_weight:.2f}"
@@ -104,7 +104,7 @@ def _limits(summary: Summary, protocol: Protocol) -> Iterator[Block]:
     yield Points(items)
 
 
-def _training(summary: Summary) -> Iterator[Block]:
+def _training(summary: StudySummary) -> Iterator[Block]:
     if any(row.repair for row in summary.candidates):
         yield Heading("Training")
         caption = "Each repair's checkpoints, scored as decoded from their envelopes."
@@ -113,7 +113,7 @@ def _training(summary: Summary) -> Iterator[Block]:
         yield Figure("training", caption, charts.training_curves(summary))
 
 
-def _intervals(summary: Summary) -> Iterator[Block]:
+def _intervals(summary: StudySummary) -> Iterator[Block]:
     named = {summary.against, *(it for choice in summary.choices for it in choice.best_of_base.values())}
     leading = [row for row in summary.candidates if row.repair is None or row.name in named]
     leading = sorted(leading, key=lambda row: row.bytes)[:40]
@@ -135,11 +135,11 @@ def _intervals(summary: Summary) -> Iterator[Block]:
         for measure, value, gap in (("KL", score.kl, score.kl_difference), ("NLL", score.nll, score.nll_difference))
     ]
     header = ("candidate", "window", "loss", "mean", "against", "difference", "low", "high")
-    yield Table("intervals", "Every candidate on every window.", header, gaps, shown=0)
+    yield ResultTable("intervals", "Every candidate on every window.", header, gaps, shown=0)
 
 
-def _catalog(summary: Summary, protocol: Protocol) -> Iterator[Block]:
-    def figures(it: Row) -> tuple[Cell, ...]:
+def _catalog(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]:
+    def figures(it: CandidateRow) -> tuple[Cell, ...]:
         rates = it.bits_per_weight, it.model_bits_per_weight
         return it.bytes, *rates, it.train_kl, it.development_kl, it.fresh_kl, it.fresh_nll
 
@@ -151,7 +151,9 @@ def _catalog(summary: Summary, protocol: Protocol) -> Iterator[Block]:
     )
     header = ("candidate", "bytes", "target bits", "model bits", "train KL", "dev KL", "fresh KL", "fresh NLL", "note")
     yield Heading("Catalog")
-    yield Table("catalog", caption, header, [(it.name, *figures(it), note(it, summary.roles)) for it in candidates])
+    yield ResultTable(
+        "catalog", caption, header, [(it.name, *figures(it), note(it, summary.roles)) for it in candidates]
+    )
     methods = [(it.id, "base", it.method, it.method.options) for it in protocol.bases]
     for repair in protocol.repairs:
         training = {key: getattr(repair, key) for key in ("projection", "epochs", "learning_rate", "batch_contexts")}
@@ -166,7 +168,7 @@ def _catalog(summary: Summary, protocol: Protocol) -> Iterator[Block]:
         )
         for id, use, it, options in methods
     ]
-    yield Table(
+    yield ResultTable(
         "methods", "The methods, with every option as it was used.", ("id", "use", "family", "wire", "options"), rows
     )
 
@@ -182,15 +184,15 @@ def _journal(store: Reader, receipt: StudyReceipt) -> Iterator[Block]:
         seconds = (datetime.fromisoformat(end.time) - datetime.fromisoformat(start.time)).total_seconds()
         resumed = "".join(f"resumed {_time(entry)}, " for entry in resumptions)
         rows.append((start.replication, stage, _time(start), round(seconds), f"{resumed}finished"))
-    findings = store.load(store.load(receipt.result, Result).audit, Audit).findings
+    findings = store.load(store.load(receipt.result, StudyResult).audit, Audit).findings
     caption = (
         "Each stage was claimed before its work began. "
         f"The audit passed {sum(it.passed for it in findings)} of its {len(findings)} checks before the freeze."
     )
     yield Heading("Journal")
-    yield Table("journal", caption, ("replication", "stage", "time (UTC)", "seconds", "outcome"), rows)
+    yield ResultTable("journal", caption, ("replication", "stage", "time (UTC)", "seconds", "outcome"), rows)
     audited = [(it.subject, it.check, it.measured, it.allowed, it.passed) for it in findings]
-    yield Table("audit", "The audit.", ("subject", "check", "off by", "allowed", "passed"), audited, shown=0)
+    yield ResultTable("audit", "The audit.", ("subject", "check", "off by", "allowed", "passed"), audited, shown=0)
 
 
 def _time(entry: JournalEntry) -> str:
@@ -206,9 +208,9 @@ def _comparison(store: Reader, link: Link, other: Link) -> Iterator[Block]:
         yield Points([("Not comparable.", "The runs differ in their model or data, and so do their losses.")])
     if comparison.roles:
         winners = [(role, *pair) for role, pair in comparison.roles.items()]
-        yield Table("compared-roles", "The winners in each run.", ("role", "winner in A", "winner in B"), winners)
+        yield ResultTable("compared-roles", "The winners in each run.", ("role", "winner in A", "winner in B"), winners)
     rows = [(it.name, *it.bytes, *it.development_kl, *it.fresh_kl) for it in comparison.candidates]
     if differing := [row for row in rows if row[1::2] != row[2::2]]:
         header = ["candidate", *(f"{what} {run}" for what in ("bytes", "dev KL", "fresh KL") for run in "AB")]
         caption = f"The {len(differing)} of {counted(len(rows), 'candidate')} whose figures differ."
-        yield Table("compared-candidates", caption, header, differing, shown=24)
+        yield ResultTable("compared-candidates", caption, header, differing, shown=24)

@@ -13,15 +13,15 @@ from eve_runner.study.records import selection
 from eve_runner.study.records.candidates import resolve_name
 from eve_runner.study.records.exposure import names_of
 from eve_runner.study.records.history import history, opening
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import (
     Catalog,
     Choice,
     Evaluation,
     Exposure,
     Losses,
-    Result,
     StudyReceipt,
+    StudyResult,
     Teacher,
     Weights,
 )
@@ -30,7 +30,7 @@ from eve_store import JournalEntry, Link, Reader
 CONFIDENCE = 0.95
 
 
-class Difference(msgspec.Struct, frozen=True):
+class LossDifference(msgspec.Struct, frozen=True):
     """A candidate's mean loss less that of the one it is set against, and its paired bootstrap interval."""
 
     mean: float
@@ -45,11 +45,11 @@ class Difference(msgspec.Struct, frozen=True):
 class FreshScore(msgspec.Struct, frozen=True):
     nll: float
     kl: float
-    nll_difference: Difference
-    kl_difference: Difference
+    nll_difference: LossDifference
+    kl_difference: LossDifference
 
 
-class Row(msgspec.Struct, frozen=True, kw_only=True):
+class CandidateRow(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     base: str
     repair: str | None
@@ -61,7 +61,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     """Over every parameter, embeddings included."""
     train_kl: float
     development_kl: float
-    development_difference: Difference
+    development_difference: LossDifference
     admitted: bool
     alias_of: str | None
     fresh_nll: float | None
@@ -105,7 +105,7 @@ class Standings(msgspec.Struct, frozen=True, kw_only=True):
     choices: list[Choice]
     against: str
     """The candidate that every difference is taken from."""
-    candidates: list[Row]
+    candidates: list[CandidateRow]
 
     def table(self, more: Mapping[str, Sequence[object]], window: FreshWindow | None = None) -> str:
         """The candidates' sizes and calibration losses, then `more` columns: on a window, or on development data."""
@@ -117,7 +117,7 @@ class Standings(msgspec.Struct, frozen=True, kw_only=True):
         no_interval = window.no_interval if window else self.development_no_interval
         return f"{table}\n{no_interval}" if no_interval else table
 
-    def differences(self, loss: str, differences: list[Difference]) -> dict[str, Sequence[object]]:
+    def differences(self, loss: str, differences: list[LossDifference]) -> dict[str, Sequence[object]]:
         """A column for `table`."""
         pairs = zip(self.candidates, differences, strict=True)
         cells = [None if row.name == self.against else it.text() for row, it in pairs]
@@ -130,7 +130,7 @@ class Standings(msgspec.Struct, frozen=True, kw_only=True):
         return terminal.table(("role", "cap", "winner", "best of each base"), rows) if rows else ""
 
 
-class Summary(Standings, frozen=True, kw_only=True):
+class StudySummary(Standings, frozen=True, kw_only=True):
     replication: str
     label: str
     attempts: list[str]
@@ -155,19 +155,19 @@ class Summary(Standings, frozen=True, kw_only=True):
         return "\n\n".join(filter(None, [*parts, self.choices_text(), identity]))
 
 
-def note(row: Row, roles: dict[str, str | None]) -> str:
+def note(row: CandidateRow, roles: dict[str, str | None]) -> str:
     notes = [f"wins {role}" for role, winner in roles.items() if winner == row.name]
     notes += [f"alias of {row.alias_of}"] if row.alias_of else []
     return ", ".join(notes if row.admitted else [*notes, "not admitted"])
 
 
-def summarize(store: Reader, link: Link, against: str | None = None, *, name_others: bool = True) -> Summary:
+def summarize(store: Reader, link: Link, against: str | None = None, *, name_others: bool = True) -> StudySummary:
     """`against` names a candidate or a role. By default it is the first role's winner.
 
     Whatever is to be handed on must not `name_others`: the runs that saw a window before.
     """
     receipt = store.load(link, StudyReceipt)
-    protocol, result = store.load(receipt.protocol, Protocol), store.load(receipt.result, Result)
+    protocol, result = store.load(receipt.protocol, StudyProtocol), store.load(receipt.result, StudyResult)
     catalog, evaluation = store.load(result.catalog, Catalog), store.load(result.evaluation, Evaluation)
     weights = store.load(store.load(result.teacher, Teacher).weights, Weights)
     seen_by = store.load(opening(history(store, receipt.journal), "evaluate"), Exposure).seen_by
@@ -183,7 +183,7 @@ def summarize(store: Reader, link: Link, against: str | None = None, *, name_oth
         )
         for terms in protocol.fresh
     ]
-    return Summary(
+    return StudySummary(
         **msgspec.structs.asdict(standings(store, receipt.name, protocol, weights, catalog, evaluation, against)),
         replication=receipt.replication,
         label=receipt.label,
@@ -202,7 +202,7 @@ def summarize(store: Reader, link: Link, against: str | None = None, *, name_oth
 def standings(
     store: Reader,
     name: str,
-    protocol: Protocol,
+    protocol: StudyProtocol,
     weights: Weights,
     catalog: Catalog,
     evaluation: Evaluation,
@@ -221,8 +221,8 @@ def standings(
 
 
 def _rows(
-    store: Reader, protocol: Protocol, weights: Weights, catalog: Catalog, evaluation: Evaluation, against: str
-) -> list[Row]:
+    store: Reader, protocol: StudyProtocol, weights: Weights, catalog: Catalog, evaluation: Evaluation, against: str
+) -> list[CandidateRow]:
     split = protocol.calibration.train_contexts
     development = _differences(
         {it.name: store.load(it.losses, Losses).kl[split:] for it in catalog.candidates}, against
@@ -237,8 +237,12 @@ def _rows(
     listed = []
     for candidate in catalog.candidates:
         first = next(iter(fresh[candidate.name].values()), None)
-        shown = {key: value for key, value in msgspec.structs.asdict(candidate).items() if key in Row.__struct_fields__}
-        row = Row(
+        shown = {
+            key: value
+            for key, value in msgspec.structs.asdict(candidate).items()
+            if key in CandidateRow.__struct_fields__
+        }
+        row = CandidateRow(
             **shown,
             bits_per_weight=8 * candidate.bytes / protocol.target_weights,
             model_bits_per_weight=8 * (candidate.bytes + weights.other_bytes) / weights.parameters,
@@ -251,9 +255,9 @@ def _rows(
     return listed
 
 
-def _differences(losses: dict[str, list[float]], against: str) -> dict[str, Difference]:
+def _differences(losses: dict[str, list[float]], against: str) -> dict[str, LossDifference]:
     paired = (np.array(list(losses.values())) - losses[against]).T
     bounds = (
         [it.tolist() for it in bootstrap(paired, CONFIDENCE)] if len(paired) >= FEWEST else [[None] * len(losses)] * 2
     )
-    return dict(zip(losses, map(Difference, paired.mean(0).tolist(), *bounds), strict=True))
+    return dict(zip(losses, map(LossDifference, paired.mean(0).tolist(), *bounds), strict=True))

@@ -12,8 +12,7 @@ from eve_runner.graph.divergence import differing_paths
 from eve_runner.study.records.attempts import began_after, beginnings
 from eve_runner.study.records.stored import Commitment
 from eve_runner.study.spec.tables import STAGES, Stage
-from eve_store import Journal, Link, Record, Store, escape_name, link_to
-from eve_store.errors import some_of
+from eve_store import Journal, Link, Record, Store, escape_name, link_to, some_of
 
 
 class Replication:

@@ -19,8 +19,8 @@ from eve_runner.runs.outcomes import Run
 from eve_runner.runs.provenance import now, put_provenance
 from eve_runner.spec.reading import set_field
 from eve_runner.study.records.exposure import seen_by
-from eve_runner.study.records.stored import Audit, Catalog, Commitment, Exposure, Result, StoredSpec, StudyReceipt
-from eve_runner.study.results.summary import Summary, summarize
+from eve_runner.study.records.stored import Audit, Catalog, Commitment, Exposure, StoredSpec, StudyReceipt, StudyResult
+from eve_runner.study.results.summary import StudySummary, summarize
 from eve_runner.study.run import stages
 from eve_runner.study.run.replication import Replication
 from eve_runner.study.spec.tables import STAGES, Stage, written
@@ -43,7 +43,7 @@ class StudyRun(Run, frozen=True, kw_only=True):
     stage: Stage
     """The last one finished."""
     freeze: str | None
-    summary: Summary | None
+    summary: StudySummary | None
 
     def text(self) -> str:
         steps = f"{self.computed} computed, {self.reused} reused"
@@ -107,7 +107,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
         if "evaluate" not in evidence:
             return _stopped(executor, commitment.protocol, evidence)
 
-        result = Result(
+        result = StudyResult(
             protocol=commitment.protocol,
             windows=inputs.windows,
             teacher=evidence["teacher"],

@@ -10,17 +10,17 @@ from eve_runner.hardware.environment import thread_count
 from eve_runner.spec.tables import require_pin
 from eve_runner.study.records import selection
 from eve_runner.study.records.findings import findings_owed, overall
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import (
     Audit,
     Built,
     Catalog,
     Evaluation,
-    Finding,
     Freeze,
     FreshTeacher,
     Inputs,
     Measured,
+    RecordedFinding,
     Teacher,
     Weights,
     Window,
@@ -71,13 +71,13 @@ def audit_steps(graph: StudyGraph, catalog: Catalog) -> list[Step]:
     return graph.audits(graph.targets, graph.envelopes, scores)
 
 
-def audit(protocol: Protocol, catalog: Catalog, executor: Executor, steps: list[Step]) -> Audit:
+def audit(protocol: StudyProtocol, catalog: Catalog, executor: Executor, steps: list[Step]) -> Audit:
     """The findings of the checks that these steps make."""
     parts = [executor.workspace.store.load(link, Measured).errors for link in executor.outputs(steps)]
     findings = []
     for check, subject, allowed in findings_owed(protocol, catalog):
         if errors := [error for part in parts if check in part for error in part[check][subject]]:
-            findings.append(Finding(check, subject, overall(check, errors), allowed))
+            findings.append(RecordedFinding(check, subject, overall(check, errors), allowed))
     return Audit(findings)
 
 

@@ -15,11 +15,11 @@ from eve_store import Record, Store
 class Tried(Record, tag="eve.study-try.v1", frozen=True):
     """Kept in the memo, for the next try to stand beside."""
 
-    candidates: list[summary.Row]
+    candidates: list[summary.CandidateRow]
 
 
 class Trial(summary.Standings, frozen=True, kw_only=True):
-    previous: list[summary.Row]
+    previous: list[summary.CandidateRow]
     """The candidates of the last try of this name, if the memo still holds it."""
     computed: int
     reused: int
@@ -53,7 +53,7 @@ def try_study(study: Study, executor: Executor) -> Trial:
     )
 
 
-def _exchange(store: Store, key: str, tried: Tried) -> list[summary.Row]:
+def _exchange(store: Store, key: str, tried: Tried) -> list[summary.CandidateRow]:
     link = store.memo.get(key)
     previous = store.load(link, Tried).candidates if link else []
     store.memo.forget(key)

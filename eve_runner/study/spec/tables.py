@@ -12,7 +12,7 @@ from eve_plugins import Options, PinnedFile, PluginError, installed
 from eve_plugins.errors import suggest
 from eve_plugins.files import BadFileOption, file_paths, substitute, with_pins
 from eve_runner.errors import SpecError
-from eve_runner.spec.reading import Default, Document, convert
+from eve_runner.spec.reading import Default, SpecDocument, convert
 from eve_runner.spec.tables import (
     Count,
     Hardware,
@@ -21,6 +21,7 @@ from eve_runner.spec.tables import (
     ModelTable,
     Positive,
     Sha256,
+    Share,
     Table,
     Threads,
     require_unique,
@@ -28,7 +29,6 @@ from eve_runner.spec.tables import (
 
 Stage: TypeAlias = Literal["inputs", "teacher", "bases", "repairs", "selection", "audit", "freeze", "evaluate"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
-Share: TypeAlias = Annotated[float, Meta(ge=0)]
 
 # Near where the records of a window and of a trace would pass the store's limit, which only a run's end would show.
 MAX_SAMPLED_TOKENS = 2**25
@@ -172,7 +172,7 @@ FAMILY_TABLES: dict[str, tuple[str, type[FamilyTable]]] = {
 }
 
 
-def read_spec(document: Document) -> tuple[StudySpec, list[Default]]:
+def read_spec(document: SpecDocument) -> tuple[StudySpec, list[Default]]:
     """The spec with every family's options resolved, and the defaults that went into it."""
     table = dict(document.table)
     for key, (_, kind) in FAMILY_TABLES.items():

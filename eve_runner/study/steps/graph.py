@@ -18,7 +18,7 @@ from eve_runner.graph.step import Step
 from eve_runner.hardware.environment import has_bfloat16
 from eve_runner.hardware.placement import place
 from eve_runner.inputs.model import PinnedModel
-from eve_runner.study.records.protocol import BaseTerms, Entry, Protocol, RepairTerms, WindowTerms
+from eve_runner.study.records.protocol import BaseTerms, CatalogEntry, RepairTerms, StudyProtocol, WindowTerms
 from eve_runner.study.spec.tables import ExecutionTable, Stage
 from eve_runner.study.steps import parameters
 from eve_store import Link
@@ -34,7 +34,7 @@ class StudyGraph:
 
     def __init__(
         self,
-        protocol: Protocol,
+        protocol: StudyProtocol,
         pinned: PinnedModel,
         execution: ExecutionTable,
         windows: Mapping[str, Link],
@@ -43,7 +43,7 @@ class StudyGraph:
         self.protocol = protocol
         self._execution = execution
         self._placement = place(execution, pinned)
-        self._once = parameters.Once(replication=replication)
+        self._once = parameters.ReplicationParameters(replication=replication)
         self._packages: dict[str, tuple[str, ...]] = {}
         self.steps: dict[str, Step] = {}
         """Every step made so far, each after its inputs."""
@@ -53,13 +53,13 @@ class StudyGraph:
 
         self.windows = {terms.id: windows.get(terms.id) or self._sample(terms) for terms in protocol.windows}
         self._calibration = self.windows[protocol.calibration.id]
-        hashing = parameters.Listing(projections=protocol.projections)
+        hashing = parameters.ProjectionParameters(projections=protocol.projections)
         self.weights = self._step("inputs", "weights", "teacher:hash_weights", hashing)
         self.targets = self._step(
             "teacher",
             "targets",
             "teacher:collect_targets",
-            parameters.Teaching(top=protocol.top),
+            parameters.TargetParameters(top=protocol.top),
             {"window": self._calibration},
             cost=protocol.calibration.tokens * self._token_cost(0),
         )
@@ -87,7 +87,7 @@ class StudyGraph:
         calibration = self.protocol.calibration
         step = partial(self._step, "audit", inputs=inputs, packages=packages, mode="reference")
         for span in spans(calibration.contexts, max(1, REPLAY_TOKENS // calibration.context)):
-            replaying = parameters.Replaying(
+            replaying = parameters.ReplayParameters(
                 replication=self._once.replication, candidates=list(selected), contexts=(span.start, span.stop)
             )
             cost = 2 * (1 + len(selected)) * (span.stop - span.start) * calibration.context * self._token_cost(0)
@@ -113,7 +113,7 @@ class StudyGraph:
         return self._execution.stage_threads.get(stage, self._execution.threads)
 
     def _sample(self, terms: WindowTerms) -> Step:
-        sampling = parameters.Sampling(contexts=terms.contexts, context=terms.context)
+        sampling = parameters.SampleParameters(contexts=terms.contexts, context=terms.context)
         cost = 1.5 * terms.tokens * self._token_cost(0)
         return self._step("inputs", f"sample/{terms.id}", "sampling:sample", sampling, seeded=True, cost=cost)
 
@@ -126,7 +126,7 @@ class StudyGraph:
                 "teacher",
                 f"statistics/{part}/{extent}",
                 "statistics:collect",
-                parameters.Collecting(projections=self._parts[part], contexts=contexts),
+                parameters.StatisticsParameters(projections=self._parts[part], contexts=contexts),
                 inputs,
                 cost=4 * contexts * calibration.context * self._block_weights,
             )
@@ -136,7 +136,7 @@ class StudyGraph:
                 "teacher",
                 f"sensitivities/{extent}",
                 "sensitivities:collect",
-                parameters.Collecting(projections=self.protocol.projections, contexts=chosen, among=contexts),
+                parameters.StatisticsParameters(projections=self.protocol.projections, contexts=chosen, among=contexts),
                 inputs,
                 seeded=True,
                 cost=3.5 * chosen * calibration.context * self._student_cost,
@@ -153,13 +153,16 @@ class StudyGraph:
         if isinstance(family, GroupQuantizer) or STUDENT_STATISTICS.intersection(wanted):
             operation, listing, frames = "envelopes:fitted", None, {"fitted": self._fit_in_turn(base, statistics)}
         else:
-            operation, listing = "envelopes:bare", parameters.Listing(projections=self.protocol.projections)
+            operation, listing = (
+                "envelopes:bare",
+                parameters.ProjectionParameters(projections=self.protocol.projections),
+            )
             frames = {
                 str(target): self._step(
                     "bases",
                     f"base/{base.id}/{target}",
                     "bases:quantize",
-                    parameters.Quantizing(projection=str(target), method=base.method),
+                    parameters.QuantizeParameters(projection=str(target), method=base.method),
                     statistics[target.part],
                     packages=packages,
                     cost=self._encoding_cost([str(target)]),
@@ -182,15 +185,15 @@ class StudyGraph:
                 budget = family.budget(protocol.target_weights, options)
             surveys = {}
             for part, names in self._parts.items():
-                surveying = parameters.Applying(projections=names, method=method)
+                surveying = parameters.FamilyParameters(projections=names, method=method)
                 surveys[part] = step(f"survey/{base.id}/{part}", "bases:survey", surveying, statistics[part])
-            gathering = parameters.Applying(projections=protocol.projections, method=method)
+            gathering = parameters.FamilyParameters(projections=protocol.projections, method=method)
             inputs["surveys"] = step(f"tables/{base.id}", "bases:gather", gathering, surveys)
         contexts = protocol.calibration.base_contexts
         drifts = bool(STUDENT_STATISTICS.intersection(method.wants("quantizer")))
         following = 7 * drifts * contexts * protocol.calibration.context * self._block_weights
         for part, names in self._parts.items():
-            fitting = parameters.Fitting(
+            fitting = parameters.BlockFitParameters(
                 projections=protocol.projections, method=method, part=part, contexts=contexts, budget=budget
             )
             cost = self._encoding_cost(names) + following
@@ -207,7 +210,7 @@ class StudyGraph:
             if has_bfloat16() and self._placement.is_tunable and self._execution.mode != "reference"
             else "float32"
         )
-        training = parameters.Training(
+        training = parameters.TrainParameters(
             projections=projections,
             method=repair.method,
             contexts=calibration.train_contexts,
@@ -219,12 +222,12 @@ class StudyGraph:
         for block in self.protocol.blocks:
             inputs |= self._statistics(repair.method.wants("repair"), str(block), calibration.train_contexts)
         for epoch in range(repair.epochs + 1):
-            name = Entry(base, repair.id, epoch).name
+            name = CatalogEntry(base, repair.id, epoch).name
             checkpoint = self.checkpoints[name] = self._step(
                 "repairs",
                 f"fit/{name}",
                 "fitting:train" if epoch else "fitting:initialize",
-                training if epoch else parameters.Applying(projections=projections, method=repair.method),
+                training if epoch else parameters.FamilyParameters(projections=projections, method=repair.method),
                 inputs,
                 packages=packages,
                 seeded=True,
@@ -252,7 +255,7 @@ class StudyGraph:
             "placement": self._placement,
             **settings,
         }
-        if isinstance(values, parameters.Using) and (unpinned := stamp(values.method.options)):
+        if isinstance(values, parameters.MethodParameters) and (unpinned := stamp(values.method.options)):
             values = replace(values, unpinned=unpinned)
         step = Step(name, f"{OPERATIONS}.{operation}", values or parameters.Parameters(), inputs or {}, **settings)
         self.steps[name] = step

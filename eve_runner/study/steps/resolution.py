@@ -18,7 +18,7 @@ from eve_runner.inputs import corpus
 from eve_runner.inputs.model import PinnedModel, pin_model
 from eve_runner.inputs.pins import Source, locate
 from eve_runner.inputs.tokenizer import load_tokenizer, token_hash
-from eve_runner.spec.reading import Default, Document
+from eve_runner.spec.reading import Default, SpecDocument
 from eve_runner.spec.tables import require_pin
 from eve_runner.study.records import windows
 from eve_runner.study.records.protocol import (
@@ -26,8 +26,8 @@ from eve_runner.study.records.protocol import (
     CalibrationTerms,
     FreshTerms,
     Method,
-    Protocol,
     RepairTerms,
+    StudyProtocol,
     ToleranceTerms,
 )
 from eve_runner.study.spec.tables import (
@@ -66,11 +66,11 @@ class OptionFile:
 class Study:
     """A resolved spec."""
 
-    document: Document
+    document: SpecDocument
     spec: StudySpec
     defaults: list[Default]
     pinned: PinnedModel
-    protocol: Protocol
+    protocol: StudyProtocol
     cuts: dict[str, Cut]
     """By window id, for the windows that are not sampled."""
     files: dict[str, OptionFile]
@@ -84,7 +84,7 @@ class Study:
         return {terms.id: field for terms, field in zip(self.protocol.windows, self.spec.windows, strict=False)}
 
 
-def resolve(document: Document, with_fresh: bool = True, recorded: Protocol | None = None) -> Study:
+def resolve(document: SpecDocument, with_fresh: bool = True, recorded: StudyProtocol | None = None) -> Study:
     """Runs no model and writes nothing. Without `with_fresh`, the fresh data is not even opened.
 
     `recorded` is the protocol of a run that is being repeated: the optional keys that it lacks are left out again.
@@ -115,7 +115,7 @@ def resolve(document: Document, with_fresh: bool = True, recorded: Protocol | No
     calibration = msgspec.convert(terms("data.calibration", "calibration", spec.data.calibration), CalibrationTerms)
     check_split(spec.data.calibration, calibration.contexts)
     fresh = [msgspec.convert(terms(field, it.id, it), FreshTerms) for field, it in spec.fresh.items() if with_fresh]
-    protocol = Protocol(
+    protocol = StudyProtocol(
         seed=spec.study.seed,
         model=pinned.pin,
         calibration=calibration,

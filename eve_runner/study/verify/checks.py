@@ -13,9 +13,9 @@ from eve_runner.runs.checks import check_run, require
 from eve_runner.study.records import selection, stored, windows
 from eve_runner.study.records.attempts import check_attempts
 from eve_runner.study.records.findings import findings_owed
-from eve_runner.study.records.finished import Finished
+from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.history import history, opening, outcome
-from eve_runner.study.records.protocol import Protocol
+from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.spec.tables import STAGES
 from eve_runner.study.verify.decodability import Decoder
 from eve_runner.study.verify.spec import check_pins, check_spec
@@ -28,8 +28,8 @@ def check_study(context: CheckContext, link: Link) -> Iterator[Check]:
     yield from check_run(context, study.receipt)
     yield run_check("step outputs", lambda: check_steps(context.store, study.receipt, study.result))
     for name, check in {
-        "spec": lambda: check_spec(Finished(context.store, link)),
-        "pins": lambda: check_pins(Finished(context.store, link)),
+        "spec": lambda: check_spec(RecordedStudy(context.store, link)),
+        "pins": lambda: check_pins(RecordedStudy(context.store, link)),
         "catalog complete": study.complete,
         "paid bytes": study.paid_bytes,
         "envelopes": study.envelopes,
@@ -54,8 +54,8 @@ class _Evidence:
     def __init__(self, store: Reader, link: Link) -> None:
         self.store = store
         self.receipt = store.load(link, stored.StudyReceipt)
-        self.protocol = store.load(self.receipt.protocol, Protocol)
-        self.result = store.load(self.receipt.result, stored.Result)
+        self.protocol = store.load(self.receipt.protocol, StudyProtocol)
+        self.result = store.load(self.receipt.result, stored.StudyResult)
         self.catalog = store.load(self.result.catalog, stored.Catalog)
 
     @cached_property

@@ -6,8 +6,7 @@ from eve_plugins import PluginError, installed
 from eve_runner.eeb1.envelope import Piece, States
 from eve_runner.graph.code import OWN_PACKAGES, package_id
 from eve_runner.runs.checks import require
-from eve_store import Withheld
-from eve_store.verification.checks import missing_library
+from eve_store import Withheld, missing_library
 
 
 class Decoder:

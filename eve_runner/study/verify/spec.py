@@ -6,12 +6,12 @@ import msgspec
 
 from eve_runner.graph.divergence import differing_paths
 from eve_runner.runs.checks import require
-from eve_runner.study.records.finished import Finished
-from eve_runner.study.records.protocol import BaseTerms, Protocol, RepairTerms, WindowTerms
+from eve_runner.study.records.finished import RecordedStudy
+from eve_runner.study.records.protocol import BaseTerms, RepairTerms, StudyProtocol, WindowTerms
 from eve_store import link_to
 
 
-def check_spec(run: Finished) -> str:
+def check_spec(run: RecordedStudy) -> str:
     table, protocol = run.spec_table(), run.protocol
     fresh = table["data"]["fresh"]
     windows = [table["data"]["calibration"], *(fresh if isinstance(fresh, list) else [fresh])]
@@ -34,7 +34,7 @@ def check_spec(run: Finished) -> str:
     return "the recorded spec asks the protocol's question, on the device and in the precision of the steps"
 
 
-def check_pins(run: Finished) -> str:
+def check_pins(run: RecordedStudy) -> str:
     sources, pin = run.provenance.sources, run.protocol.model
     shown = [sources[field].files for field in ("model.id", "model.path") if field in sources]
     require(shown == [pin.files], "the provenance names other files than those of the protocol's model")
@@ -43,7 +43,7 @@ def check_pins(run: Finished) -> str:
     return "the protocol, the provenance and every envelope name one model"
 
 
-def _as_a_spec(protocol: Protocol, name: str) -> dict[str, Any]:
+def _as_a_spec(protocol: StudyProtocol, name: str) -> dict[str, Any]:
     def method(terms: BaseTerms | RepairTerms) -> dict[str, Any]:
         table, used = msgspec.structs.asdict(terms), terms.method
         return (

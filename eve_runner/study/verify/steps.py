@@ -2,13 +2,13 @@
 
 from eve_runner.graph.trace import Trace
 from eve_runner.runs.checks import require
-from eve_runner.study.records.protocol import Protocol
-from eve_runner.study.records.stored import Catalog, Evaluation, Result, StudyReceipt, Teacher
+from eve_runner.study.records.protocol import StudyProtocol
+from eve_runner.study.records.stored import Catalog, Evaluation, StudyReceipt, StudyResult, Teacher
 from eve_store import Link, Reader, link_to
 
 
-def check_steps(store: Reader, receipt: StudyReceipt, result: Result) -> str:
-    protocol = store.load(result.protocol, Protocol)
+def check_steps(store: Reader, receipt: StudyReceipt, result: StudyResult) -> str:
+    protocol = store.load(result.protocol, StudyProtocol)
     steps = {step.name: step for step in store.load(receipt.trace, Trace).steps}
     model = link_to(protocol.model).id
 

@@ -8,11 +8,11 @@ from eve_store.objects.records import Link, links_in
 from eve_store.read.reader import Reader
 from eve_store.read.scan import unreadable
 from eve_store.refs.refs import Ref
-from eve_store.refs.related import Companions
+from eve_store.refs.related import RelatedRefs
 from eve_store.store.store import Store
 from eve_store.transfer.importing import add_refs, new_refs, require_room, under_prefix, undo_evictions
 from eve_store.transfer.remotes.origins import Origin
-from eve_store.transfer.selection import Selection
+from eve_store.transfer.selection import TransferSet
 from eve_store.verification.verify import Options, require_verified, verify_selection
 
 _COMMIT_BYTES = 256 << 20  # the most that a killed pull has to fetch again
@@ -36,8 +36,8 @@ def copy_refs(
     with store.hold():
         download = _Download(origin, store, public)
         try:
-            download.reach([ref.target for ref in Companions(origin.refs).with_signatures(chosen)])
-            selection = Selection(download.reader, chosen, public)
+            download.reach([ref.target for ref in RelatedRefs(origin.refs).with_signatures(chosen)])
+            selection = TransferSet(download.reader, chosen, public)
         except (MissingObject, Damage, InvalidRecord, CheckFailed) as fault:
             raise VerificationFailed(f"no ref was created: {fault}") from fault
         refs = under_prefix(selection.refs, prefix)

@@ -47,21 +47,21 @@ def wait_as_asked(retry_after: str | None) -> bool:
     return False
 
 
-class Piece(NamedTuple):
+class ReceivedPiece(NamedTuple):
     data: bytes
     is_last: bool = True
 
 
-def piece_of_range(data: bytes, start: int, content_range: str | None, where: str) -> Piece:
+def piece_of_range(data: bytes, start: int, content_range: str | None, where: str) -> ReceivedPiece:
     """The body of a reply with status 206, which may hold less than was asked for."""
     stated = re.fullmatch(r"bytes (\d{1,19})-\d+/(?:(\d{1,19})|\*)", content_range or "")
     if stated and int(stated[1]) != start:
         raise RemoteError(f"{where}: the server sent another range than was asked for")
     size = int(stated[2]) if stated and stated[2] else None
-    return Piece(data, not data or (size is not None and start + len(data) >= size))
+    return ReceivedPiece(data, not data or (size is not None and start + len(data) >= size))
 
 
-def read_in_pieces(fetch: Callable[[int], Piece | None], start: int, stop: int) -> bytes | None:
+def read_in_pieces(fetch: Callable[[int], ReceivedPiece | None], start: int, stop: int) -> bytes | None:
     """`fetch` is given where to go on from, and gives None if there is no such file."""
     pieces = []
     while piece := retrying(lambda: fetch(start)):  # noqa: B023 (it is called at once)

@@ -20,7 +20,7 @@ from eve_store.objects.records import Digest, Record
 from eve_store.refs.names import check_name
 from eve_store.refs.refs import ListedRefs, Ref
 from eve_store.store.store import FORMAT as STORE_FORMAT
-from eve_store.store.store import REMOTE_FORMAT, Format
+from eve_store.store.store import REMOTE_FORMAT, StoreFormat
 from eve_store.transfer.remotes.transport import TRANSFER_THREADS, Transport, WritableTransport
 
 PLACE = struct.Struct("<32sII")  # id, offset of the frame, length of the frame
@@ -129,7 +129,7 @@ class Ledger:
         label = self.transport.label
         if (data := self.transport.read("format", 0, limits.SEALED_FILE_BYTES)) is None:
             return False
-        found = unseal(data, Format, "the remote's format file", f"{label}/format")
+        found = unseal(data, StoreFormat, "the remote's format file", f"{label}/format")
         if found == STORE_FORMAT:
             raise InvalidInput(f"{label} is a copy of a working store; push to a new folder, and publish that")
         if found != REMOTE_FORMAT:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eve_store.disk.parallel import in_batches, ordered_map
 from eve_store.errors import Damage, InvalidInput
-from eve_store.objects.expansion_budget import Allowance
+from eve_store.objects.expansion_budget import ExpansionBudget
 from eve_store.objects.records import Link
 from eve_store.packs.packfile import decode_frame
 from eve_store.read.pack_view import PackView
@@ -24,7 +24,7 @@ _GAP_BYTES = 16 << 10  # Reading across a gap this small costs less than another
 
 class Origin(ABC):
     refs: Refs
-    allowance: Allowance | None
+    allowance: ExpansionBudget | None
 
     def admit(self, links: list[Link]) -> None:  # noqa: B027 (a pack admits all that it holds at once)
         """Charges the allowance for objects that it offers, before they are fetched."""
@@ -55,11 +55,11 @@ class StoreOrigin(Origin):
 
 
 class RemoteOrigin(Origin):
-    allowance: Allowance
+    allowance: ExpansionBudget
 
     def __init__(self, ledger: Ledger) -> None:
         self.refs, self._places, self._transport = ledger.refs, ledger.places, ledger.transport
-        self.allowance = Allowance()
+        self.allowance = ExpansionBudget()
 
     def admit(self, links: list[Link]) -> None:
         """The list may name packs that do not exist, so only the objects that are reached earn anything."""

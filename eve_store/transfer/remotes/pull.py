@@ -10,7 +10,7 @@ from eve_store.errors import (
     InvalidInput,
     UnknownRef,
 )
-from eve_store.packs.pack_set import Shelves
+from eve_store.packs.pack_set import JoinedPackSets
 from eve_store.read.lookup import one_ref, refuse_ambiguity
 from eve_store.read.reader import Reader
 from eve_store.refs.refs import Ref, Refs
@@ -59,7 +59,7 @@ def remote_refs(remote: str | Path, prefix: str = "") -> list[RefSummary]:
 def _choose(refs: Refs, text: str) -> Ref:
     """By name as in a store, or else by a prefix of the target's id."""
     with suppress(UnknownRef):
-        return one_ref(Reader(Shelves([]), refs), text)
+        return one_ref(Reader(JoinedPackSets([]), refs), text)
     matches = [ref for ref in refs.entries() if len(text) >= 4 and ref.target.id.startswith(text)]
     if not matches:
         raise UnknownRef(f"the remote has no ref {text!r}; `eve-store refs --remote` lists its refs")

@@ -22,7 +22,7 @@ from eve_store.transfer.remotes.copying import Transferred, copy_refs
 from eve_store.transfer.remotes.ledger import PLACE, Ledger, Upload
 from eve_store.transfer.remotes.origins import StoreOrigin
 from eve_store.transfer.remotes.transport import TRANSFER_THREADS, WritableTransport, local_path, open_transport
-from eve_store.transfer.selection import Selection
+from eve_store.transfer.selection import TransferSet
 from eve_store.verification.verify import require_verified, verify_selection
 
 # Small enough that a cut connection loses little, and that several fit in memory at once.
@@ -56,7 +56,7 @@ def push(
     chosen = [one_ref(store, text) for text in refs] or store.refs.entries()
     if not chosen:
         raise InvalidInput("there are no refs to push; name the store with --store or EVE_STORE")
-    selection = Selection(store, chosen, public)
+    selection = TransferSet(store, chosen, public)
     notes = selection.refuse_leaks() if public and scan else []
     if (path := local_path(remote)) and (receiver := store_at(path)):
         return replace(copy_refs(StoreOrigin(store), receiver, chosen, public, prefix, {}), notes=notes)
@@ -66,7 +66,7 @@ def push(
         return replace(_send(selection, under_prefix(selection.refs, prefix), transport, resend), notes=notes)
 
 
-def _send(selection: Selection, refs: list[Ref], transport: WritableTransport, resend: bool) -> Transferred:
+def _send(selection: TransferSet, refs: list[Ref], transport: WritableTransport, resend: bool) -> Transferred:
     ledger = Ledger(transport)
     new = new_refs(ledger.refs, refs)
     lacking = selection.links if resend else _lacking(ledger, transport, selection.links)

@@ -14,7 +14,7 @@ from urllib3.exceptions import HTTPError
 from eve_store.errors import InvalidInput, RemoteError
 from eve_store.transfer.remotes.fetching import (
     PassingFailure,
-    Piece,
+    ReceivedPiece,
     piece_of_range,
     read_in_pieces,
     retrying,
@@ -79,14 +79,14 @@ class S3Transport(WritableTransport):
     def close(self) -> None:
         self._client.close()
 
-    def _get(self, name: str, start: int, stop: int) -> Piece | None:
+    def _get(self, name: str, start: int, stop: int) -> ReceivedPiece | None:
         where = f"{self.label}/{name}"
         with self._explaining(name, *_ABSENT):
             try:
                 response = self._client.get_object(**self._key(name), Range=f"bytes={start}-{stop - 1}")
             except ClientError as error:
                 if _code(error) == "InvalidRange":
-                    return Piece(b"")
+                    return ReceivedPiece(b"")
                 raise
             with closing(response["Body"]) as body:
                 if response["ContentLength"] > stop - start:
@@ -97,7 +97,7 @@ class S3Transport(WritableTransport):
                     reason = type(error).__name__
                     raise PassingFailure(f"{where} was cut off ({reason}); run the command again") from None
             is_part = response["ResponseMetadata"]["HTTPStatusCode"] == 206
-            return piece_of_range(data, start, response.get("ContentRange"), where) if is_part else Piece(data)
+            return piece_of_range(data, start, response.get("ContentRange"), where) if is_part else ReceivedPiece(data)
         return None
 
     def _head(self, name: str) -> Any:

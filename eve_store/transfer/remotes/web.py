@@ -12,7 +12,7 @@ from requests.exceptions import ChunkedEncodingError, SSLError
 
 from eve_store import limits
 from eve_store.errors import RemoteError
-from eve_store.transfer.remotes.fetching import PassingFailure, Piece, piece_of_range, read_in_pieces
+from eve_store.transfer.remotes.fetching import PassingFailure, ReceivedPiece, piece_of_range, read_in_pieces
 from eve_store.transfer.remotes.transport import TIMEOUT_SECONDS, Transport
 
 _ABSENT = (404, 410)
@@ -41,7 +41,7 @@ class WebTransport(Transport):
         self._session.close()
         self._spool.cleanup()
 
-    def _get(self, name: str, start: int, stop: int) -> Piece | None:
+    def _get(self, name: str, start: int, stop: int) -> ReceivedPiece | None:
         spooled = Path(self._spool.name, name.replace("/", "-"))
         if not spooled.exists():
             is_pack = name.startswith("packs/")
@@ -50,7 +50,7 @@ class WebTransport(Transport):
                 if response.status_code in _ABSENT:
                     return None
                 if response.status_code == 416:
-                    return Piece(b"")
+                    return ReceivedPiece(b"")
                 if response.status_code == 206:
                     stated = response.headers.get("Content-Range")
                     return piece_of_range(_body(response, stop - start), start, stated, f"{self.label}/{name}")
@@ -59,11 +59,11 @@ class WebTransport(Transport):
                 self._require_absent(name, answer)
                 return None
             if not is_pack:
-                return Piece(data[start:])
+                return ReceivedPiece(data[start:])
             spooled.write_bytes(data)  # This server ignores ranges, so the pack is kept for the next one.
         with spooled.open("rb") as file:
             file.seek(start)
-            return Piece(file.read(stop - start))
+            return ReceivedPiece(file.read(stop - start))
 
     def _require_absent(self, name: str, answer: str) -> None:
         """Such an answer means that a file is absent only from a host that gives it for one that surely is."""
