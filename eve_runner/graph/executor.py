@@ -15,7 +15,7 @@ from eve_runner.graph.code import code_ids
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Step
 from eve_runner.graph.task import Task, run_task
-from eve_runner.graph.trace import Recipe, TakenStep, Trace
+from eve_runner.graph.trace import MODEL, Recipe, TakenStep, Trace
 from eve_runner.graph.workspace import Workspace
 from eve_runner.hardware import environment
 from eve_store import Link, Record, link_to
@@ -53,7 +53,7 @@ class Executor:
         return self.outputs([step])[0]
 
     def outputs(self, steps: Iterable[Step]) -> list[Link]:
-        """As `output`, for steps that may run side by side."""
+        """Gives the outputs of steps that may run side by side, after computing whatever they need."""
         wanted = list(steps)
         pending = {step.name: step for step in self._outstanding(wanted)}
         self._sequence |= pending
@@ -72,7 +72,7 @@ class Executor:
         if step.name not in self._cached:
             inputs = {role: self.cached(it) if isinstance(it, Step) else it for role, it in step.inputs.items()}
             known = {role: link for role, link in inputs.items() if link is not None}
-            self._cached[step.name] = self._recall(self._order(step, known)) if known == inputs else None
+            self._cached[step.name] = self._recall(self._task(step, known)) if known == inputs else None
         return self._outputs.get(step.name) or self._cached[step.name]
 
     def expect(self, steps: Iterable[Step]) -> None:
@@ -84,7 +84,7 @@ class Executor:
         self.progress.expect({step.name: step.cost for step in coming})
         if self._workers is not None and coming:
             kinds = {(step.packages, self._setting(step)[0]): step for step in coming}
-            self._workers.admit(self.workspace, [self._order(step, {}) for step in kinds.values()])
+            self._workers.admit(self.workspace, [self._task(step, {}) for step in kinds.values()])
 
     def keep_until(self, ref: str) -> None:
         """Keeps every step of this run in the memo, whatever its limit, until the ref exists: resuming needs them."""
@@ -112,11 +112,11 @@ class Executor:
                 yield ready
 
     def _take_here(self, step: Step) -> None:
-        if order := self._unless_recalled(step):
+        if task := self._unless_recalled(step):
             self.progress.update(step.name, 0.0)
             started = time.perf_counter()
-            output = run_task(order, self.workspace, partial(self.progress.update, step.name))
-            self._record(step, order, output, time.perf_counter() - started)
+            output = run_task(task, self.workspace, partial(self.progress.update, step.name))
+            self._record(step, task, output, time.perf_counter() - started)
 
     def _take_on(self, workers: Workers, pending: Mapping[str, Step]) -> None:
         sorter = TopologicalSorter(
@@ -125,48 +125,50 @@ class Executor:
         sorter.prepare()
         while sorter.is_active():
             ready = {name: self._unless_recalled(pending[name]) for name in sorter.get_ready()}
-            workers.submit(self.workspace, [order for order in ready.values() if order])
-            if recalled := [name for name, order in ready.items() if order is None]:
+            workers.submit(self.workspace, [task for task in ready.values() if task])
+            if recalled := [name for name, task in ready.items() if task is None]:
                 sorter.done(*recalled)
                 continue
-            order, output, seconds = workers.next_done()
-            self._record(pending[order.name], order, output, seconds)
-            self.progress.update(order.name, 0.0)
-            sorter.done(order.name)
+            task, output, seconds = workers.next_done()
+            self._record(pending[task.name], task, output, seconds)
+            self.progress.update(task.name, 0.0)
+            sorter.done(task.name)
 
     def _unless_recalled(self, step: Step) -> Task | None:
         inputs = {role: self._outputs[it.name] if isinstance(it, Step) else it for role, it in step.inputs.items()}
-        order = self._order(step, inputs)
-        if (output := self._recall(order)) is None:
-            return order
-        self._record(step, order, output, seconds=None)
+        task = self._task(step, inputs)
+        if (output := self._recall(task)) is None:
+            return task
+        self._record(step, task, output, seconds=None)
         return None
 
-    def _record(self, step: Step, order: Task, output: Link, seconds: float | None) -> None:
+    def _record(self, step: Step, task: Task, output: Link, seconds: float | None) -> None:
         self.progress.finish(step.name, computed=seconds is not None)
         after = {role: earlier.name for role, earlier in _upstream(step).items()}
         self._outputs[step.name] = output
         self._taken[step.name] = TakenStep(
-            step.name, order.key, order.recipe, after, output.id, seconds is None, round(seconds or 0, 4)
+            step.name, task.key, task.recipe, after, output.id, seconds is None, round(seconds or 0, 4)
         )
 
-    def _recall(self, order: Task) -> Link | None:
+    def _recall(self, task: Task) -> Link | None:
         if not self._memoize:
             return None
         memo = self.workspace.store.memo
-        if self._awaited_ref and order.key not in self._keys:
-            memo.pin([order.key], self._awaited_ref)
-        self._keys.add(order.key)
-        return memo.get(order.key)
+        if self._awaited_ref and task.key not in self._keys:
+            memo.pin([task.key], self._awaited_ref)
+        self._keys.add(task.key)
+        return memo.get(task.key)
 
-    def _order(self, step: Step, inputs: Mapping[str, Link]) -> Task:
-        # Any step may ask its job for the model, so the model and its table are in every key.
+    def _task(self, step: Step, inputs: Mapping[str, Link]) -> Task:
         setting_id, setting = self._setting(step)
+        model, packages = {}, step.packages
+        if setting.has_model:
+            model, packages = {MODEL: self._model_id}, self.workspace.pinned.packages + packages
         recipe = Recipe(
             operation=step.operation,
             parameters=msgspec.to_builtins(step.parameters),
-            inputs={"model": self._model_id} | {role: link.id for role, link in inputs.items()},
-            code=code_ids(self.workspace.pinned.packages + step.packages),
+            inputs=model | {role: link.id for role, link in inputs.items()},
+            code=code_ids(packages),
             environment=setting_id,
             seed=step_seed(self._seed, step.name) if step.seeded else None,
         )
@@ -182,7 +184,8 @@ class Executor:
         )
 
     def _setting(self, step: Step) -> tuple[str, environment.Environment]:
-        asked = (step.mode, step.threads, step.placement)
+        has_model = step.needs_model and self.workspace.has_model
+        asked = (step.mode, step.threads, step.placement) if has_model else (None, step.threads, None)
         if asked not in self._settings:
             described = environment.describe(*asked)
             self._settings[asked] = (link_to(described).id, described)

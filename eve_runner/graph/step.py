@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from eve_runner.errors import EveError
+from eve_runner.graph.trace import MODEL
 from eve_runner.hardware.placement import Placement
 from eve_runner.spec.tables import Mode
 from eve_store import Link, Record, Store, Transaction
@@ -33,6 +35,8 @@ class Step:
     Record."""
     parameters: msgspec.Struct = field(default_factory=NoParameters)
     inputs: Mapping[str, Step | Link] = field(default_factory=dict)
+    needs_model: bool = True
+    """If false, or if the workspace has no model, the key holds no model, mode or placement, and the job has none."""
     mode: Mode = "planned-fused"
     threads: int = 0
     placement: Placement = field(default_factory=Placement)
@@ -41,6 +45,10 @@ class Step:
     seeded: bool = False
     cost: float = 0.0
     """Roughly its floating-point operations, for the estimate of the time left."""
+
+    def __post_init__(self) -> None:
+        if MODEL in self.inputs:
+            raise EveError(f"step {self.name}: no input can be named {MODEL!r}, which in a key is the pinned model")
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from eve_plugins.errors import PluginError
 from eve_runner.errors import EveError
 from eve_runner.graph.step import Job
 from eve_runner.graph.trace import Recipe
-from eve_runner.graph.workspace import Workspace
+from eve_runner.graph.workspace import NoModel, Workspace
 from eve_runner.hardware import environment
+from eve_runner.hardware.placement import Placement
 from eve_store import Link, Record
 
 
@@ -27,16 +28,19 @@ class Task(Record, tag="eve.order.v1", frozen=True, kw_only=True):
     """For a worker, by SHA-256: the content of each file that the parameters pin."""
 
 
-def run_task(order: Task, workspace: Workspace, report: Callable[[float], None]) -> Link:
-    operation: Callable[[Job, msgspec.Struct], Record] = resolve_name(order.recipe.operation)
-    parameters = msgspec.convert(order.recipe.parameters, resolve_name(order.parameters_type))
-    setting = order.environment
-    with environment.numeric_settings(setting.threads, setting.placement), workspace.store.transaction() as tx:
-        job = Job(workspace, tx, order.inputs, setting.mode, setting.placement, order.recipe.seed, report)
+def run_task(task: Task, workspace: Workspace, report: Callable[[float], None]) -> Link:
+    operation: Callable[[Job, msgspec.Struct], Record] = resolve_name(task.recipe.operation)
+    parameters = msgspec.convert(task.recipe.parameters, resolve_name(task.parameters_type))
+    setting = task.environment
+    mode, placement = setting.mode or "reference", setting.placement or Placement()
+    if not setting.has_model:
+        workspace = Workspace(workspace.store)  # what its key does not cover must be out of its reach
+    with environment.numeric_settings(setting.threads, placement), workspace.store.transaction() as tx:
+        job = Job(workspace, tx, task.inputs, mode, placement, task.recipe.seed, report)
         try:
             output = tx.put_record(operation(job, parameters))
-        except PluginError as error:
-            raise EveError(f"step {order.name}: {error}") from error
-        if order.memoize:
-            tx.remember(order.key, output)
+        except (PluginError, NoModel) as error:
+            raise EveError(f"step {task.name}: {error}") from error
+        if task.memoize:
+            tx.remember(task.key, output)
     return output

@@ -8,6 +8,8 @@ import msgspec
 from eve_runner.hardware.environment import Environment
 from eve_store import Record, canonical, link_to
 
+MODEL = "model"  # the role of the pinned model among the inputs of a step that has one
+
 
 class Recipe(msgspec.Struct, frozen=True):
     """Everything that decides a step's output. Objects are named by id alone: bulky ones live only in the memo."""
@@ -41,8 +43,13 @@ class Trace(Record, tag="eve.trace.v1", frozen=True):
     steps: list[TakenStep]
     environments: dict[str, Environment]
 
+    @property
+    def model_environments(self) -> list[Environment]:
+        """The environments of the steps that had a model. Each has a mode, a placement and kernels."""
+        return [it for it in self.environments.values() if it.has_model]
+
     def faults(self) -> list[str]:
-        """What is inconsistent in the trace; nothing, if it is sound."""
+        """Lists what is inconsistent in the trace: nothing, if it is sound."""
         outputs: dict[str, str] = {}
         faults = [
             f"environment {id[:12]} has another id" for id, it in self.environments.items() if link_to(it).id != id
@@ -52,6 +59,8 @@ class Trace(Record, tag="eve.trace.v1", frozen=True):
                 faults.append(f"the key of step {step.name} does not recompute")
             if step.recipe.environment not in self.environments:
                 faults.append(f"the environment of step {step.name} is not recorded")
+            elif self.environments[step.recipe.environment].has_model != (MODEL in step.recipe.inputs):
+                faults.append(f"step {step.name} names a model without a route for it, or a route without a model")
             for role, earlier in step.after.items():
                 if outputs.get(earlier) != step.recipe.inputs.get(role):
                     faults.append(f"input {role!r} of step {step.name} is not the output of {earlier}")

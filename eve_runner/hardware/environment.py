@@ -33,28 +33,38 @@ OVERRIDES = (
 
 
 class Environment(Record, tag="eve.environment.v1", frozen=True):
+    """`placement`, `mode` and `kernels` say how the model ran, and are null for a step that has none."""
+
     libraries: dict[str, str]
-    placement: Placement
+    placement: Placement | None
     accelerator: str | None
     processor: str
     instruction_set: list[str]
     overrides: dict[str, str]
-    mode: Mode
-    kernels: str
+    mode: Mode | None
+    kernels: str | None
     threads: int
 
+    @property
+    def has_model(self) -> bool:
+        return None not in (self.placement, self.mode, self.kernels)
 
-def describe(mode: Mode, threads: int, placement: Placement) -> Environment:
+
+def describe(mode: Mode | None, threads: int, placement: Placement | None) -> Environment:
+    """Describes this process. A step without a model has no `mode` and no `placement`."""
     processor, flags = _processor()
+    kernels = None
+    if placement is not None:
+        kernels = "onednn" if mode != "reference" and placement.is_tunable and has_onednn() else "stock"
     return Environment(
         libraries=_libraries(),
         placement=placement,
-        accelerator=_accelerator() if placement.device == "cuda" else None,
+        accelerator=_accelerator() if placement and placement.device == "cuda" else None,
         processor=processor,
         instruction_set=flags,
         overrides={name: os.environ[name] for name in OVERRIDES if name in os.environ},
         mode=mode,
-        kernels="onednn" if mode != "reference" and placement.is_tunable and has_onednn() else "stock",
+        kernels=kernels,
         threads=thread_count(threads),
     )
 

@@ -43,6 +43,7 @@ def pins_section(
         f"{it.mode} in {it.placement.dtype} on {it.placement.device}, {it.kernels} kernels, "
         + counted(it.threads, "thread")
         for it in environments
+        if it.placement
     }
     yield Points(
         [
@@ -51,7 +52,7 @@ def pins_section(
                 ", ".join([f"Eve {provenance.eve}", f"Python {provenance.python}", *sorted(libraries)]) + ".",
             ),
             ("Processor.", "; ".join(sorted({it.processor for it in environments})) + "."),
-            ("Execution.", "; ".join(sorted(routes)) + "."),
+            ("Execution.", ("; ".join(sorted(routes)) or "No step ran a model") + "."),
         ]
     )
 

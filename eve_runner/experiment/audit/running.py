@@ -138,4 +138,4 @@ class _Audit:
     def _has_recorded_arithmetic(self) -> bool:
         route = self._routes[0]
         here = environment.describe(route.mode, route.threads, place(route, self._workspace.pinned))
-        return list(self._auditor.store.load(self._run.receipt.trace, Trace).environments.values()) == [here]
+        return self._auditor.store.load(self._run.receipt.trace, Trace).model_environments == [here]

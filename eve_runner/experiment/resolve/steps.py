@@ -12,7 +12,7 @@ from eve_runner.experiment.resolve.resolution import Experiment
 from eve_runner.experiment.spec.analyses import Lens, Patching, intervention_sets
 from eve_runner.experiment.spec.experiment import Generation
 from eve_runner.experiment.spec.hooks import Capture, Contrastive, InlineVector, Intervention
-from eve_runner.graph.step import NoParameters, Step
+from eve_runner.graph.step import Step
 from eve_runner.hardware.placement import place
 from eve_store import Link, link_to
 
@@ -107,7 +107,10 @@ class _Maker:
             for side, shards in (("positive", positive), ("negative", negative))
             for number, shard in enumerate(shards)
         }
-        return self._step(f"directions/{id}", "directions:contrast", NoParameters(), inputs, 0)
+        threads = self._experiment.spec.execution.threads
+        return Step(
+            f"directions/{id}", f"{OPERATIONS}.directions:contrast", inputs=inputs, needs_model=False, threads=threads
+        )
 
     def patching(self, table: Patching) -> list[Step]:
         experiment = self._experiment

@@ -74,7 +74,11 @@ class ProtocolChecks:
         require(protocol.tokenizer in holder.values(), "the provenance and the protocol pin other tokenizers")
         model = link_to(protocol.model).id
         for step in self._trace.steps:
-            require(step.recipe.inputs.get("model") == model, f"the step {step.name} ran on another model")
+            # A contrastive mean takes earlier steps' outputs alone, and needs no model.
+            is_mean = (
+                step.name.startswith("directions/") and step.after and step.after.keys() == step.recipe.inputs.keys()
+            )
+            require(is_mean or step.recipe.inputs.get("model") == model, f"the step {step.name} ran on another model")
             require(
                 ("candidate" in step.recipe.inputs) == (protocol.candidate is not None),
                 f"the step {step.name} and the protocol disagree on whether a candidate was installed",
@@ -99,7 +103,7 @@ class ProtocolChecks:
 
     def route(self) -> str:
         route, protocol = self._receipt.route, self._run.protocol
-        modes = {self._spec.execution.mode, *(it.mode for it in self._trace.environments.values())}
+        modes = {self._spec.execution.mode, *(it.mode for it in self._trace.model_environments)}
         require(modes == {route.mode}, f"the receipt's mode is {route.mode}, but not that of its spec and every step")
         architecture = self._plugin("architecture", protocol.model.architecture).value
         for name in protocol.sites:

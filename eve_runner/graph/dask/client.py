@@ -1,4 +1,4 @@
-"""The coordinating side: starting or joining a cluster, and handing it orders."""
+"""The coordinating side: starting or joining a cluster, and handing it tasks."""
 
 from __future__ import annotations
 
@@ -43,48 +43,51 @@ class Workers:
         self._running: dict[Any, Task] = {}
         self._files: dict[tuple[Path, str], Link] = {}
 
-    def admit(self, workspace: Workspace, orders: Sequence[Task]) -> None:
+    def admit(self, workspace: Workspace, tasks: Sequence[Task]) -> None:
         """Refuse, by name, any worker that would not compute what this process would."""
-        objections = self._client.run(worker.objection, *self._store(workspace, orders))
+        objections = self._client.run(worker.objection, *self._store(workspace, tasks))
         names = self._client.scheduler_info(n_workers=-1)["workers"]
         for address, reason in objections.items():
             if reason:
                 raise worker.refusal(names.get(address, {}).get("name"), address, reason)
 
-    def submit(self, workspace: Workspace, orders: Sequence[Task]) -> None:
-        if not orders:
+    def submit(self, workspace: Workspace, tasks: Sequence[Task]) -> None:
+        if not tasks:
             return
-        store, assignment, links = self._store(workspace, orders)
-        for order, link in zip(orders, links, strict=True):
+        store, assignment, links = self._store(workspace, tasks)
+        for task, link in zip(tasks, links, strict=True):
             future = self._client.submit(worker.take, store, assignment, link, pure=False)
-            self._running[future] = order
+            self._running[future] = task
             self._completions.add(future)
 
     def next_done(self) -> tuple[Task, Link, float]:
-        """Waits for an order to be carried out. One whose worker died has been given to another meanwhile."""
+        """Waits for a task to be carried out. One whose worker died has been given to another meanwhile."""
         from distributed import KilledWorker
 
         future = next(self._completions)
-        order = self._running.pop(future)
+        task = self._running.pop(future)
         try:
             output, seconds = future.result()
         except KilledWorker:
-            raise EveError(f"every worker that took the step {order.name} died; it may need more memory") from None
+            raise EveError(f"every worker that took the step {task.name} died; it may need more memory") from None
         except CancelledError as error:
-            raise EveError(f"the cluster gave up the step {order.name}: {error}") from None
-        return order, output, seconds
+            raise EveError(f"the cluster gave up the step {task.name}: {error}") from None
+        return task, output, seconds
 
-    def _store(self, workspace: Workspace, orders: Sequence[Task]) -> tuple[str, Link, list[Link]]:
-        pinned = workspace.pinned
+    def _store(self, workspace: Workspace, tasks: Sequence[Task]) -> tuple[str, Link, list[Link]]:
+        plugins = [str(file) for file in local.listed() if str(file) not in installed().broken]
+        assigned = worker.Assignment(None, "", None, plugins)
+        if workspace.has_model:
+            pinned = workspace.pinned
+            assigned = worker.Assignment(pinned.pin, str(pinned.path.absolute()), pinned.gguf, plugins)
         with workspace.store.transaction() as tx:
-            plugins = [str(file) for file in local.listed() if str(file) not in installed().broken]
-            assignment = tx.put_record(worker.Assignment(pinned.pin, str(pinned.path.absolute()), pinned.gguf, plugins))
-            sent = [replace(order, files=self._put_files(tx, workspace.store.path, order) or UNSET) for order in orders]
-            return str(workspace.store.path), assignment, [tx.put_record(order) for order in sent]
+            assignment = tx.put_record(assigned)
+            sent = [replace(task, files=self._put_files(tx, workspace.store.path, task) or UNSET) for task in tasks]
+            return str(workspace.store.path), assignment, [tx.put_record(task) for task in sent]
 
-    def _put_files(self, tx: Transaction, store: Path, order: Task) -> dict[str, Link]:
+    def _put_files(self, tx: Transaction, store: Path, task: Task) -> dict[str, Link]:
         """The very bytes that were hashed go through the store, so a worker needs no path and no file can change."""
-        pins = pins_in(order.recipe.parameters)
+        pins = pins_in(task.recipe.parameters)
         for pin in pins:
             if (store, pin.sha256) not in self._files:
                 self._files[store, pin.sha256] = tx.put_bytes(pin.read_bytes()).as_private()

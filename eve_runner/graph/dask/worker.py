@@ -23,32 +23,33 @@ _ONE_AT_A_TIME = threading.Lock()  # a process has one model and one set of nume
 
 
 class Assignment(Record, tag="eve.assignment.v1", frozen=True):
-    """Where a run's model is. It holds a local path, so no ref ever reaches it."""
+    """Says where a run's model and plugins are. It holds local paths, so no ref ever reaches it."""
 
-    pin: ModelPin
+    pin: ModelPin | None
+    """Null, with an empty path, for a run without a model."""
     path: str
     gguf: str | None
     plugins: list[str]
     """The files of local plugins."""
 
 
-def objection(store: str, assignment: Link, orders: list[Link]) -> str | None:
-    """Why this worker cannot take these orders, if it cannot."""
+def objection(store: str, assignment: Link, tasks: list[Link]) -> str | None:
+    """Why this worker cannot take these tasks, if it cannot."""
     with _ONE_AT_A_TIME:
         try:
-            _admit(store, assignment, orders)
+            _admit(store, assignment, tasks)
         except EveError as error:
             return str(error)
     return None
 
 
-def take(store: str, assignment: Link, order: Link) -> tuple[Link, float]:
-    """The step's output, and the seconds that it took. Every order is checked, since workers come and go."""
+def take(store: str, assignment: Link, task: Link) -> tuple[Link, float]:
+    """The step's output, and the seconds that it took. Every task is checked, since workers come and go."""
     from distributed import get_worker
 
     with _ONE_AT_A_TIME:
         try:
-            workspace, (admitted,) = _admit(store, assignment, [order])
+            workspace, (admitted,) = _admit(store, assignment, [task])
         except EveError as error:
             raise refusal(get_worker().name, get_worker().address, str(error)) from None
         for sha256, link in (admitted.files or {}).items():
@@ -65,24 +66,24 @@ def refusal(name: object, address: str, reason: str) -> Refused:
 def _admit(store: str, assignment: Link, links: list[Link]) -> tuple[Workspace, list[Task]]:
     try:
         workspace = _workspace(store, assignment)
-        orders = [workspace.store.load(link, Task) for link in links]
+        tasks = [workspace.store.load(link, Task) for link in links]
     except MissingObject:
         raise EveError(f"it does not see the store at {store}, which must be on a shared file system") from None
-    for order in orders:
-        asked = order.environment
+    for task in tasks:
+        asked = task.environment
         here = {
-            "code": {package: package_id(package) for package in order.recipe.code},
+            "code": {package: package_id(package) for package in task.recipe.code},
             "environment": environment.describe(asked.mode, asked.threads, asked.placement),
         }
-        paths = list(differing_paths(*msgspec.to_builtins([{"code": order.recipe.code, "environment": asked}, here])))
+        paths = list(differing_paths(*msgspec.to_builtins([{"code": task.recipe.code, "environment": asked}, here])))
         if paths:
             raise EveError(f"it differs from this process in {', '.join(paths)}")
-    return workspace, orders
+    return workspace, tasks
 
 
 @lru_cache(maxsize=1)
 def _workspace(path: str, link: Link) -> Workspace:
-    """Kept between tasks, and with it the loaded model."""
+    """Opens the workspace, which is kept between tasks, and with it the loaded model."""
     store = Store(path)
     assignment = store.load(link, Assignment)
     for file in assignment.plugins:
@@ -90,6 +91,8 @@ def _workspace(path: str, link: Link) -> Workspace:
             use_plugin(file)
         except PluginError as error:
             raise EveError(str(error)) from None
+    if assignment.pin is None:
+        return Workspace(store)
     files = (
         {} if assignment.gguf else {name: ExpectedFile(sha256=it.sha256) for name, it in assignment.pin.files.items()}
     )

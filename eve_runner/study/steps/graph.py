@@ -83,7 +83,8 @@ class StudyGraph:
         for name, losses in selected.items():
             inputs |= {f"envelope/{name}": envelopes[name], f"losses/{name}": losses}
         packages = tuple(sorted({package for used in self._packages.values() for package in used}))
-        steps = [self._step("audit", "audit/decode", "decoding:decode", self._once, envelopes, packages=packages)]
+        decoding = partial(self._step, packages=packages, needs_model=False)
+        steps = [decoding("audit", "audit/decode", "decoding:decode", self._once, envelopes)]
         calibration = self.protocol.calibration
         step = partial(self._step, "audit", inputs=inputs, packages=packages, mode="reference")
         for span in spans(calibration.contexts, max(1, REPLAY_TOKENS // calibration.context)):

@@ -24,9 +24,8 @@ def check_spec(run: RecordedStudy) -> str:
     # An option that names a file has its name in the spec, and its hash in the protocol.
     paths = [it for it in differing_paths(_resolved(stated, owed), owed) if it not in run.provenance.sources]
     require(not paths, f"the spec and the protocol disagree at {', '.join(paths)}")
-    placements = {
-        (it.placement.device, it.placement.dtype, it.placement.tf32) for it in run.trace.environments.values()
-    }
+    placed = [it.placement for it in run.trace.environments.values() if it.placement]
+    placements = {(it.device, it.dtype, it.tf32) for it in placed}
     execution = run.execution
     require(
         placements == {(execution.device, execution.dtype, execution.tf32)}, "the steps ran as the spec does not say"
