@@ -63,9 +63,9 @@ class _Writer:
         self._source, self._staging = source, staging
         self._entries_left, self._bytes_left = root.count, root.size
         self._name = _windows_name if WINDOWS else file_name
-        self._restricted = isinstance(source, Store) and bool(source.shelf.restricted_packs(*READABLE))
+        self._restricted = isinstance(source, Store) and bool(source.packs.restricted_packs(*READABLE))
         if self._restricted:
-            source.shelf.search(again=True)
+            source.packs.search(again=True)
 
     def create(self, folder: Link, path: str, depth: int) -> Iterator[_Piece]:
         if depth > limits.TREE_NESTING:
@@ -93,7 +93,7 @@ class _Writer:
         size = sum(part.size for part in parts)
         self._spend(size)
         if self._restricted:
-            mode &= self._source.shelf.audience_of(bytes.fromhex(link.id))
+            mode &= self._source.packs.audience_of(bytes.fromhex(link.id))
         with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)) as fd:
             if link.type == "blob" and size < THREADED_BYTES:
                 write_at(fd, self._source.read(link), 0)

@@ -16,10 +16,10 @@ from eve_store.system import READ
 R = TypeVar("R", bound=Struct)
 
 
-def create_sealed(path: Path, record: Struct, grant: int, *, synced: bool = True) -> None:
-    data = seal(record)
-    if len(data) > limits.SEALED_FILE_BYTES:
-        raise LimitExceeded(f"a ref or memo entry may take {limits.SEALED_FILE_BYTES:,} bytes at most")
+def create_checksummed(path: Path, record: Struct, grant: int, *, synced: bool = True) -> None:
+    data = encode_checksummed(record)
+    if len(data) > limits.CHECKSUMMED_FILE_BYTES:
+        raise LimitExceeded(f"a ref or memo entry may take {limits.CHECKSUMMED_FILE_BYTES:,} bytes at most")
     try:
         create_file(path, data, synced=synced, grant=grant)
     except FileNotFoundError:
@@ -27,20 +27,20 @@ def create_sealed(path: Path, record: Struct, grant: int, *, synced: bool = True
         create_file(path, data, synced=synced, grant=grant)
 
 
-def read_sealed(path: Path, into: type[R], what: str) -> R | None:
+def read_checksummed(path: Path, into: type[R], what: str) -> R | None:
     try:
         fd = os.open(path, READ)
     except FileNotFoundError:
         return None
     with closing_fd(fd):
-        return unseal(os.read(fd, limits.SEALED_FILE_BYTES), into, what, path)
+        return decode_checksummed(os.read(fd, limits.CHECKSUMMED_FILE_BYTES), into, what, path)
 
 
-def seal(record: Struct) -> bytes:
+def encode_checksummed(record: Struct) -> bytes:
     return _with_checksum(encode_plain(record))
 
 
-def unseal(data: bytes, into: type[R], what: str, where: object) -> R:
+def decode_checksummed(data: bytes, into: type[R], what: str, where: object) -> R:
     line = data.partition(b"\n")[0]
     if data != _with_checksum(line):
         raise Damage(f"{what} is damaged: {where} fails its checksum")

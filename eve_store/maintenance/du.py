@@ -2,7 +2,7 @@
 
 import msgspec
 
-from eve_store.maintenance.gc import read_holdings
+from eve_store.maintenance.gc import read_pack_contents
 from eve_store.objects.records import Link
 from eve_store.packs.pack_index import READABLE
 from eve_store.read.walk import walk
@@ -35,8 +35,8 @@ class Usage(msgspec.Struct, frozen=True):
 
 def du(store: Store) -> Usage:
     sizes: dict[bytes, int] = {}
-    for held in read_holdings(store, store.shelf.pack_names(*READABLE)):
-        for digest, length in held.objects.items():
+    for listed in read_pack_contents(store, store.packs.pack_names(*READABLE)):
+        for digest, length in listed.objects.items():
             sizes[digest] = sizes.get(digest, 0) + length
     roots: dict[str, list[tuple[Link, bool]]] = {}
     for ref in store.refs.entries():

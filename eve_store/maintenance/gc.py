@@ -43,7 +43,7 @@ class Repacked(msgspec.Struct, frozen=True):
     deferred: list[str]
 
 
-class Holding(NamedTuple):
+class PackContents(NamedTuple):
     """A pack, and the length of each object's frame in it, in the order of the file."""
 
     pack: str
@@ -60,25 +60,25 @@ def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: 
     fitting, surplus = ([], store.memo.entries()) if forget_memo else store.memo.within_limit()
     surplus += [entry for entry in fitting if not store.memo.is_complete(entry)]
     live = mark(store, ignoring=surplus)
-    holdings = read_holdings(store, store.shelf.pack_names(*READABLE))
+    contents = read_pack_contents(store, store.packs.pack_names(*READABLE))
     if dry_run:
-        dead = [length for held in holdings for digest, length in held.objects.items() if digest not in live]
+        dead = [length for listed in contents for digest, length in listed.objects.items() if digest not in live]
         leftovers = sum(path.stat().st_size for path in _leftovers(store))
         return Collected(len(dead), sum(dead) + leftovers, len(surplus), [], dry_run=True)
     for entry in surplus:
         store.memo.forget(entry.key)
     store.memo.remove_pins(unfinished_too=forget_memo)
     freed = remove_leftovers(store)
-    swept = sweep(store, [held.pack for held in holdings if not live.issuperset(held.objects)], wait)
+    swept = sweep(store, [listed.pack for listed in contents if not live.issuperset(listed.objects)], wait)
     return Collected(swept.objects, swept.bytes + freed, len(surplus), swept.deferred)
 
 
 def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None = None) -> Collected:
     """Retires packs, then deletes their dead objects: all, or for an eviction only the given ones."""
     for pack in packs:
-        store.shelf.retire(pack)
+        store.packs.retire(pack)
     # Listed before the leases: whoever relied on one of these packs took a lease before it was retired.
-    retired = store.shelf.pack_names(RETIRED, DRAFT)
+    retired = store.packs.pack_names(RETIRED, DRAFT)
     if not retired:
         return Collected(0, 0, 0, [])
     if writers := _wait_for_writers(store, wait):
@@ -90,8 +90,8 @@ def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None =
     def wanted(digest: bytes) -> bool:
         return digest in live or (only is not None and digest not in only)
 
-    deleted, deferred = replace_packs(store, read_holdings(store, retired), wanted)
-    dead = [length for held in deleted for digest, length in held.objects.items() if not wanted(digest)]
+    deleted, deferred = replace_packs(store, read_pack_contents(store, retired), wanted)
+    dead = [length for listed in deleted for digest, length in listed.objects.items() if not wanted(digest)]
     return Collected(len(dead), sum(dead), 0, deferred)
 
 
@@ -99,41 +99,43 @@ def repack(store: Store) -> Repacked:
     """Joins small packs and drops duplicate copies. Every object is kept, so there is nobody to wait for."""
     store.require()
     store.check_format()
-    holdings = read_holdings(store, store.shelf.pack_names(ACTIVE, DRAFT))
-    small = [held for held in holdings if held.size(bool) < PACK_TARGET_BYTES // 2]
+    contents = read_pack_contents(store, store.packs.pack_names(ACTIVE, DRAFT))
+    small = [listed for listed in contents if listed.size(bool) < PACK_TARGET_BYTES // 2]
     chosen = small if len(small) > 1 else []
     seen: set[bytes] = set()
-    names = {held.pack for held in chosen}
-    for held in sorted(holdings, key=lambda held: -held.size(bool)):
-        if held.pack not in names and held.size(seen.__contains__) > held.size(bool) // 8:
-            chosen.append(held)
-        seen.update(held.objects)
-    for held in chosen:
-        store.shelf.retire(held.pack)
+    names = {listed.pack for listed in chosen}
+    for listed in sorted(contents, key=lambda listed: -listed.size(bool)):
+        if listed.pack not in names and listed.size(seen.__contains__) > listed.size(bool) // 8:
+            chosen.append(listed)
+        seen.update(listed.objects)
+    for listed in chosen:
+        store.packs.retire(listed.pack)
     deferred = replace_packs(store, chosen, lambda _: True)[1]
-    return Repacked(len(holdings), len(store.shelf.pack_names(ACTIVE)), deferred)
+    return Repacked(len(contents), len(store.packs.pack_names(ACTIVE)), deferred)
 
 
-def read_holdings(store: Store, packs: Iterable[str]) -> list[Holding]:
+def read_pack_contents(store: Store, packs: Iterable[str]) -> list[PackContents]:
     """A draft holds only what is sound in it."""
-    holdings = []
+    contents = []
     for pack in packs:
         try:
-            with closing_fd(store.shelf.open(pack)) as fd:
-                file = PackFile(fd, store.shelf.label(pack))
+            with closing_fd(store.packs.open(pack)) as fd:
+                file = PackFile(fd, store.packs.label(pack))
                 file.check()
-                torn = dict(damaged_frames(fd, file)) if store.shelf.is_draft(pack) else {}
-            holdings.append(Holding(pack, {digest: size for digest, _, size in file.spans() if digest not in torn}))
+                torn = dict(damaged_frames(fd, file)) if store.packs.is_draft(pack) else {}
+            contents.append(
+                PackContents(pack, {digest: size for digest, _, size in file.spans() if digest not in torn})
+            )
         except FileNotFoundError:
             continue
         except StoreError as fault:
-            if not store.shelf.is_draft(pack):
+            if not store.packs.is_draft(pack):
                 raise type(fault)(f"{fault}; run `eve-store repair` first") from fault
-            holdings.append(Holding(pack, {}))
-    return holdings
+            contents.append(PackContents(pack, {}))
+    return contents
 
 
-def replace_packs(store: Store, retired: list[Holding], wanted: Wanted) -> tuple[list[Holding], list[str]]:
+def replace_packs(store: Store, retired: list[PackContents], wanted: Wanted) -> tuple[list[PackContents], list[str]]:
     """Deletes each retired pack once its wanted objects are durable elsewhere. Returns those, and why not the rest.
 
     Packs with the least to copy go first, so on a full disk each deletion makes room for the next.
@@ -149,16 +151,16 @@ def replace_packs(store: Store, retired: list[Holding], wanted: Wanted) -> tuple
                 raise
             if len(group) > 1:
                 groups += [group[len(group) // 2 :], group[: len(group) // 2]]
-            elif store.shelf.disposable_path(group[0].pack).exists():
+            elif store.packs.disposable_path(group[0].pack).exists():
                 need = f"it needs {group[0].size(wanted):,} free bytes" if isinstance(fault, OSError) else fault
-                deferred.append(f"{store.shelf.label(group[0].pack)} is kept: {need}")
+                deferred.append(f"{store.packs.label(group[0].pack)} is kept: {need}")
             continue
-        for held in group:
-            store.shelf.delete(held.pack)
+        for listed in group:
+            store.packs.delete(listed.pack)
         deleted += group
     with suppress(OSError):  # Stale indexes cost only time.
-        sync_folder(store.shelf.packs_folder)
-        store.shelf.rebuild_indexes()
+        sync_folder(store.packs.packs_folder)
+        store.packs.rebuild_indexes()
     return deleted, deferred
 
 
@@ -172,14 +174,14 @@ def remove_leftovers(store: Store) -> int:
     return freed
 
 
-def _grouped(retired: list[Holding], wanted: Wanted) -> Iterator[list[Holding]]:
-    sized = sorted(((held.size(wanted), held) for held in retired), key=lambda pair: pair[0])
-    if dead := [held for size, held in sized if not size]:
+def _grouped(retired: list[PackContents], wanted: Wanted) -> Iterator[list[PackContents]]:
+    sized = sorted(((listed.size(wanted), listed) for listed in retired), key=lambda pair: pair[0])
+    if dead := [listed for size, listed in sized if not size]:
         yield dead
-    group: list[Holding] = []
+    group: list[PackContents] = []
     total = 0
-    for size, held in sized[len(dead) :]:
-        group.append(held)
+    for size, listed in sized[len(dead) :]:
+        group.append(listed)
         total += size
         if total >= PACK_TARGET_BYTES:
             yield group
@@ -188,11 +190,11 @@ def _grouped(retired: list[Holding], wanted: Wanted) -> Iterator[list[Holding]]:
         yield group
 
 
-def _copy_out(store: Store, group: list[Holding], wanted: Wanted) -> None:
-    if objects := [(digest, held.pack) for held in group for digest in held.objects if wanted(digest)]:
+def _copy_out(store: Store, group: list[PackContents], wanted: Wanted) -> None:
+    if objects := [(digest, listed.pack) for listed in group for digest in listed.objects if wanted(digest)]:
         with store.transaction() as transaction:
             for digest, pack in objects:
-                transaction.put_object(digest, store.fetch(digest.hex()), store.shelf.audience(pack))
+                transaction.put_object(digest, store.fetch(digest.hex()), store.packs.audience(pack))
 
 
 def _leftovers(store: Store) -> list[Path]:

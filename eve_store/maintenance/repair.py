@@ -9,7 +9,7 @@ import msgspec
 from eve_store.disk.durable import closing_fd, make_folder
 from eve_store.disk.modes import ANYONE
 from eve_store.errors import StoreError
-from eve_store.maintenance.gc import read_holdings, replace_packs
+from eve_store.maintenance.gc import read_pack_contents, replace_packs
 from eve_store.objects.kinds import JournalEntry
 from eve_store.packs.pack_index import ACTIVE, RETIRED
 from eve_store.packs.pack_set import JoinedPackSets
@@ -58,8 +58,8 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
         graph = GraphCheck(store, refs, RelatedRefs(store.refs))
         packs = {
             pack: failures
-            for pack in store.shelf.pack_names(ACTIVE, RETIRED)
-            if (failures := list(file_checks.pack_failures(store.shelf, [pack], graph.hashed)))
+            for pack in store.packs.pack_names(ACTIVE, RETIRED)
+            if (failures := list(file_checks.pack_failures(store.packs, [pack], graph.hashed)))
         }
         disposable = [*file_checks.format_failures(store), *file_checks.index_failures(store)]
         disposable += file_checks.memo_failures(store)
@@ -80,7 +80,7 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
             if graph.failures and _restore_journal_refs(store, donors, graph):
                 graph = GraphCheck(store, refs, RelatedRefs(store.refs))
             unrepaired = _affected(store, refs, graph, broken_refs)
-    set_aside = [store.shelf.path(pack, SET_ASIDE) for pack in store.shelf.pack_names(SET_ASIDE)]
+    set_aside = [store.packs.path(pack, SET_ASIDE) for pack in store.packs.pack_names(SET_ASIDE)]
     if not unrepaired:
         for path in set_aside:
             path.unlink()
@@ -90,14 +90,14 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
 def replace_if_healed(store: Store, pack: str) -> None:
     """After a writer has stored anew an object that it found damaged: drops the bad copy, if nothing else is lost."""
     with suppress(StoreError, OSError):
-        with closing_fd(store.shelf.open_active(pack)) as fd:
-            damaged = list(damaged_frames(fd, PackFile(fd, store.shelf.label(pack))))
+        with closing_fd(store.packs.open_active(pack)) as fd:
+            damaged = list(damaged_frames(fd, PackFile(fd, store.packs.label(pack))))
         for digest, _ in damaged:
             store.fetch(digest.hex())
         if damaged:
-            holdings = read_holdings(store, [pack])
-            store.shelf.retire(pack)
-            replace_packs(store, holdings, lambda _: True)
+            contents = read_pack_contents(store, [pack])
+            store.packs.retire(pack)
+            replace_packs(store, contents, lambda _: True)
 
 
 def _affected(store: Store, refs: list[Ref], graph: GraphCheck, broken_refs: list[Check]) -> list[str]:
@@ -118,23 +118,23 @@ def _restore_layout(store: Store, disposable: list[Check]) -> None:
         (store.path / check.path).unlink(missing_ok=True)
     store.write_format()
     make_folder(store.refs.folder, store.grant)
-    make_folder(store.shelf.packs_folder, store.grant)
-    store.shelf.search(again=True)
+    make_folder(store.packs.packs_folder, store.grant)
+    store.packs.search(again=True)
 
 
 def _salvage(store: Store, packs: list[str]) -> None:
     for pack in packs:
-        store.shelf.retire(pack)
-        audience = store.shelf.audience(pack)
-        with store.transaction() as transaction, closing_fd(store.shelf.open(pack)) as fd:
-            for digest, data in salvage(fd, store.shelf.label(pack)):
+        store.packs.retire(pack)
+        audience = store.packs.audience(pack)
+        with store.transaction() as transaction, closing_fd(store.packs.open(pack)) as fd:
+            for digest, data in salvage(fd, store.packs.label(pack)):
                 transaction.put_object(digest, data, audience)
-            for digest in store.shelf.indexed_in(pack):  # An index can outlive the table that it was made from.
+            for digest in store.packs.indexed_in(pack):  # An index can outlive the table that it was made from.
                 with suppress(StoreError):
                     transaction.put_object(digest, store.fetch(digest.hex()), audience)
-        store.shelf.path(pack, RETIRED).replace(store.shelf.path(pack, SET_ASIDE))
-        sync_folder(store.shelf.packs_folder)
-    store.shelf.rebuild_indexes()
+        store.packs.path(pack, RETIRED).replace(store.packs.path(pack, SET_ASIDE))
+        sync_folder(store.packs.packs_folder)
+    store.packs.rebuild_indexes()
 
 
 def _restore_refs(store: Store, donors: list[Reader], broken_refs: list[Check]) -> None:
@@ -154,11 +154,11 @@ def _restore_journal_refs(store: Store, donors: list[Reader], graph: GraphCheck)
     """Puts back a removed journal ref, if a source holds the same entry under that name."""
     restored = False
     for donor in donors:
-        companions = RelatedRefs(donor.refs)
+        related = RelatedRefs(donor.refs)
         for visit, entry in graph.own.values():
             if isinstance(entry, JournalEntry) and graph.is_faulty(visit.link, optional=False):
                 with suppress(StoreError):
-                    ref = companions.journal_ref(visit.link, entry, near=entry_ref(entry))
+                    ref = related.journal_ref(visit.link, entry, near=entry_ref(entry))
                     store.refs.create(_as_held(donor, ref))
                     restored = True
     return restored
@@ -169,18 +169,18 @@ def _as_held(donor: Reader, ref: Ref) -> Ref:
 
 
 def _fetch(store: Store, donors: list[Reader]) -> int:
-    combined = Reader(JoinedPackSets([store.shelf, *(donor.shelf for donor in donors)]), store.refs)
+    combined = Reader(JoinedPackSets([store.packs, *(donor.packs for donor in donors)]), store.refs)
     refs = file_checks.read_all_refs(store)[0]
     needed = [visit.link for visit, optional in walk_refs(combined, refs) if not optional or store.has(visit.link)]
     # A damaged pack may no longer say which objects it held.
-    audience = min(map(store.shelf.audience, store.shelf.pack_names(SET_ASIDE)), default=ANYONE)
+    audience = min(map(store.packs.audience, store.packs.pack_names(SET_ASIDE)), default=ANYONE)
     fetched = 0
     with store.transaction() as transaction:
         for link, _ in list(unreadable(store, needed, set())):
             with suppress(StoreError):
                 digest, data = bytes.fromhex(link.id), combined.read(link)
                 # Every user of a shared store has had it, whoever can read the source.
-                narrowest = min(audience, combined.shelf.audience_of(digest)) if link.private else audience
+                narrowest = min(audience, combined.packs.audience_of(digest)) if link.private else audience
                 transaction.put_object(digest, data, audience if store.grant else narrowest)
                 fetched += 1
     return fetched

@@ -30,24 +30,24 @@ def share(store: Store, *, everyone: bool = False, force: bool = False) -> Share
         raise InvalidInput("on Windows the store's folder decides who may use it; set its permissions there")
     access = "all" if everyone else "group"
     with store.hold():
-        shelf = store.shelf
-        closed = [pack for pack in shelf.restricted_packs(*READABLE) if shelf.audience(pack) == OWNER]
+        pack_set = store.packs
+        closed = [pack for pack in pack_set.restricted_packs(*READABLE) if pack_set.audience(pack) == OWNER]
         if closed and not force:
             raise InvalidInput(
                 f"{store.path} holds files that only their owner could read; "
                 "drop their refs and run gc, or pass --force to share them too"
             )
-        if not all(map(shelf.is_active, closed)):
+        if not all(map(pack_set.is_active, closed)):
             raise InvalidInput(f"a gc is unfinished in {store.path}; run gc, and then share it")
         for pack in closed:
-            shelf.lift_restriction(pack)
+            pack_set.lift_restriction(pack)
         if closed:
-            shelf.rebuild_indexes()
+            pack_set.rebuild_indexes()
         create_marker(store.path / SHARED / access, GRANTS[access])
         store.take_grant()
         unchanged = []
         for path in [store.path, *store.path.rglob("*")]:
-            audience = shelf.audience(path.name) if path.parent == shelf.packs_folder else ANYONE
+            audience = pack_set.audience(path.name) if path.parent == pack_set.packs_folder else ANYONE
             try:
                 with suppress(FileNotFoundError):
                     widen(path, 0 if path.is_symlink() else store.grant & audience)

@@ -58,11 +58,11 @@ def drop(store: Store, ref: str) -> Named:
 
 def journals_of(store: Store, ref: Ref) -> list[str]:
     """The refs of the journal entries that a ref reaches in public, as far as they can be read."""
-    names, companions = [], RelatedRefs(store.refs)
+    names, related = [], RelatedRefs(store.refs)
     for visit in walk(store, [ref.target], unfollowed=[]):
         with suppress(StoreError):
             if entry := visit.journal_entry():
-                names.append(companions.journal_ref(visit.link, entry, near=ref.name).name)
+                names.append(related.journal_ref(visit.link, entry, near=ref.name).name)
     return names
 
 

@@ -35,7 +35,7 @@ class PackIndex:
     def rows(self) -> Iterator[bytes]:
         return (row + self._name for row in self.table.rows())
 
-    def places(self) -> Iterator[tuple[bytes, str, int]]:
+    def locations(self) -> Iterator[tuple[bytes, str, int]]:
         name = self._name.hex()
         return ((digest, name, offset) for digest, offset in ROW.iter_unpack(self.table.view()))
 
@@ -65,7 +65,7 @@ class MergedIndex:
     def packs(self) -> list[bytes]:
         return list(self._names.rows())
 
-    def places(self) -> Iterator[tuple[bytes, str, int]]:
+    def locations(self) -> Iterator[tuple[bytes, str, int]]:
         return ((digest, pack.hex(), offset) for digest, offset, pack in INDEX_ROW.iter_unpack(self.table.view()))
 
     def check(self) -> None:

@@ -59,7 +59,7 @@ class StorePacks(PackSet):
     def copies_of(self, digests: Collection[bytes]) -> Iterator[tuple[bytes, str, int]]:
         for index in self._indexes:
             if index.table.count < _SCAN_RATIO * len(digests):
-                yield from (place for place in index.places() if place[0] in digests)
+                yield from (location for location in index.locations() if location[0] in digests)
             else:
                 rows = (row for digest in digests for row in index.starting_with(digest))
                 yield from ((digest, pack.hex(), offset) for digest, offset, pack in map(INDEX_ROW.unpack, rows))

@@ -13,7 +13,7 @@ class PackSet(ABC):
 
     @abstractmethod
     def copies(self, digest: bytes) -> list[Copy]:
-        """Where the object was when the shelf was last refreshed."""
+        """Where the object was when the pack_set was last refreshed."""
 
     def copies_of(self, digests: Collection[bytes]) -> Iterator[tuple[bytes, str, int]]:
         """`copies` for many objects at once, in any order."""
@@ -65,45 +65,45 @@ class PackSet(ABC):
 
 
 class JoinedPackSets(PackSet):
-    """Several shelves as one, the first preferred."""
+    """Several pack_sets as one, the first preferred."""
 
-    def __init__(self, shelves: Sequence[PackSet]) -> None:
-        self._shelves = shelves
+    def __init__(self, pack_sets: Sequence[PackSet]) -> None:
+        self._pack_sets = pack_sets
 
     def copies(self, digest: bytes) -> list[Copy]:
         return [
             (f"{number}:{pack}", offset)
-            for number, shelf in enumerate(self._shelves)
-            for pack, offset in shelf.copies(digest)
+            for number, pack_set in enumerate(self._pack_sets)
+            for pack, offset in pack_set.copies(digest)
         ]
 
     def ids_starting_with(self, prefix: bytes) -> set[bytes]:
-        return {digest for shelf in self._shelves for digest in shelf.ids_starting_with(prefix)}
+        return {digest for pack_set in self._pack_sets for digest in pack_set.ids_starting_with(prefix)}
 
     def open(self, pack: str) -> int:
-        shelf, name = self._locate(pack)
-        return shelf.open(name)
+        pack_set, name = self._locate(pack)
+        return pack_set.open(name)
 
     def label(self, pack: str) -> str:
-        shelf, name = self._locate(pack)
-        return shelf.label(name)
+        pack_set, name = self._locate(pack)
+        return pack_set.label(name)
 
     def is_draft(self, pack: str) -> bool:
-        shelf, name = self._locate(pack)
-        return shelf.is_draft(name)
+        pack_set, name = self._locate(pack)
+        return pack_set.is_draft(name)
 
     def audience(self, pack: str) -> int:
-        shelf, name = self._locate(pack)
-        return shelf.audience(name)
+        pack_set, name = self._locate(pack)
+        return pack_set.audience(name)
 
     def refresh(self) -> None:
-        for shelf in self._shelves:
-            shelf.refresh()
+        for pack_set in self._pack_sets:
+            pack_set.refresh()
 
     def search(self, *, again: bool) -> None:
-        for shelf in self._shelves:
-            shelf.search(again=again)
+        for pack_set in self._pack_sets:
+            pack_set.search(again=again)
 
     def _locate(self, pack: str) -> tuple[PackSet, str]:
         number, _, name = pack.partition(":")
-        return self._shelves[int(number)], name
+        return self._pack_sets[int(number)], name

@@ -73,8 +73,8 @@ def _read(source: Reader, link: Link, index: ArrayIndex) -> tuple[str, NDArray[A
     dtype = np.dtype(_CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
     axes, shape = _select(tensor.shape, index)
     whole = source.stream(link) if axes == [range(length) for length in tensor.shape] else None
-    if not whole and source.allowance:
-        source.allowance.select(link, tensor.parts, _blobs_spanned(tensor.shape, axes, dtype.itemsize))
+    if not whole and source.budget:
+        source.budget.select(link, tensor.parts, _blobs_spanned(tensor.shape, axes, dtype.itemsize))
     out = np.empty([len(axis) for axis in axes], dtype)
     if whole:
         raw = out.reshape(-1).view(np.uint8).data

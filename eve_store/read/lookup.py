@@ -65,10 +65,10 @@ def _objects_starting_with(source: Reader, text: str) -> list[Link]:
     if not re.fullmatch("[0-9a-f]{4,64}", text):
         return []
     prefix = bytes.fromhex(text[: len(text) // 2 * 2])
-    digests = source.shelf.ids_starting_with(prefix)
+    digests = source.packs.ids_starting_with(prefix)
     if not digests:
-        source.shelf.search(again=False)
-        digests = source.shelf.ids_starting_with(prefix)
+        source.packs.search(again=False)
+        digests = source.packs.ids_starting_with(prefix)
     links = []
     for id in sorted(digest.hex() for digest in digests if digest.hex().startswith(text)):
         try:

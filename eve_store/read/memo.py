@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eve_store import limits
-from eve_store.disk.checksummed import create_sealed, read_sealed
+from eve_store.disk.checksummed import create_checksummed, read_checksummed
 from eve_store.disk.durable import append_to, listing
 from eve_store.errors import Damage, InvalidRecord, Nondeterminism
 from eve_store.objects.records import Link, Record
@@ -58,7 +58,7 @@ class Memo:
     def record(self, key: str, output: Link) -> None:
         """For transactions, which first store the output. It is not synced, since a torn entry is only a miss."""
         try:
-            create_sealed(self._path(key), MemoEntry(key, output), self._source.grant, synced=False)
+            create_checksummed(self._path(key), MemoEntry(key, output), self._source.grant, synced=False)
         except FileExistsError:
             self.refuse_if_different(key, output)
 
@@ -67,7 +67,7 @@ class Memo:
         dated = []
         for file in listing(self.folder):
             with suppress(FileNotFoundError, Damage, InvalidRecord):
-                if entry := read_sealed(self.folder / file, MemoEntry, "a memo entry"):
+                if entry := read_checksummed(self.folder / file, MemoEntry, "a memo entry"):
                     dated.append(((self.folder / file).stat().st_mtime_ns, entry))
         return [entry for _, entry in sorted(dated, key=lambda pair: -pair[0])]
 
@@ -120,7 +120,7 @@ class Memo:
 
     def _recorded(self, key: str) -> Link | None:
         try:
-            entry = read_sealed(self._path(key), MemoEntry, "a memo entry")
+            entry = read_checksummed(self._path(key), MemoEntry, "a memo entry")
             if entry is None or entry.key == key:
                 return entry.output if entry else None
         except (Damage, InvalidRecord):

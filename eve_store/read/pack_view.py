@@ -32,7 +32,7 @@ class SinglePack(PackSet):
     def __init__(self, fd: int, name: str) -> None:
         self._fd = fd
         self.pack = PackFile(fd, name)
-        self._allowance: ExpansionBudget | None = None
+        self._budget: ExpansionBudget | None = None
         self._audience = audience_of(os.fstat(fd).st_mode)
 
     def copies(self, digest: bytes) -> list[Copy]:
@@ -58,27 +58,27 @@ class SinglePack(PackSet):
     def search(self, *, again: bool) -> None:
         """Its table is all there is."""
 
-    def allowance(self) -> ExpansionBudget:
+    def budget(self) -> ExpansionBudget:
         """One for all readers of the pack. Refuses a pack whose frames alone expand past the limit."""
-        if not self._allowance:
-            allowance = ExpansionBudget()
-            allowance.admit((id.hex(), stored, declared_size(self._fd, at)) for id, at, stored in self.pack.spans())
-            self._allowance = allowance
-        return self._allowance
+        if not self._budget:
+            budget = ExpansionBudget()
+            budget.admit((id.hex(), stored, declared_size(self._fd, at)) for id, at, stored in self.pack.spans())
+            self._budget = budget
+        return self._budget
 
     def close(self) -> None:
         self._fd = -1
 
 
 class PackView(Reader):
-    """Made by `open_pack`. All that is read through it is charged to the pack's allowance."""
+    """Made by `open_pack`. All that is read through it is charged to the pack's budget."""
 
     def __init__(self, own: SinglePack, base: Reader | None) -> None:
         self.own = own
         own.pack.check()
         self.manifest = _read_manifest(own.pack)
-        shelf = JoinedPackSets([own, base.shelf]) if base and self.manifest.incremental else own
-        super().__init__(shelf, ListedRefs(self.manifest.refs), own.allowance())
+        pack_set = JoinedPackSets([own, base.packs]) if base and self.manifest.incremental else own
+        super().__init__(pack_set, ListedRefs(self.manifest.refs), own.budget())
         self.on_fetch: Callable[[str, bytes], None] = lambda id, data: None
 
     def fetch(self, id: str, *, private: bool = False) -> bytes:
@@ -93,7 +93,7 @@ class PackView(Reader):
                 raise visit.fault
             if visit.kind == kind_of(Content):
                 with suppress(InvalidRecord):
-                    self.own.allowance().join(visit.link, self.parts(visit.link))
+                    self.own.budget().join(visit.link, self.parts(visit.link))
 
 
 def is_pack(path: Path) -> bool:
@@ -109,11 +109,11 @@ def open_pack(path: Path, base: Reader | None = None) -> Iterator[PackView]:
     if not is_pack(path):
         raise Damage(f"{path} is not a pack, or its header is damaged")
     with closing_fd(os.open(path, READ)) as fd:
-        shelf = SinglePack(fd, str(path))
+        pack_set = SinglePack(fd, str(path))
         try:
-            yield PackView(shelf, base)
+            yield PackView(pack_set, base)
         finally:
-            shelf.close()
+            pack_set.close()
 
 
 def _read_manifest(pack: PackFile) -> Manifest:

@@ -27,18 +27,18 @@ R = TypeVar("R", bound=Record)
 
 
 class Reader:
-    def __init__(self, shelf: PackSet, refs: Refs, allowance: "ExpansionBudget | None" = None) -> None:
-        self.shelf = shelf
+    def __init__(self, pack_set: PackSet, refs: Refs, budget: "ExpansionBudget | None" = None) -> None:
+        self.packs = pack_set
         self.refs = refs
-        self.allowance = allowance
+        self.budget = budget
         self._behind_private: set[str] = set()  # what the records that were loaded through private links link to
 
     def read(self, link: Link) -> bytes:
         """The bytes of one object."""
         if link.size > (limit := limits.BLOB_BYTES if link.type == "blob" else limits.RECORD_BYTES):
             raise LimitExceeded(f"{link.type} {link.id} declares {link.size:,} bytes, past the limit of {limit:,}")
-        if self.allowance and link.type == "record":
-            self.allowance.parse(link)
+        if self.budget and link.type == "record":
+            self.budget.parse(link)
         data = self.fetch(link.id, private=link.private)
         if len(data) != link.size:
             raise InvalidRecord(f"{link.type} {link.id} has {len(data):,} bytes, but its link says {link.size:,}")
@@ -49,16 +49,16 @@ class Reader:
         digest = bytes.fromhex(id)
         private = private or id in self._behind_private
         fault = None
-        for pack, offset in self.shelf.candidates(digest, insist=not private):
+        for pack, offset in self.packs.candidates(digest, insist=not private):
             try:
-                fd = self.shelf.open(pack)
+                fd = self.packs.open(pack)
             except FileNotFoundError:
                 continue
             try:
                 return read_object(fd, offset, digest)
             except (Damage, OSError) as error:
-                if not self.shelf.is_draft(pack):
-                    fault = f"object {id} in {self.shelf.label(pack)} is damaged: {error}"
+                if not self.packs.is_draft(pack):
+                    fault = f"object {id} in {self.packs.label(pack)} is damaged: {error}"
             finally:
                 os.close(fd)
         if fault:
@@ -68,9 +68,9 @@ class Reader:
     def has(self, link: Link) -> bool:
         """Whether the object is present. Only reading it shows that it is sound."""
         digest = bytes.fromhex(link.id)
-        for pack, offset in self.shelf.candidates(digest, insist=False):
-            with suppress(FileNotFoundError, Damage), closing_fd(self.shelf.open(pack)) as fd:
-                if self.shelf.is_draft(pack):
+        for pack, offset in self.packs.candidates(digest, insist=False):
+            with suppress(FileNotFoundError, Damage), closing_fd(self.packs.open(pack)) as fd:
+                if self.packs.is_draft(pack):
                     read_object(fd, offset, digest)
                 return True
         return False
@@ -121,8 +121,8 @@ class Reader:
     def stream(self, link: Link) -> Iterator[bytes]:
         """A file's, content's or tensor's bytes, part by part. An overall SHA-256 is checked by `verify`, not here."""
         parts = self.parts(link)
-        if self.allowance:
-            self.allowance.join(link, parts)
+        if self.budget:
+            self.budget.join(link, parts)
         return self.read_each(parts)
 
     def read_each(self, links: Iterable[Link]) -> Iterator[bytes]:

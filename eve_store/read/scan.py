@@ -22,12 +22,12 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
     links = list(links)
     by_digest = {bytes.fromhex(link.id): link for link in links}
     small: dict[str, list[tuple[int, bytes, Link]]] = {}
-    for digest, pack, offset in source.shelf.copies_of(by_digest):
+    for digest, pack, offset in source.packs.copies_of(by_digest):
         objects = small.setdefault(pack, [])
         if (link := by_digest[digest]).size < THREADED_BYTES:
             objects.append((offset, digest, link))
     packs.update(small)
-    sound = {id(link) for pack, objects in small.items() for link in _sound(source.shelf, pack, objects)}
+    sound = {id(link) for pack, objects in small.items() for link in _sound(source.packs, pack, objects)}
     others = [link for link in links if id(link) not in sound]
 
     def faults_of(batch: list[Link]) -> list[tuple[Link, StoreError]]:
@@ -43,11 +43,11 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
         yield from faults
 
 
-def _sound(shelf: PackSet, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:
+def _sound(pack_set: PackSet, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:
     """Clears small raw objects, many to a read. Whatever is left gets the careful route, and its message."""
     sha256, header, header_bytes = hashlib.sha256, FRAME.pack, FRAME.size
     window, start, stop = memoryview(b""), 0, 0
-    with suppress(OSError, OverflowError), closing_fd(shelf.open(pack)) as fd:
+    with suppress(OSError, OverflowError), closing_fd(pack_set.open(pack)) as fd:
         for offset, digest, link in sorted(objects, key=itemgetter(0)):
             size = link.size
             if offset + header_bytes + size > stop:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from eve_store.disk.checksummed import create_sealed, read_sealed, seal, unseal
+from eve_store.disk.checksummed import create_checksummed, decode_checksummed, encode_checksummed, read_checksummed
 from eve_store.disk.durable import create_marker, is_litter, listing, make_folder, remove_marker, replace_file
 from eve_store.errors import Damage, RefExists, StoreError
 from eve_store.objects.records import Digest, Link, Record
@@ -91,7 +91,7 @@ class StoredRefs(Refs):
 
     def read_file(self, file_name: str) -> Ref | None:
         try:
-            ref = read_sealed(self.folder / file_name, Ref, f"ref {file_name.replace('+', '/')}")
+            ref = read_checksummed(self.folder / file_name, Ref, f"ref {file_name.replace('+', '/')}")
         except Damage:
             if is_litter(self.folder / file_name):
                 return None
@@ -143,7 +143,7 @@ class StoredRefs(Refs):
         """For transactions, which first make the target durable."""
         self.refuse_if_taken(ref.name)
         try:
-            create_sealed(self.path(ref.name), ref, self.grant)
+            create_checksummed(self.path(ref.name), ref, self.grant)
         except FileExistsError:
             raise RefExists(f"the ref {ref.name} was just created by another writer") from None
 
@@ -152,7 +152,7 @@ class StoredRefs(Refs):
         try:
             self.read_file(_file_name(ref.name))
         except StoreError:
-            replace_file(self.path(ref.name), seal(ref), self.grant)
+            replace_file(self.path(ref.name), encode_checksummed(ref), self.grant)
 
     def mark_dropped(self, name: str) -> None:
         create_marker(self._marker("dropped", name), self.grant)
@@ -171,7 +171,7 @@ class StoredRefs(Refs):
 
     def mark_held(self, name: str, ids: set[str]) -> None:
         if not ids.issubset(earlier := self.held(name)):
-            self._write_held(name, seal(Held(tuple(sorted(ids.union(earlier))))))
+            self._write_held(name, encode_checksummed(Held(tuple(sorted(ids.union(earlier))))))
 
     def _write_held(self, name: str, data: bytes) -> None:
         make_folder(self._root / "held", self.grant)
@@ -190,7 +190,7 @@ class StoredRefs(Refs):
 
 def read_held(path: Path) -> tuple[str, ...]:
     data = path.read_bytes()
-    return unseal(data, Held, "a list of held objects", path).ids if data else ()
+    return decode_checksummed(data, Held, "a list of held objects", path).ids if data else ()
 
 
 def _file_name(name: str) -> str:

@@ -18,7 +18,7 @@ def note_held(store: Store, names: Iterable[str]) -> None:
         return
     with store.hold():
         with store.transaction() as transaction:
-            store.shelf.search(again=False)
+            store.packs.search(again=False)
             found = {ref.name: _keep_private(transaction, ref) for ref in refs}
         for name, (ids, whole) in found.items():
             store.refs.mark_whole(name) if whole else store.refs.mark_held(name, ids)
@@ -29,7 +29,7 @@ def _keep_private(transaction: Transaction, ref: Ref) -> tuple[set[str], bool]:
     store, ids, whole = transaction.store, set(), True
     for link in (visit.link for visit in walk(store, [ref.target]) if visit.link.private):
         # Most are expected to be absent, and asking the indexes alone is much quicker than a miss.
-        if store.shelf.copies(bytes.fromhex(link.id)):
+        if store.packs.copies(bytes.fromhex(link.id)):
             with suppress(MissingObject):
                 with suppress(Damage):
                     transaction.keep(link)

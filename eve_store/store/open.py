@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from eve_store.disk.checksummed import read_sealed
+from eve_store.disk.checksummed import read_checksummed
 from eve_store.read.pack_view import open_pack
 from eve_store.read.reader import Reader
 from eve_store.store.store import FORMAT, Store, StoreFormat
@@ -24,7 +24,7 @@ def is_source(path: Path) -> bool:
 def store_at(path: Path) -> Store | None:
     """None for anything but a working store, such as a remote's folder."""
     folder = _store_folder(path)
-    is_store = path.is_dir() and read_sealed(folder / "format", StoreFormat, "the format file") == FORMAT
+    is_store = path.is_dir() and read_checksummed(folder / "format", StoreFormat, "the format file") == FORMAT
     return Store(folder) if is_store else None
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from eve_store.disk.checksummed import create_sealed, read_sealed
+from eve_store.disk.checksummed import create_checksummed, read_checksummed
 from eve_store.disk.durable import create_marker, listing, make_folder, name_the_full_disk
 from eve_store.disk.modes import GRANTS
 from eve_store.disk.owners import owned_name
@@ -37,7 +37,7 @@ FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned",
 class Store(Reader):
     """Any number of threads and processes may read and write one store at once."""
 
-    shelf: StorePacks
+    packs: StorePacks
     refs: StoredRefs
 
     def __init__(self, path: Path | str) -> None:
@@ -63,7 +63,7 @@ class Store(Reader):
 
     def take_grant(self) -> None:
         """After the store has been shared."""
-        self.grant = self.shelf.grant = self.refs.grant = _read_grant(self.path)
+        self.grant = self.packs.grant = self.refs.grant = _read_grant(self.path)
 
     def exists(self) -> bool:
         return (self.path / "format").exists() or (self.path / "packs").is_dir()
@@ -76,7 +76,7 @@ class Store(Reader):
     def check_format(self) -> None:
         path = self.path / "format"
         try:
-            found = read_sealed(path, StoreFormat, "the store's format file")
+            found = read_checksummed(path, StoreFormat, "the store's format file")
         except NotADirectoryError:
             raise InvalidInput(f"{self.path} is a file, not a store") from None
         if found == REMOTE_FORMAT:
@@ -88,7 +88,7 @@ class Store(Reader):
 
     def write_format(self) -> None:
         with suppress(FileExistsError):
-            create_sealed(self.path / "format", FORMAT, self.grant)
+            create_checksummed(self.path / "format", FORMAT, self.grant)
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from eve_store.errors import Damage, InvalidInput, OnlyCopy
-from eve_store.maintenance.gc import WAIT_SECONDS, read_holdings, sweep
+from eve_store.maintenance.gc import WAIT_SECONDS, read_pack_contents, sweep
 from eve_store.maintenance.marking import mark
 from eve_store.maintenance.tags import journals_of
 from eve_store.objects.records import Link
@@ -56,14 +56,14 @@ def evict(
 
     for name in names:
         store.refs.mark_evicted(name)
-    holdings = read_holdings(store, store.shelf.pack_names(ACTIVE))
-    for held in holdings:
-        if not doomed.isdisjoint(held.objects):
-            store.shelf.retire(held.pack)
+    contents = read_pack_contents(store, store.packs.pack_names(ACTIVE))
+    for listed in contents:
+        if not doomed.isdisjoint(listed.objects):
+            store.packs.retire(listed.pack)
     # Two stores may be evicting in favour of each other. Each looks after it has retired its own, so one notices.
     for other, links in relied_on:
-        other.shelf.refresh()
-        if not all(other.shelf.is_durable(bytes.fromhex(link.id)) for link in links):
+        other.packs.refresh()
+        if not all(other.packs.is_durable(bytes.fromhex(link.id)) for link in links):
             note_held(store, names)
             raise OnlyCopy(f"nothing was evicted: a gc or evict is under way in {other.path}; finish that first")
     for cached in unpinned:
@@ -98,8 +98,8 @@ def _require_copies(
 
 def _sound_in_source(store: Store, path: Path, links: list[Link]) -> list[Link]:
     with open_source(path) as source:
-        packs = source.shelf.packs_folder if isinstance(source, Store) else path.resolve().parent
-        if packs.exists() and packs.samefile(store.shelf.packs_folder):
+        packs = source.packs.packs_folder if isinstance(source, Store) else path.resolve().parent
+        if packs.exists() and packs.samefile(store.packs.packs_folder):
             raise OnlyCopy(f"nothing was evicted: {path} is this store itself, and no copy of it")
         if isinstance(source, Store):  # Its own gc would delete what none of its refs needs.
             live = mark(source, ignoring=source.memo.entries())

@@ -32,7 +32,7 @@ def new_refs(receiver: Refs, refs: Sequence[Ref]) -> list[Ref]:
 
 
 def require_room(store: Store, links: Iterable[Link]) -> None:
-    needed = sum(link.size for link in links if not store.shelf.copies(bytes.fromhex(link.id)))
+    needed = sum(link.size for link in links if not store.packs.copies(bytes.fromhex(link.id)))
     if needed > (free := shutil.disk_usage(store.path).free):
         raise LimitExceeded(f"the import needs {needed:,} bytes, and the store's disk has {free:,} free")
 

@@ -43,7 +43,7 @@ class PrivateFiles:
 
     def __init__(self, source: Reader) -> None:
         self._source = source
-        self._lists = list(_load_lists(source.shelf.indexes_folder)) if isinstance(source, Store) else []
+        self._lists = list(_load_lists(source.packs.indexes_folder)) if isinstance(source, Store) else []
         covered = set[str]().union(*(it.names for it in self._lists))
         walked = {name: _private_keys(source, name) for name in source.refs.names() if name not in covered}
         # A ref with a damaged record is walked again next time, when it may have been repaired.
@@ -158,6 +158,6 @@ def _keep(store: Store, new: _List, lists: list[_List]) -> None:
             weight += it.weight
             merged.append(it.path)
     name = os.urandom(16).hex() + SUFFIX
-    create_file(store.shelf.indexes_folder / name, _List.of(keys).encode(), synced=False, grant=store.grant)
+    create_file(store.packs.indexes_folder / name, _List.of(keys).encode(), synced=False, grant=store.grant)
     for path in merged:
         path.unlink(missing_ok=True)

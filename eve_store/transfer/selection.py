@@ -19,8 +19,8 @@ class TransferSet:
         self.source, self.public = source, public
         self.withheld: set[str] = set()
         self._visits: dict[str, Visit] = {}
-        self._companions = RelatedRefs(source.refs)
-        self._refs = {ref.name: ref for ref in self._companions.with_signatures(refs)}
+        self._related = RelatedRefs(source.refs)
+        self._refs = {ref.name: ref for ref in self._related.with_signatures(refs)}
         self._journal_refs: dict[str, Ref] = {}
         self._paths = Paths(source, self._refs.values())
         self._select_public() if public else self._select_all()
@@ -61,5 +61,5 @@ class TransferSet:
             raise MissingObject(f"{self._paths.of(visit)} cannot be read: object {visit.link.id} is missing")
         self._visits.setdefault(visit.link.id, visit)
         if entry := visit.journal_entry():
-            ref = self._companions.journal_ref(visit.link, entry, near=self._paths.of(visit))
+            ref = self._related.journal_ref(visit.link, entry, near=self._paths.of(visit))
             self._journal_refs[ref.name] = ref

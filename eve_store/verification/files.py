@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from eve_store.disk.checksummed import read_sealed
+from eve_store.disk.checksummed import read_checksummed
 from eve_store.disk.durable import closing_fd, listing, looks_torn
 from eve_store.errors import Damage, StoreError
 from eve_store.packs.indexes import MergedIndex
@@ -18,20 +18,20 @@ from eve_store.store.store import Store
 from eve_store.verification.checks import Check
 
 
-def pack_failures(shelf: PackSet, packs: Iterable[str], hashed: set[str] | None = None) -> Iterator[Check]:
+def pack_failures(pack_set: PackSet, packs: Iterable[str], hashed: set[str] | None = None) -> Iterator[Check]:
     """Checks each pack's table. Given the ids that are already hashed, it checks every other frame as well."""
-    for pack in sorted(pack for pack in packs if not shelf.is_draft(pack)):
+    for pack in sorted(pack for pack in packs if not pack_set.is_draft(pack)):
         try:
-            with closing_fd(shelf.open(pack)) as fd:
-                file = PackFile(fd, shelf.label(pack))
+            with closing_fd(pack_set.open(pack)) as fd:
+                file = PackFile(fd, pack_set.label(pack))
                 file.check()
                 if hashed is not None:
-                    for _, fault in damaged_frames(fd, file, _already_hashed(shelf, pack, hashed)):
+                    for _, fault in damaged_frames(fd, file, _already_hashed(pack_set, pack, hashed)):
                         yield Check("packs", "failed", fault, file.name)
         except FileNotFoundError:
             continue  # Its objects were moved, or else each has been reported missing.
         except (StoreError, OSError) as fault:
-            yield Check("packs", "failed", str(fault), shelf.label(pack))
+            yield Check("packs", "failed", str(fault), pack_set.label(pack))
 
 
 def format_failures(store: Store) -> Iterator[Check]:
@@ -40,7 +40,7 @@ def format_failures(store: Store) -> Iterator[Check]:
 
 def index_failures(store: Store) -> Iterator[Check]:
     """Of the files that can be derived again from the packs: merged indexes, and lists of held objects."""
-    yield from _failures("indexes", store, store.shelf.merged_indexes(), lambda path: MergedIndex(path).check())
+    yield from _failures("indexes", store, store.packs.merged_indexes(), lambda path: MergedIndex(path).check())
     folder = store.path / "held"
     yield from _failures("indexes", store, [folder / file for file in sorted(listing(folder))], read_held)
 
@@ -50,14 +50,14 @@ def memo_failures(store: Store) -> Iterator[Check]:
 
     def check(path: Path) -> None:
         try:
-            _check_draft(path) if path.suffix == DRAFT else read_sealed(path, MemoEntry, "a memo entry")
+            _check_draft(path) if path.suffix == DRAFT else read_checksummed(path, MemoEntry, "a memo entry")
         except StoreError:
             if not looks_torn(path):
                 raise
 
     paths = [store.memo.folder / file for file in sorted(listing(store.memo.folder))]
     return _failures(
-        "memo", store, paths + [store.shelf.path(one, DRAFT) for one in store.shelf.pack_names(DRAFT)], check
+        "memo", store, paths + [store.packs.path(one, DRAFT) for one in store.packs.pack_names(DRAFT)], check
     )
 
 
@@ -81,9 +81,9 @@ def _check_draft(path: Path) -> None:
             raise Damage(fault)
 
 
-def _already_hashed(shelf: PackSet, pack: str, hashed: set[str]) -> Callable[[bytes, int], bool]:
+def _already_hashed(pack_set: PackSet, pack: str, hashed: set[str]) -> Callable[[bytes, int], bool]:
     def is_hashed(digest: bytes, offset: int) -> bool:
-        return digest.hex() in hashed and shelf.copies(digest) == [(pack, offset)]
+        return digest.hex() in hashed and pack_set.copies(digest) == [(pack, offset)]
 
     return is_hashed
 

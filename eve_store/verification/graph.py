@@ -27,7 +27,7 @@ _OWN_NAMES = {split_kind(kind)[0] for kind in OWN_KINDS}
 class GraphCheck:
     """Runs once, and then holds what it found. `moved` are objects that a transfer hashes as it moves them."""
 
-    def __init__(self, source: Reader, refs: list[Ref], companions: RelatedRefs, moved: Iterable[Link] = ()) -> None:
+    def __init__(self, source: Reader, refs: list[Ref], related: RelatedRefs, moved: Iterable[Link] = ()) -> None:
         self.failures: list[Check] = []
         self.withheld: list[Visit] = []
         self.foreign: list[Visit] = []  # records of other packages' kinds
@@ -36,7 +36,7 @@ class GraphCheck:
         self.packs: set[str] = set()
         self.bytes = 0
         self.paths = Paths(source, refs)
-        self._source, self._companions = source, companions
+        self._source, self._related = source, related
         self._blobs: dict[Link, Visit] = {}
         self._shards: set[tuple[str, str]] = set()
         self._optional: set[str] = set()
@@ -61,7 +61,7 @@ class GraphCheck:
             if link.type == "blob":
                 self._blobs[link] = visit
                 continue
-            self.packs.update(pack for pack, _ in self._source.shelf.copies(bytes.fromhex(link.id)))
+            self.packs.update(pack for pack, _ in self._source.packs.copies(bytes.fromhex(link.id)))
             if visit.fault:
                 self._unreadable(visit, visit.fault)
                 continue
@@ -85,7 +85,7 @@ class GraphCheck:
                 self._check_directory(visit, record)
         elif isinstance(record, JournalEntry):
             with self._checking("journals", visit), suppress(KeyError):
-                self._companions.journal_ref(visit.link, record)
+                self._related.journal_ref(visit.link, record)
                 self._check_chain(record)
         elif isinstance(record, Signature):
             from eve_store.verification.signatures import check_signature
@@ -113,7 +113,7 @@ class GraphCheck:
             if self._blobs.pop(part, None) or self._blobs.pop(part.as_private(), None):
                 self.hashed.add(part.id)
                 self.bytes += part.size
-                self.packs.update(pack for pack, _ in self._source.shelf.copies(bytes.fromhex(part.id)))
+                self.packs.update(pack for pack, _ in self._source.packs.copies(bytes.fromhex(part.id)))
 
     def _check_directory(self, visit: Visit, record: Directory) -> None:
         check_count(record)

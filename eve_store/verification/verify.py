@@ -46,16 +46,16 @@ class Opener(Protocol):
 def verify(store: Reader, target: str | Link, **options: Unpack[Options]) -> Report:
     """Checks all that a ref or object reaches, its signatures, and the files through which they are found."""
     check_options(options)
-    companions = RelatedRefs(store.refs)
+    related = RelatedRefs(store.refs)
     try:
         link, refs = refs_for(store, target)
         refs = refs or [Ref(link.id, link, "", withheld=_inside_withheld(store, link))]
-        signed = companions.with_signatures(refs)
+        signed = related.with_signatures(refs)
     except (Damage, InvalidRecord) as fault:
         return _unreadable("refs", fault, target if isinstance(target, str) else target.id)
-    graph = GraphCheck(store, signed, companions)
+    graph = GraphCheck(store, signed, related)
     files = _summary(
-        "packs", f"{len(graph.packs):,} table(s) intact", file_checks.pack_failures(store.shelf, graph.packs)
+        "packs", f"{len(graph.packs):,} table(s) intact", file_checks.pack_failures(store.packs, graph.packs)
     )
     return _report(store, refs, graph, files + _store_files(store), options)
 
@@ -66,9 +66,9 @@ def verify_all(store: Store, **options: Unpack[Options]) -> Report:
     store.require()
     refs, failures = file_checks.read_all_refs(store)
     graph = GraphCheck(store, refs, RelatedRefs(store.refs))
-    packs = store.shelf.pack_names(ACTIVE, RETIRED)
+    packs = store.packs.pack_names(ACTIVE, RETIRED)
     files = _summary("refs", f"{len(refs):,} intact", failures)
-    files += _summary("packs", f"{len(packs):,} intact", file_checks.pack_failures(store.shelf, packs, graph.hashed))
+    files += _summary("packs", f"{len(packs):,} intact", file_checks.pack_failures(store.packs, packs, graph.hashed))
     files += _summary(
         "memo", "every entry is intact, or torn by a power cut and so a miss", file_checks.memo_failures(store)
     )
@@ -94,7 +94,7 @@ def verify_pack(path: Path, base: Reader | None = None, **options: Unpack[Option
     """Checks every ref and every byte of a pack file. `base` supplies what an incremental pack leaves out."""
     try:
         with open_pack(path, base) as view:
-            view.allowance = view.own.allowance()
+            view.budget = view.own.budget()
             return verify_view(view, **options)
     except (Damage, InvalidRecord, LimitExceeded) as fault:
         return _unreadable("packs", fault, str(path))
@@ -112,7 +112,7 @@ def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
 
 def verify_selection(selection: "TransferSet", moved: Iterable[Link], **options: Unpack[Options]) -> Report:
     """Checks refs as their receiver will have them: with no other ref beside them. The caller hashes `moved`."""
-    source = Reader(selection.source.shelf, ListedRefs(selection.refs), selection.source.allowance)
+    source = Reader(selection.source.packs, ListedRefs(selection.refs), selection.source.budget)
     refs = list(selection.refs)
     return _report(source, refs, GraphCheck(source, refs, RelatedRefs(source.refs), moved), [], options)
 

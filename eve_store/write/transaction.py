@@ -47,7 +47,7 @@ class Transaction:
         self._damaged_packs: set[str] = set()
         self._active_packs: set[str] = set()
         self._drafts: set[str] = set()
-        store.shelf.refresh()
+        store.packs.refresh()
 
     def put_record(self, record: Record) -> Link:
         data = canonical(record)
@@ -152,13 +152,13 @@ class Transaction:
 
         A copy for a wider audience does not serve, and a new copy is for no wider a one than any before it.
         """
-        shelf = self.store.shelf
-        copies = shelf.copies(digest)
+        pack_set = self.store.packs
+        copies = pack_set.copies(digest)
         for pack, offset in copies:
-            if shelf.audience(pack) > audience:
+            if pack_set.audience(pack) > audience:
                 continue
             try:
-                with closing_fd(shelf.open_active(pack)) as fd:
+                with closing_fd(pack_set.open_active(pack)) as fd:
                     if read_frame(fd, offset)[0] == bytes(data):
                         return
             except (FileNotFoundError, PermissionError):
@@ -167,7 +167,7 @@ class Transaction:
                 pass
             self._damaged_packs.add(pack)
         if copies:
-            audience = min(audience, *(shelf.audience(pack) for pack, _ in copies))
+            audience = min(audience, *(pack_set.audience(pack) for pack, _ in copies))
         (self._writers.get(audience) or self._start_pack(audience)).add(digest, data)
 
     def keep(self, link: Link) -> None:
@@ -178,15 +178,15 @@ class Transaction:
                 return
         if not self._is_durable(digest):
             self.put_object(digest, self.store.read(link))
-            self._drafts.update(pack for pack, _ in self.store.shelf.copies(digest) if self.store.shelf.is_draft(pack))
+            self._drafts.update(pack for pack, _ in self.store.packs.copies(digest) if self.store.packs.is_draft(pack))
 
     def commit(self) -> None:
         refs = [ref if name in self._checked_refs else self._secure(ref) for name, ref in self._refs.items()]
         only_memo = bool(self._memo) and not (refs or self._damaged_packs or self._drafts)
         for audience, writer in self._writers.items():
             writer.finish()
-            self.store.shelf.publish(writer, draft=only_memo and audience == ANYONE and writer.size <= DRAFT_BYTES)
-        self.store.shelf.announce_found()
+            self.store.packs.publish(writer, draft=only_memo and audience == ANYONE and writer.size <= DRAFT_BYTES)
+        self.store.packs.announce_found()
         if not self._lease.exists():
             raise StoreError("gc took this transaction for abandoned and ended its lease; run it again")
         for ref in refs:
@@ -197,7 +197,7 @@ class Transaction:
             self.store.memo.record(key, output)
         for pack in self._drafts:
             self._delete_if_copied(pack)
-        self.store.shelf.merge_if_due()
+        self.store.packs.merge_if_due()
         for pack in self._damaged_packs:
             from eve_store.maintenance.repair import replace_if_healed
 
@@ -246,17 +246,17 @@ class Transaction:
 
     def _delete_if_copied(self, draft: str) -> None:
         with suppress(OSError, StoreError):
-            with closing_fd(self.store.shelf.open(draft)) as fd:
+            with closing_fd(self.store.packs.open(draft)) as fd:
                 spans = PackFile(fd, draft).spans()
             if all(self._is_durable(digest) for digest, _, _ in spans):
-                self.store.shelf.delete(draft)
+                self.store.packs.delete(draft)
 
     def _is_durable(self, digest: bytes) -> bool:
-        return any(self._is_active(pack) for pack, _ in self.store.shelf.copies(digest))
+        return any(self._is_active(pack) for pack, _ in self.store.packs.copies(digest))
 
     def _is_active(self, pack: str) -> bool:
         if pack not in self._active_packs:
-            if not self.store.shelf.is_active(pack):
+            if not self.store.packs.is_active(pack):
                 return False
             self._active_packs.add(pack)
         return True
@@ -265,7 +265,7 @@ class Transaction:
         with self._lock:
             self._refuse_if_closed()
             if audience not in self._writers:
-                self._writers[audience] = self.store.shelf.new_pack(audience)
+                self._writers[audience] = self.store.packs.new_pack(audience)
             return self._writers[audience]
 
     def _refuse_if_closed(self) -> None:

@@ -88,8 +88,8 @@ def flip(path, offset, mask=1):
 
 def place(store, link):
     """The file and offset of an object's only copy."""
-    store.shelf.refresh()
-    copies = [(store.path / store.shelf.label(pack), at) for pack, at in store.shelf.copies(bytes.fromhex(link.id))]
+    store.packs.refresh()
+    copies = [(store.path / store.packs.label(pack), at) for pack, at in store.packs.copies(bytes.fromhex(link.id))]
     ((path, offset),) = [(path, at) for path, at in copies if path.exists()]
     return path, offset + FRAME.size
 

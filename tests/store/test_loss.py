@@ -121,14 +121,14 @@ def test_the_store_itself_and_anothers_garbage_are_no_copies(store, other, sourc
 
 def test_two_stores_cannot_evict_in_favour_of_each_other(store, other, source, tmp_path, monkeypatch):
     eve.add(store, source, "data")
-    read_holdings = eviction.read_holdings
+    read_pack_contents = eviction.read_pack_contents
 
     def meanwhile(*arguments):
-        monkeypatch.setattr(eviction, "read_holdings", read_holdings)
+        monkeypatch.setattr(eviction, "read_pack_contents", read_pack_contents)
         assert eve.evict(other, "data", copies=[store.path]).objects == 3
-        return read_holdings(*arguments)
+        return read_pack_contents(*arguments)
 
-    monkeypatch.setattr(eviction, "read_holdings", meanwhile)
+    monkeypatch.setattr(eviction, "read_pack_contents", meanwhile)
     with pytest.raises(OnlyCopy):
         eve.evict(store, "data", copies=[other.path])
     eve.gc(store)

@@ -52,7 +52,7 @@ def test_a_ref_takes_its_objects_out_of_drafts(store, unsynced):
     assert reader.memo.get("0")
     with store.transaction() as transaction:
         transaction.create_ref("run", transaction.put_record(Note("", tuple(links[:-1]))))
-    assert sorted(path.suffix for path in store.shelf.packs_folder.iterdir()) == [".draft", ".pack"]
+    assert sorted(path.suffix for path in store.packs.packs_folder.iterdir()) == [".draft", ".pack"]
     assert [reader.memo.get(str(number)) for number in range(40)] == links
     assert not failed(eve.verify_all(reader))
 
@@ -62,7 +62,7 @@ def test_few_indexes_and_no_descriptors_are_kept_open(store, unsynced):
     os.close(before)
     for number in range(500):
         remember(store, str(number), b"%d" % number)
-    assert len(store.shelf.index_files()) < 20
+    assert len(store.packs.index_files()) < 20
     assert all(map(Store(store.path).memo.get, map(str, range(500))))
     os.close(after := os.dup(0))
     assert after <= before

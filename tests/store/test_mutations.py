@@ -40,7 +40,7 @@ def use(path, folder):
                 lambda link: eve.checkout(view, link, folder / "out"),
                 lambda link: view.read_array(link),
                 lambda link: view.read_array(link, np.s_[..., ::2]),
-                lambda link: [eve.diff(view, link, view.resolve(id.hex())) for id in view.shelf.ids_starting_with(b"")],
+                lambda link: [eve.diff(view, link, view.resolve(id.hex())) for id in view.packs.ids_starting_with(b"")],
             ):
                 with suppress(StoreError):
                     action(ref.target)

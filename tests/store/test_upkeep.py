@@ -104,7 +104,7 @@ def test_repack_keeps_every_object_named_or_not(store):
     with store.transaction() as transaction:
         unnamed = transaction.put_blob(b"unnamed")
     before = independent.verify_store(store.path)
-    assert eve.repack(store).packs_after == len(list(store.shelf.packs_folder.iterdir())) == 1
+    assert eve.repack(store).packs_after == len(list(store.packs.packs_folder.iterdir())) == 1
     assert independent.verify_store(store.path) == before
     assert Store(store.path).read(unnamed) == b"unnamed"
 

@@ -70,8 +70,8 @@ def test_many_missing_objects_do_not_each_search_the_store(store, monkeypatch):
     put_note(store, "first", *blobs)
     put_note(store, "second", *blobs)
     place(store, blob(b"0"))[0].unlink()
-    listings, pack_names = [], store.shelf.pack_names
-    monkeypatch.setattr(store.shelf, "pack_names", lambda *suffixes: listings.append(1) or pack_names(*suffixes))
+    listings, pack_names = [], store.packs.pack_names
+    monkeypatch.setattr(store.packs, "pack_names", lambda *suffixes: listings.append(1) or pack_names(*suffixes))
     assert len(eve.verify(store, "second").failures) == 200
     assert len(listings) < 50
 

@@ -58,9 +58,9 @@ class _Download:
     def __init__(self, origin: Origin, store: Store, public: bool) -> None:
         self.objects = self.bytes = 0
         self.hashed: list[Link] = []
-        self.reader = Reader(store.shelf, origin.refs, origin.allowance)
+        self.reader = Reader(store.packs, origin.refs, origin.budget)
         self._origin, self._store, self._public = origin, store, public
-        store.shelf.search(again=True)
+        store.packs.search(again=True)
 
     def reach(self, roots: list[Link]) -> None:
         """Records a level at a time, since each names the next, and then all the blobs."""
@@ -79,7 +79,7 @@ class _Download:
         """Returns those that are now here. A damaged copy counts as none, so fetching it again heals it."""
         distinct = {link.id: link for link in links}.values()
         # Reading an absent object would start a search, and most are expected to be absent.
-        listed = [link for link in distinct if self._store.shelf.copies(bytes.fromhex(link.id))]
+        listed = [link for link in distinct if self._store.packs.copies(bytes.fromhex(link.id))]
         sound = set(listed) - {link for link, _ in unreadable(self._store, listed, set())}
         here = [link for link in distinct if link in sound or self._origin.offers(link)]
         self._origin.admit(here)

@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from eve_store import limits
-from eve_store.disk.checksummed import seal, unseal
+from eve_store.disk.checksummed import decode_checksummed, encode_checksummed
 from eve_store.disk.parallel import ordered_map
 from eve_store.errors import Damage, InvalidInput, LimitExceeded, RemoteError, UnsupportedFormat
 from eve_store.objects.records import Digest, Record
@@ -88,12 +88,17 @@ class Ledger:
     def prepare(self, transport: WritableTransport) -> None:
         """Creates the remote if need be, and shows that its server will refuse a second creation."""
         # Some servers limit the writes to one key, so a second is made only where the first was not refused.
-        if transport.create("format", seal(REMOTE_FORMAT)) and transport.create("format", seal(REMOTE_FORMAT)):
+        if transport.create("format", encode_checksummed(REMOTE_FORMAT)) and transport.create(
+            "format", encode_checksummed(REMOTE_FORMAT)
+        ):
             raise RemoteError(f"{transport.label} ignores conditional writes, so it cannot keep a ref from moving")
 
     def append(self, transport: WritableTransport, packs: Sequence[Upload], refs: Sequence[Ref]) -> bool:
         """False if another push took the number. The ledger has then caught up, and names must be checked again."""
-        number, data = self._count + 1, seal(Push(self._last, os.urandom(16).hex(), tuple(packs), tuple(refs)))
+        number, data = (
+            self._count + 1,
+            encode_checksummed(Push(self._last, os.urandom(16).hex(), tuple(packs), tuple(refs))),
+        )
         if len(data) > limits.PUSH_BYTES:
             raise LimitExceeded(f"the list of this push is past the limit of {limits.PUSH_BYTES:,} bytes; split it")
         for _ in range(_REFUSALS):
@@ -118,7 +123,7 @@ class Ledger:
         if not self.transport.may_hide:
             return None
         last = _name(self._count) if self._count else "format"
-        if self.transport.read(last, 0, limits.SEALED_FILE_BYTES) is None:
+        if self.transport.read(last, 0, limits.CHECKSUMMED_FILE_BYTES) is None:
             raise RemoteError(
                 f"{self.transport.label}/{last} could be read a moment ago, and is now refused, "
                 "so newer pushes may be hidden; run the pull again"
@@ -127,9 +132,9 @@ class Ledger:
 
     def _read_format(self) -> bool:
         label = self.transport.label
-        if (data := self.transport.read("format", 0, limits.SEALED_FILE_BYTES)) is None:
+        if (data := self.transport.read("format", 0, limits.CHECKSUMMED_FILE_BYTES)) is None:
             return False
-        found = unseal(data, StoreFormat, "the remote's format file", f"{label}/format")
+        found = decode_checksummed(data, StoreFormat, "the remote's format file", f"{label}/format")
         if found == STORE_FORMAT:
             raise InvalidInput(f"{label} is a copy of a working store; push to a new folder, and publish that")
         if found != REMOTE_FORMAT:
@@ -141,7 +146,7 @@ class Ledger:
 
     def _take(self, data: bytes) -> None:
         label = self._label(self._count + 1)
-        push = unseal(data, Push, "the record of a push", label)
+        push = decode_checksummed(data, Push, "the record of a push", label)
         if push.previous != self._last:
             raise Damage(f"{label} does not follow the push before it, so one of them has been replaced")
         for ref in push.refs:

@@ -24,10 +24,10 @@ _GAP_BYTES = 16 << 10  # Reading across a gap this small costs less than another
 
 class Origin(ABC):
     refs: Refs
-    allowance: ExpansionBudget | None
+    budget: ExpansionBudget | None
 
     def admit(self, links: list[Link]) -> None:  # noqa: B027 (a pack admits all that it holds at once)
-        """Charges the allowance for objects that it offers, before they are fetched."""
+        """Charges the budget for objects that it offers, before they are fetched."""
 
     @abstractmethod
     def offers(self, link: Link) -> bool: ...
@@ -40,7 +40,7 @@ class Origin(ABC):
 class StoreOrigin(Origin):
     def __init__(self, source: Reader) -> None:
         self.refs, self._source = source.refs, source
-        self.allowance = source.own.allowance() if isinstance(source, PackView) else None
+        self.budget = source.own.budget() if isinstance(source, PackView) else None
 
     def offers(self, link: Link) -> bool:
         return self._source.has(link)
@@ -55,16 +55,16 @@ class StoreOrigin(Origin):
 
 
 class RemoteOrigin(Origin):
-    allowance: ExpansionBudget
+    budget: ExpansionBudget
 
     def __init__(self, ledger: Ledger) -> None:
         self.refs, self._places, self._transport = ledger.refs, ledger.places, ledger.transport
-        self.allowance = ExpansionBudget()
+        self.budget = ExpansionBudget()
 
     def admit(self, links: list[Link]) -> None:
         """The list may name packs that do not exist, so only the objects that are reached earn anything."""
         newest = [(link, self._places[bytes.fromhex(link.id)][-1]) for link in links if self.offers(link)]
-        self.allowance.admit((link.id, min(place.stop - place.start, link.size), link.size) for link, place in newest)
+        self.budget.admit((link.id, min(place.stop - place.start, link.size), link.size) for link, place in newest)
 
     def offers(self, link: Link) -> bool:
         return bytes.fromhex(link.id) in self._places
