@@ -10,7 +10,7 @@ import numpy as np
 from eve_store import JournalEntry, Link, Ref, Store
 from eve_store.objects.records import _spell_numbers, encode_plain
 from eve_store.read.walk import walk
-from eve_store.store.journal import entry_ref
+from eve_store.refs.names import entry_ref
 
 ID = re.compile("[0-9a-f]{64}")
 STORES_OWN = ("eve.tensor.v1", "eve.content.v1")

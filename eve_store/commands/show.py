@@ -11,6 +11,7 @@ from eve_store.objects.records import Link, parse
 from eve_store.read.lookup import look_up
 from eve_store.read.reader import Reader
 from eve_store.read.walk import walk
+from eve_store.refs.names import entry_ref
 from eve_store.refs.refs import Ref
 
 
@@ -56,8 +57,6 @@ def log(store: Reader, target: str | None = None) -> list[RefSummary]:
     """Refs in the order of their creation: all, or one and the journal entries that it reaches."""
     if target is None:
         return sorted(list_refs(store), key=lambda summary: summary.time)
-    from eve_store.store.journal import entry_ref
-
     link, refs = look_up(store, target)
     events = {}
     for visit in walk(store, [link]):

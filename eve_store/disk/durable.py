@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from eve_store.disk.modes import ANYONE, OWNER, widen
-from eve_store.disk.owners import TEMPORARY as TEMPORARY
-from eve_store.disk.owners import is_abandoned, is_temporary, owned_name
+from eve_store.disk.owners import TEMPORARY, is_abandoned, is_temporary, owned_name
 from eve_store.errors import InvalidInput
-from eve_store.system import BINARY, WINDOWS, literal, sync, sync_folder, write_some
-from eve_store.system import Bytes as Bytes
+from eve_store.system import BINARY, WINDOWS, Bytes, literal, sync, sync_folder, write_some
 
 _SECTOR = 512
 # What desktops and file servers leave in any folder, besides names that start with a dot.

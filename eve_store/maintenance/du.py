@@ -2,12 +2,12 @@
 
 import msgspec
 
-from eve_store.maintenance.gc import read_pack_contents
 from eve_store.objects.records import Link
 from eve_store.packs.pack_index import READABLE
 from eve_store.read.walk import walk
 from eve_store.refs.names import journal_suffix
 from eve_store.store.store import Store
+from eve_store.write.compaction import read_pack_contents
 
 _SHARED = ""
 

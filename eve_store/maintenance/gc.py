@@ -5,26 +5,20 @@ writers that started earlier, marks afresh, copies out what is wanted, and only 
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
-from eve_store.disk.durable import TEMPORARY, closing_fd, is_lack_of_room, listing
-from eve_store.disk.owners import is_abandoned
-from eve_store.errors import StoreError
+from eve_store.disk.durable import listing
+from eve_store.disk.owners import TEMPORARY, is_abandoned
 from eve_store.maintenance.marking import mark
 from eve_store.packs.pack_index import ACTIVE, DRAFT, READABLE, RETIRED
-from eve_store.packs.packfile import PackFile
-from eve_store.read.scan import damaged_frames
-from eve_store.store.store import FOLDERS, Store
-from eve_store.system import sync_folder
+from eve_store.store.store import Store
+from eve_store.write.compaction import PACK_TARGET_BYTES, read_pack_contents, replace_packs
+from eve_store.write.store_files import FOLDERS
 
-PACK_TARGET_BYTES = 256 << 20
 WAIT_SECONDS = 2.0
-Wanted = Callable[[bytes], bool]
 
 
 class Collected(msgspec.Struct, frozen=True):
@@ -41,16 +35,6 @@ class Repacked(msgspec.Struct, frozen=True):
     packs_before: int
     packs_after: int
     deferred: list[str]
-
-
-class PackContents(NamedTuple):
-    """A pack, and the length of each object's frame in it, in the order of the file."""
-
-    pack: str
-    objects: dict[bytes, int]
-
-    def size(self, wanted: Wanted) -> int:
-        return sum(length for digest, length in self.objects.items() if wanted(digest))
 
 
 def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: float = WAIT_SECONDS) -> Collected:
@@ -114,56 +98,6 @@ def repack(store: Store) -> Repacked:
     return Repacked(len(contents), len(store.packs.pack_names(ACTIVE)), deferred)
 
 
-def read_pack_contents(store: Store, packs: Iterable[str]) -> list[PackContents]:
-    """A draft holds only what is sound in it."""
-    contents = []
-    for pack in packs:
-        try:
-            with closing_fd(store.packs.open(pack)) as fd:
-                file = PackFile(fd, store.packs.label(pack))
-                file.check()
-                torn = dict(damaged_frames(fd, file)) if store.packs.is_draft(pack) else {}
-            contents.append(
-                PackContents(pack, {digest: size for digest, _, size in file.spans() if digest not in torn})
-            )
-        except FileNotFoundError:
-            continue
-        except StoreError as fault:
-            if not store.packs.is_draft(pack):
-                raise type(fault)(f"{fault}; run `eve-store repair` first") from fault
-            contents.append(PackContents(pack, {}))
-    return contents
-
-
-def replace_packs(store: Store, retired: list[PackContents], wanted: Wanted) -> tuple[list[PackContents], list[str]]:
-    """Deletes each retired pack once its wanted objects are durable elsewhere. Returns those, and why not the rest.
-
-    Packs with the least to copy go first, so on a full disk each deletion makes room for the next.
-    """
-    deleted, deferred = [], []
-    groups = list(_grouped(retired, wanted))[::-1]
-    while groups:
-        group = groups.pop()
-        try:
-            _copy_out(store, group, wanted)
-        except (OSError, StoreError) as fault:
-            if isinstance(fault, OSError) and not is_lack_of_room(fault):
-                raise
-            if len(group) > 1:
-                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
-            elif store.packs.disposable_path(group[0].pack).exists():
-                need = f"it needs {group[0].size(wanted):,} free bytes" if isinstance(fault, OSError) else fault
-                deferred.append(f"{store.packs.label(group[0].pack)} is kept: {need}")
-            continue
-        for listed in group:
-            store.packs.delete(listed.pack)
-        deleted += group
-    with suppress(OSError):  # Stale indexes cost only time.
-        sync_folder(store.packs.packs_folder)
-        store.packs.rebuild_indexes()
-    return deleted, deferred
-
-
 def remove_leftovers(store: Store) -> int:
     """Removes the temporary files of writers that died, and returns their bytes."""
     freed = 0
@@ -172,29 +106,6 @@ def remove_leftovers(store: Store) -> int:
             freed += path.stat().st_size
             path.unlink()
     return freed
-
-
-def _grouped(retired: list[PackContents], wanted: Wanted) -> Iterator[list[PackContents]]:
-    sized = sorted(((listed.size(wanted), listed) for listed in retired), key=lambda pair: pair[0])
-    if dead := [listed for size, listed in sized if not size]:
-        yield dead
-    group: list[PackContents] = []
-    total = 0
-    for size, listed in sized[len(dead) :]:
-        group.append(listed)
-        total += size
-        if total >= PACK_TARGET_BYTES:
-            yield group
-            group, total = [], 0
-    if group:
-        yield group
-
-
-def _copy_out(store: Store, group: list[PackContents], wanted: Wanted) -> None:
-    if objects := [(digest, listed.pack) for listed in group for digest in listed.objects if wanted(digest)]:
-        with store.transaction() as transaction:
-            for digest, pack in objects:
-                transaction.put_object(digest, store.fetch(digest.hex()), store.packs.audience(pack))
 
 
 def _leftovers(store: Store) -> list[Path]:

@@ -9,19 +9,17 @@ import msgspec
 from eve_store.disk.durable import closing_fd, make_folder
 from eve_store.disk.modes import ANYONE
 from eve_store.errors import StoreError
-from eve_store.maintenance.gc import read_pack_contents, replace_packs
 from eve_store.objects.kinds import JournalEntry
 from eve_store.packs.pack_index import ACTIVE, RETIRED
 from eve_store.packs.pack_set import JoinedPackSets
-from eve_store.packs.packfile import PackFile
 from eve_store.read.pack_view import PackView
 from eve_store.read.reader import Reader
-from eve_store.read.scan import damaged_frames, salvage, unreadable
+from eve_store.read.scan import salvage, unreadable
 from eve_store.read.walk import walk_refs
+from eve_store.refs.names import entry_ref
 from eve_store.refs.refs import Ref
 from eve_store.refs.related import RelatedRefs
 from eve_store.store.holding import note_held
-from eve_store.store.journal import entry_ref
 from eve_store.store.open import open_source
 from eve_store.store.store import Store
 from eve_store.system import sync_folder
@@ -85,19 +83,6 @@ def repair(store: Store, sources: Sequence[Path] = (), *, dry_run: bool = False)
         for path in set_aside:
             path.unlink()
     return Repaired(found, sorted({*affected, *unrepaired}), unrepaired, fetched, set_aside if unrepaired else [])
-
-
-def replace_if_healed(store: Store, pack: str) -> None:
-    """After a writer has stored anew an object that it found damaged: drops the bad copy, if nothing else is lost."""
-    with suppress(StoreError, OSError):
-        with closing_fd(store.packs.open_active(pack)) as fd:
-            damaged = list(damaged_frames(fd, PackFile(fd, store.packs.label(pack))))
-        for digest, _ in damaged:
-            store.fetch(digest.hex())
-        if damaged:
-            contents = read_pack_contents(store, [pack])
-            store.packs.retire(pack)
-            replace_packs(store, contents, lambda _: True)
 
 
 def _affected(store: Store, refs: list[Ref], graph: GraphCheck, broken_refs: list[Check]) -> list[str]:

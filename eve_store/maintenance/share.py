@@ -9,8 +9,9 @@ from eve_store.disk.durable import create_marker
 from eve_store.disk.modes import ANYONE, GRANTS, OWNER, widen
 from eve_store.errors import InvalidInput
 from eve_store.packs.pack_index import READABLE
-from eve_store.store.store import SHARED, Store
+from eve_store.store.store import Store
 from eve_store.system import WINDOWS
+from eve_store.write.store_files import SHARED
 
 
 class Shared(msgspec.Struct, frozen=True):

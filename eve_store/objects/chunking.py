@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from eve_store import limits
-from eve_store.disk.durable import Bytes
 from eve_store.errors import InvalidInput
 from eve_store.objects.kinds import check_size
+from eve_store.system import Bytes
 
 
 class ByteRange(NamedTuple):

@@ -5,12 +5,10 @@ import threading
 import zstandard
 from blake3 import blake3
 
-from eve_store.disk.durable import Bytes
 from eve_store.errors import Damage
-from eve_store.packs.packfile import RAW
+from eve_store.packs.codec_numbers import RAW, WIDTHS, ZSTD
+from eve_store.system import Bytes
 
-ZSTD = 1
-WIDTHS = (2, 4, 8)  # A codec of byte planes is numbered by the width of its elements.
 _CHECKSUM_BYTES = 16
 _SAMPLE_BYTES = 16 << 10
 _LENGTH_BYTES = 4

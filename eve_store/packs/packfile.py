@@ -11,11 +11,12 @@ from typing import Self
 from blake3 import blake3
 
 from eve_store import limits
-from eve_store.disk.durable import Bytes, NewFile, name_the_full_disk, remove_abandoned, write_at
+from eve_store.disk.durable import NewFile, name_the_full_disk, remove_abandoned, write_at
 from eve_store.errors import Damage, LimitExceeded, UnsupportedFormat
 from eve_store.objects.records import Link
+from eve_store.packs.codec_numbers import RAW
 from eve_store.packs.tables import SortedTable
-from eve_store.system import read_at, sync
+from eve_store.system import Bytes, read_at, sync
 
 MAGIC = b"EVEPACK\n"
 HEADER = MAGIC + (1).to_bytes(4, "little")
@@ -23,7 +24,6 @@ FRAME = struct.Struct("<BII")  # codec, stored length, length
 ROW = struct.Struct("<32sQ")  # id, offset of the frame
 COUNTS = struct.Struct("<QQ")  # rows, length of the manifest
 CHECKSUM_BYTES = 32
-RAW = 0
 _BUFFER_BYTES = 1 << 20
 _SYNC_BYTES = 16 << 20
 

@@ -1,11 +1,11 @@
-"""Tensors to and from numpy and torch. Torch is never imported: whoever holds a tensor has loaded it already."""
+"""Reads tensors into numpy and torch. Torch is never imported: whoever holds a tensor has loaded it already."""
 
 import math
 import operator
 import sys
 from functools import lru_cache
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,37 +13,26 @@ from numpy.typing import NDArray
 from eve_store import limits
 from eve_store.errors import InvalidInput
 from eve_store.objects.chunking import cut
-from eve_store.objects.kinds import DTYPE_BYTES, Tensor
+from eve_store.objects.kinds import Tensor
 from eve_store.objects.records import Link
-from eve_store.read.reader import Reader
-
-if TYPE_CHECKING:
-    from eve_store.write.transaction import Transaction
+from eve_store.read.objects import ObjectReader
 
 ArrayIndex = int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
-_CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}  # dtypes that numpy lacks
+CARRIERS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}  # dtypes that numpy lacks
 
 
-def put_array(transaction: "Transaction", array: object) -> Link:
-    dtype, shape, raw = _flatten(array)
-    view = raw.data
-    # Each part is copied before it is hashed, so a thread that changes the array cannot make an id wrong.
-    parts = transaction.put_parts(lambda start, stop: bytes(view[start:stop]), cut(len(view)))
-    return transaction.put_whole(Tensor(dtype, shape, parts))
-
-
-def read_array(source: Reader, link: Link, index: ArrayIndex) -> NDArray[Any]:
+def read_array(source: ObjectReader, link: Link, index: ArrayIndex) -> NDArray[Any]:
     dtype, array = _read(source, link, index)
     if dtype == "bfloat16":
         widened = array.astype(np.uint32)
         widened <<= 16
         return widened.view(np.float32)
-    if dtype in _CARRIERS:
+    if dtype in CARRIERS:
         raise InvalidInput(f"numpy has no {dtype}; use read_tensor")
     return array
 
 
-def read_tensor(source: Reader, link: Link, index: ArrayIndex) -> Any:
+def read_tensor(source: ObjectReader, link: Link, index: ArrayIndex) -> Any:
     torch = sys.modules.get("torch")
     if torch is None:
         raise InvalidInput("import torch before calling read_tensor")
@@ -51,26 +40,9 @@ def read_tensor(source: Reader, link: Link, index: ArrayIndex) -> Any:
     return torch.from_numpy(array).view(getattr(torch, dtype))
 
 
-def _flatten(array: Any) -> tuple[str, tuple[int, ...], NDArray[np.uint8]]:
-    torch = sys.modules.get("torch")
-    is_torch = torch is not None and isinstance(array, torch.Tensor)
-    if not is_torch and (not isinstance(array, np.ndarray | np.generic) or hasattr(array, "mask")):
-        raise InvalidInput(f"put_array takes a plain numpy array or a torch tensor, not {type(array).__name__}")
-    dtype = str(array.dtype).removeprefix("torch.") if is_torch else array.dtype.name
-    if dtype not in DTYPE_BYTES:
-        raise InvalidInput(f"arrays of {dtype} cannot be stored; the dtypes are {', '.join(DTYPE_BYTES)}")
-    shape = tuple(array.shape)
-    if torch and is_torch:
-        if array.layout != torch.strided or array.is_meta:
-            raise InvalidInput("only dense tensors that hold data can be stored")
-        carrier = getattr(torch, _CARRIERS.get(dtype, dtype))
-        array = array.detach().cpu().resolve_conj().resolve_neg().view(carrier).numpy()
-    return dtype, shape, np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-
-
-def _read(source: Reader, link: Link, index: ArrayIndex) -> tuple[str, NDArray[Any]]:
+def _read(source: ObjectReader, link: Link, index: ArrayIndex) -> tuple[str, NDArray[Any]]:
     tensor = source.load(link, Tensor)
-    dtype = np.dtype(_CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
+    dtype = np.dtype(CARRIERS.get(tensor.dtype, tensor.dtype)).newbyteorder("<")
     axes, shape = _select(tensor.shape, index)
     whole = source.stream(link) if axes == [range(length) for length in tensor.shape] else None
     if not whole and source.budget:
@@ -119,7 +91,7 @@ def _select(shape: tuple[int, ...], index: ArrayIndex) -> tuple[list[range], lis
 class _Gatherer:
     """Halves a selection until it lies within one blob, so blobs that it skips are never read."""
 
-    def __init__(self, source: Reader, parts: tuple[Link, ...], shape: tuple[int, ...], item_bytes: int) -> None:
+    def __init__(self, source: ObjectReader, parts: tuple[Link, ...], shape: tuple[int, ...], item_bytes: int) -> None:
         self._part = lru_cache(maxsize=4)(lambda number: source.read(parts[number]))
         self._strides = [item_bytes * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from eve_store import limits
 from eve_store.errors import AmbiguousRef, InvalidInput, MissingObject, StoreError, UnknownRef, some_of
 from eve_store.objects.records import Link, parse
-from eve_store.read.reader import Reader
+from eve_store.read.objects import ObjectReader
 from eve_store.refs.names import is_reserved, spell_name
 from eve_store.refs.refs import Ref
 
@@ -16,7 +16,7 @@ class Found(NamedTuple):
     refs: list[Ref]  # those that the text selects; none for an inner object, several for an id with two names
 
 
-def look_up(source: Reader, text: str) -> Found:
+def look_up(source: ObjectReader, text: str) -> Found:
     name = spell_name(text)
     if ref := source.refs.entry(name):
         return Found(ref.target, [ref])
@@ -33,7 +33,7 @@ def look_up(source: Reader, text: str) -> Found:
     return Found(refs[0].target, refs) if refs else Found(objects[0], [])
 
 
-def refs_for(source: Reader, target: str | Link) -> Found:
+def refs_for(source: ObjectReader, target: str | Link) -> Found:
     """`look_up`, but an object given by id or link also brings the refs that name it."""
     found = look_up(source, target) if isinstance(target, str) else Found(target, [])
     if found.refs:
@@ -42,7 +42,7 @@ def refs_for(source: Reader, target: str | Link) -> Found:
     return Found(refs[0].target if refs else found.link, refs)
 
 
-def one_ref(source: Reader, text: str) -> Ref:
+def one_ref(source: ObjectReader, text: str) -> Ref:
     refs = refs_for(source, text).refs
     if not refs:
         raise InvalidInput(f"{text} is an object that no ref names; `eve-store tag` can name it")
@@ -55,13 +55,13 @@ def refuse_ambiguity(text: str, choices: list[str]) -> None:
         raise AmbiguousRef(f"{text!r} is ambiguous; it could be {some_of(choices, 20)}")
 
 
-def _names_containing(source: Reader, name: str) -> list[str]:
+def _names_containing(source: ObjectReader, name: str) -> list[str]:
     """A run shares its name with its journals and its id with its signatures, so those match only in full."""
     matches = [other for other in source.refs.names() if name in other and f"/{name}/" in f"/{other}/"]
     return [other for other in matches if not is_reserved(other)]
 
 
-def _objects_starting_with(source: Reader, text: str) -> list[Link]:
+def _objects_starting_with(source: ObjectReader, text: str) -> list[Link]:
     if not re.fullmatch("[0-9a-f]{4,64}", text):
         return []
     prefix = bytes.fromhex(text[: len(text) // 2 * 2])

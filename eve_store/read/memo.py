@@ -5,17 +5,15 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from eve_store import limits
 from eve_store.disk.checksummed import create_checksummed, read_checksummed
 from eve_store.disk.durable import append_to, listing
 from eve_store.errors import Damage, InvalidRecord, Nondeterminism
 from eve_store.objects.records import Link, Record
+from eve_store.read.reader import Reader
 from eve_store.read.walk import Seen, walk
-
-if TYPE_CHECKING:
-    from eve_store.store.store import Store
+from eve_store.refs.refs import StoredRefs
 
 DEFAULT_LIMIT = 20 << 30
 _ENTRY_BYTES = 4096  # what an entry's own file takes on disk
@@ -29,9 +27,9 @@ class MemoEntry(Record, tag="eve.memo-entry.v1", frozen=True):
 class Memo:
     """One file an entry. Its modification time is its last use, which decides nothing but the order of eviction."""
 
-    def __init__(self, source: "Store") -> None:
-        self._source = source
-        self.folder, self._pins = source.path / "memo", source.path / "pins"
+    def __init__(self, root: Path, source: Reader, refs: StoredRefs) -> None:
+        self._source, self._refs = source, refs
+        self.folder, self._pins = root / "memo", root / "pins"
 
     @property
     def limit(self) -> int:
@@ -58,7 +56,7 @@ class Memo:
     def record(self, key: str, output: Link) -> None:
         """For transactions, which first store the output. It is not synced, since a torn entry is only a miss."""
         try:
-            create_checksummed(self._path(key), MemoEntry(key, output), self._source.grant, synced=False)
+            create_checksummed(self._path(key), MemoEntry(key, output), self._refs.grant, synced=False)
         except FileExistsError:
             self.refuse_if_different(key, output)
 
@@ -74,7 +72,7 @@ class Memo:
     def pin(self, keys: Iterable[str], until: str) -> None:
         """Spares the keys' entries, present or to come, from eviction until the ref `until` has been created."""
         lines = "".join(f"{_file_name(key)}\n" for key in keys)
-        append_to(self._pins / self._source.refs.path(until).name, lines.encode(), self._source.grant)
+        append_to(self._pins / self._refs.path(until).name, lines.encode(), self._refs.grant)
 
     def by_pin(self) -> tuple[list[MemoEntry], list[MemoEntry]]:
         """The entries that unfinished work needs, and the others."""
@@ -133,7 +131,7 @@ class Memo:
         return self.folder / _file_name(key)
 
     def _is_unfinished(self, pin: str) -> bool:
-        refs = self._source.refs
+        refs = self._refs
         return not ((refs.folder / pin).exists() or refs.has_tombstone(pin))
 
 

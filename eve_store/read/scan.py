@@ -9,8 +9,9 @@ from eve_store.disk.durable import closing_fd
 from eve_store.disk.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.errors import Damage, StoreError
 from eve_store.objects.records import Link
+from eve_store.packs.codec_numbers import RAW
 from eve_store.packs.pack_set import PackSet
-from eve_store.packs.packfile import FRAME, HEADER, RAW, PackFile, read_frame, read_object
+from eve_store.packs.packfile import FRAME, HEADER, PackFile, read_frame, read_object
 from eve_store.read.reader import Reader
 from eve_store.system import read_at
 

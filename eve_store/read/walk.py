@@ -8,7 +8,7 @@ import msgspec
 from eve_store.errors import InvalidRecord, StoreError
 from eve_store.objects.kinds import Directory, JournalEntry, kind_of
 from eve_store.objects.records import LINK_KEY, Link, decode, encode_plain, parse_with_links
-from eve_store.read.reader import Reader
+from eve_store.read.objects import ObjectReader
 from eve_store.refs.refs import Ref
 
 Seen = set[tuple[str, str, int]]
@@ -30,7 +30,7 @@ class Visit(msgspec.Struct, gc=False):
 
 
 def walk(
-    source: Reader, roots: Iterable[Link], *, seen: Seen | None = None, unfollowed: list[Link] | None = None
+    source: ObjectReader, roots: Iterable[Link], *, seen: Seen | None = None, unfollowed: list[Link] | None = None
 ) -> Iterator[Visit]:
     """Visits each object once, the public ones first. Records are read and blobs are not.
 
@@ -63,7 +63,7 @@ def walk(
         unfollowed += [visit.link for visit in queues[1]]
 
 
-def _open(source: Reader, visit: Visit) -> list[Link]:
+def _open(source: ObjectReader, visit: Visit) -> list[Link]:
     try:
         visit.data = source.read(visit.link)
     except StoreError as fault:
@@ -93,7 +93,7 @@ def _as_directory(data: bytes) -> Directory | None:
     return None if reserved or encode_plain(record) != data else record
 
 
-def walk_refs(source: Reader, refs: Iterable[Ref], seen: Seen | None = None) -> Iterator[tuple[Visit, bool]]:
+def walk_refs(source: ObjectReader, refs: Iterable[Ref], seen: Seen | None = None) -> Iterator[tuple[Visit, bool]]:
     """`walk`, which also says of each object whether it may be absent: private, and under no ref that has had it."""
     seen = set() if seen is None else seen
     targets: tuple[list[Link], list[Link]] = ([], [])

@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 from eve_store import limits
 from eve_store.errors import InvalidInput
+from eve_store.objects.kinds import JournalEntry
 
 
 def escape_name(text: str) -> str:
@@ -35,6 +36,17 @@ def spell_name(text: str) -> str:
     if any(part in ("", ".", "..") for part in parts):
         raise InvalidInput(f"{text!r} is not a ref name: no part between slashes may be empty, '.' or '..'")
     return check_name("/".join(part if _is_spelled(part) else escape_name(part) for part in parts))
+
+
+def journal_stem(name: str, replication: str, stage: str) -> str:
+    """Return the part that the ref names of a stage's entries share."""
+    return "/".join(["journals", *map(escape_name, (name, replication, stage))])
+
+
+def entry_ref(entry: JournalEntry) -> str:
+    """The name of the ref that must hold this entry, possibly under an import's prefix."""
+    event = f"resume-{entry.number}" if entry.event == "resume" else entry.event
+    return f"{journal_stem(entry.name, entry.replication, entry.stage)}/{event}"
 
 
 def journal_suffix(name: str) -> str | None:

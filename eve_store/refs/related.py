@@ -5,9 +5,8 @@ from functools import cached_property
 from eve_store.errors import CheckFailed
 from eve_store.objects.kinds import JournalEntry
 from eve_store.objects.records import Link
-from eve_store.refs.names import journal_suffix, signature_subject
+from eve_store.refs.names import entry_ref, journal_suffix, signature_subject
 from eve_store.refs.refs import Ref, Refs
-from eve_store.store.journal import entry_ref
 
 
 class RelatedRefs:

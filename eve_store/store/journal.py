@@ -8,7 +8,7 @@ from eve_store.errors import JournalError, RefExists
 from eve_store.objects.kinds import JournalEntry
 from eve_store.objects.records import Link, link_to
 from eve_store.read.reader import Reader
-from eve_store.refs.names import escape_name, journal_suffix
+from eve_store.refs.names import entry_ref, escape_name, journal_stem, journal_suffix
 from eve_store.store.store import Store
 from eve_store.write.transaction import now
 
@@ -85,13 +85,7 @@ class Journal:
         return link
 
     def _stem(self, stage: str) -> str:
-        return _stem(self.name, self.replication, stage)
-
-
-def entry_ref(entry: JournalEntry) -> str:
-    """The name of the ref that must hold this entry, possibly under an import's prefix."""
-    event = f"resume-{entry.number}" if entry.event == "resume" else entry.event
-    return f"{_stem(entry.name, entry.replication, entry.stage)}/{event}"
+        return journal_stem(self.name, self.replication, stage)
 
 
 def journal_entries(store: Reader, stage: str) -> Iterator[tuple[str, JournalEntry]]:
@@ -99,7 +93,3 @@ def journal_entries(store: Reader, stage: str) -> Iterator[tuple[str, JournalEnt
     for name in store.refs.names():
         if journal_suffix(name) and name.split("/")[-2] == escape_name(stage) and (link := store.refs.get(name)):
             yield name, store.load(link, JournalEntry)
-
-
-def _stem(*names: str) -> str:
-    return "/".join(["journals", *map(escape_name, names)])

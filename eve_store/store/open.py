@@ -6,7 +6,8 @@ from pathlib import Path
 from eve_store.disk.checksummed import read_checksummed
 from eve_store.read.pack_view import open_pack
 from eve_store.read.reader import Reader
-from eve_store.store.store import FORMAT, Store, StoreFormat
+from eve_store.store.store import Store
+from eve_store.write.store_files import FORMAT, StoreFormat
 
 
 def open_source(path: Path) -> AbstractContextManager[Reader]:

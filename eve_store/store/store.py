@@ -1,53 +1,19 @@
-"""A store: a folder of packs, refs and memo entries."""
+"""Defines the store: a folder of packs, refs and memo entries, written in transactions."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from eve_store.disk.checksummed import create_checksummed, read_checksummed
-from eve_store.disk.durable import create_marker, listing, make_folder, name_the_full_disk
-from eve_store.disk.modes import GRANTS
-from eve_store.disk.owners import owned_name
-from eve_store.errors import Damage, InvalidInput, UnsupportedFormat
-from eve_store.packs.pack_index import StorePacks
-from eve_store.read.memo import Memo
-from eve_store.read.reader import Reader
-from eve_store.refs.refs import StoredRefs
-from eve_store.system import literal
+from eve_store.write.store_files import StoreFiles
 
 if TYPE_CHECKING:
     from eve_store.write.transaction import Transaction
 
 
-class StoreFormat(msgspec.Struct, frozen=True):
-    """What the file `format` says. Other fields are ignored, so that a later version can still be named."""
-
-    kind: str
-
-
-FORMAT, REMOTE_FORMAT = StoreFormat("eve.store.v1"), StoreFormat("eve.remote.v1")
-SHARED = "shared"
-FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned", "memo", "pins", "leases")
-
-
-class Store(Reader):
+class Store(StoreFiles):
     """Any number of threads and processes may read and write one store at once."""
-
-    packs: StorePacks
-    refs: StoredRefs
-
-    def __init__(self, path: Path | str) -> None:
-        self.path = literal(Path(path))
-        self.grant = _read_grant(self.path)
-        super().__init__(StorePacks(self.path, self.grant), StoredRefs(self.path, self.grant))
-        self.memo = Memo(self)
-        self._created = False
-        with suppress(Damage):  # Reading goes on, so that `verify` can report it and `repair` mend it.
-            self.check_format()
 
     def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
         return Store, (self.path,)
@@ -61,84 +27,17 @@ class Store(Reader):
         nearby = (folder / ".eve" for folder in (here, *here.parents))
         return cls(next((candidate for candidate in nearby if candidate.is_dir()), here / ".eve"))
 
-    def take_grant(self) -> None:
-        """After the store has been shared."""
-        self.grant = self.packs.grant = self.refs.grant = _read_grant(self.path)
-
-    def exists(self) -> bool:
-        return (self.path / "format").exists() or (self.path / "packs").is_dir()
-
-    def require(self) -> None:
-        """For commands whose success on a mistyped path would mislead."""
-        if not self.exists():
-            raise InvalidInput(f"there is no store at {self.path}; name one with --store or EVE_STORE")
-
-    def check_format(self) -> None:
-        path = self.path / "format"
-        try:
-            found = read_checksummed(path, StoreFormat, "the store's format file")
-        except NotADirectoryError:
-            raise InvalidInput(f"{self.path} is a file, not a store") from None
-        if found == REMOTE_FORMAT:
-            raise InvalidInput(f"{self.path} is a remote, not a store; `eve-store pull` copies from it")
-        if found and found.kind != FORMAT.kind:
-            raise UnsupportedFormat(f"{self.path} is in the format {found.kind}; this Eve reads {FORMAT.kind}")
-        if not found and listing(self.path / "packs") and not path.exists():
-            raise Damage(f"{path} is missing; `eve-store repair` restores it")
-
-    def write_format(self) -> None:
-        with suppress(FileExistsError):
-            create_checksummed(self.path / "format", FORMAT, self.grant)
-
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
-        """Commits on leaving the block, and is abandoned by an exception. Its objects are readable once committed.
+        """Commit on leaving the block, unless an exception abandons it. Its objects are readable once committed.
 
         All is durable by then, except in a small transaction that only remembers: a power cut may make that a miss.
         """
-        from eve_store.write.transaction import Transaction
+        from eve_store.write.transaction import open_transaction
 
-        with self.hold() as lease:
-            transaction = Transaction(self, lease)
-            try:
-                yield transaction
-                transaction.commit()
-            except OSError as error:
-                name_the_full_disk(error, self.path)
-                raise
-            finally:
-                transaction.close()
+        with open_transaction(self) as transaction:
+            yield transaction
+        for pack in transaction.damaged_packs:
+            from eve_store.write.compaction import replace_if_healed
 
-    @contextmanager
-    def hold(self) -> Iterator[Path]:
-        """Takes a lease: until it ends, gc deletes nothing that was in use when it began or is written meanwhile.
-
-        Hold one around a series of transactions whose objects get a ref only at the end.
-        """
-        self._create()
-        lease = self.path.joinpath("leases", owned_name())
-        create_marker(lease, self.grant, synced=False)
-        try:
-            yield lease
-        finally:
-            lease.unlink(missing_ok=True)
-
-    def _create(self) -> None:
-        if self._created:
-            return
-        self.check_format()
-        if not (self.path / "format").exists():
-            if set(listing(self.path)) - {"format", *FOLDERS}:
-                raise InvalidInput(f"{self.path} holds other files and is not a store; name a new or empty folder")
-            self.write_format()
-        for folder in FOLDERS:
-            make_folder(self.path / folder, self.grant)
-        self._created = True
-
-
-def _read_grant(root: Path) -> int:
-    grant = 0
-    with suppress(NotADirectoryError):
-        for name in listing(root / SHARED):
-            grant |= GRANTS.get(name, 0)
-    return grant
+            replace_if_healed(self, pack)

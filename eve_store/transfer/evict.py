@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from eve_store.errors import Damage, InvalidInput, OnlyCopy
-from eve_store.maintenance.gc import WAIT_SECONDS, read_pack_contents, sweep
+from eve_store.maintenance.gc import WAIT_SECONDS, sweep
 from eve_store.maintenance.marking import mark
 from eve_store.maintenance.tags import journals_of
 from eve_store.objects.records import Link
@@ -17,8 +17,9 @@ from eve_store.read.walk import walk, walk_refs
 from eve_store.store.holding import note_held
 from eve_store.store.open import is_source, open_source, store_at
 from eve_store.store.store import Store
+from eve_store.transfer.remotes.locations import local_path
 from eve_store.transfer.remotes.origins import open_origin
-from eve_store.transfer.remotes.transport import local_path
+from eve_store.write.compaction import read_pack_contents
 
 
 class Evicted(msgspec.Struct, frozen=True):

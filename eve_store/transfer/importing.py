@@ -11,6 +11,7 @@ from eve_store.refs.names import check_free_name, check_name, is_reserved
 from eve_store.refs.refs import Ref, Refs
 from eve_store.store.holding import note_held
 from eve_store.store.store import Store
+from eve_store.write.store_files import StoreFiles
 from eve_store.write.transaction import Transaction
 
 
@@ -31,7 +32,7 @@ def new_refs(receiver: Refs, refs: Sequence[Ref]) -> list[Ref]:
     return [ref for ref in refs if there[ref.name] is None]
 
 
-def require_room(store: Store, links: Iterable[Link]) -> None:
+def require_room(store: StoreFiles, links: Iterable[Link]) -> None:
     needed = sum(link.size for link in links if not store.packs.copies(bytes.fromhex(link.id)))
     if needed > (free := shutil.disk_usage(store.path).free):
         raise LimitExceeded(f"the import needs {needed:,} bytes, and the store's disk has {free:,} free")

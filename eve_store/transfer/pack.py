@@ -11,8 +11,9 @@ from eve_store.disk.parallel import in_batches, ordered_map
 from eve_store.errors import Damage, InvalidInput, LimitExceeded
 from eve_store.objects.kinds import Directory, kind_of
 from eve_store.objects.records import Link, encode_plain
+from eve_store.packs.codec_numbers import RAW
 from eve_store.packs.codecs import compress, decompress
-from eve_store.packs.packfile import RAW, PackWriter
+from eve_store.packs.packfile import PackWriter
 from eve_store.read.lookup import one_ref
 from eve_store.read.pack_view import Manifest
 from eve_store.read.reader import Reader

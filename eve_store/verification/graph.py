@@ -14,10 +14,9 @@ from eve_store.read.paths import Paths
 from eve_store.read.reader import Reader
 from eve_store.read.scan import unreadable
 from eve_store.read.walk import Visit, walk_refs
-from eve_store.refs.names import journal_suffix, signature_subject
+from eve_store.refs.names import entry_ref, journal_suffix, signature_subject
 from eve_store.refs.refs import Ref
 from eve_store.refs.related import RelatedRefs
-from eve_store.store.journal import entry_ref
 from eve_store.verification.checks import Check
 
 R = TypeVar("R", bound=Record)

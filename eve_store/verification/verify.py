@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypedDict, Unpack
+from typing import Protocol, TypedDict, Unpack
 
 import msgspec
 
@@ -24,9 +24,6 @@ from eve_store.store.store import Store
 from eve_store.verification import files as file_checks
 from eve_store.verification.checks import Check, CheckContext, Checker, Report, check_from_error, concluded
 from eve_store.verification.graph import GraphCheck
-
-if TYPE_CHECKING:
-    from eve_store.transfer.selection import TransferSet
 
 
 class Options(TypedDict, total=False):
@@ -110,10 +107,12 @@ def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
     return _report(view, refs, graph, files, options)
 
 
-def verify_selection(selection: "TransferSet", moved: Iterable[Link], **options: Unpack[Options]) -> Report:
+def verify_selection(
+    holder: Reader, selected: Sequence[Ref], moved: Iterable[Link], **options: Unpack[Options]
+) -> Report:
     """Checks refs as their receiver will have them: with no other ref beside them. The caller hashes `moved`."""
-    source = Reader(selection.source.packs, ListedRefs(selection.refs), selection.source.budget)
-    refs = list(selection.refs)
+    source = Reader(holder.packs, ListedRefs(selected), holder.budget)
+    refs = list(selected)
     return _report(source, refs, GraphCheck(source, refs, RelatedRefs(source.refs), moved), [], options)
 
 

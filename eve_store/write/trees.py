@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 from stat import S_IROTH, S_IXUSR
-from typing import TYPE_CHECKING
 
 from eve_store import limits
 from eve_store.disk.modes import ANYONE, audience_of
@@ -15,30 +14,28 @@ from eve_store.objects.directories import DirectoryEntry, build_directory, check
 from eve_store.objects.kinds import File
 from eve_store.objects.records import Link
 from eve_store.system import literal
-
-if TYPE_CHECKING:
-    from eve_store.write.transaction import Transaction
+from eve_store.write.objects import ObjectWriter
 
 _Identity = tuple[int, int]
 
 
-def put_tree(transaction: "Transaction", path: Path, *, follow_symlinks: bool, private: bool, pin: bool) -> Link:
-    if literal(path.resolve()).is_relative_to(literal(transaction.store.path.resolve())):
+def put_tree(writer: ObjectWriter, path: Path, *, follow_symlinks: bool, private: bool, pin: bool) -> Link:
+    if literal(path.resolve()).is_relative_to(literal(writer.store.path.resolve())):
         raise InvalidInput(f"{path} is part of the store itself")
     if path.is_symlink() and not follow_symlinks:
         raise symlink_refusal(str(path))
-    tree = _Tree(transaction, follow_symlinks, private, pin)
+    tree = _Tree(writer, follow_symlinks, private, pin)
     if path.is_dir():
         return tree.put_folder(str(path), "", (), ANYONE).link
     if path.exists() and not path.is_file():
         raise special_refusal(str(path))
-    return build_directory([tree.put_file(str(path), path.name, ANYONE)], transaction.put_whole)[0]
+    return build_directory([tree.put_file(str(path), path.name, ANYONE)], writer.put_whole)[0]
 
 
 class _Tree:
-    def __init__(self, transaction: "Transaction", follow_symlinks: bool, private: bool, pin: bool) -> None:
-        self._transaction, self._follow, self._private, self._pin = transaction, follow_symlinks, private, pin
-        self._store = _identity(str(transaction.store.path))
+    def __init__(self, writer: ObjectWriter, follow_symlinks: bool, private: bool, pin: bool) -> None:
+        self._writer, self._follow, self._private, self._pin = writer, follow_symlinks, private, pin
+        self._store = _identity(str(writer.store.path))
 
     def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...], audience: int) -> DirectoryEntry:
         audience = min(audience, audience_of(Path(path).stat().st_mode))
@@ -64,7 +61,7 @@ class _Tree:
                 raise InvalidInput(f"{child.path} is a link to nothing, or was removed while its folder was read")
             else:
                 raise special_refusal(child.path)
-        link, record = build_directory(entries, self._transaction.put_whole)
+        link, record = build_directory(entries, self._writer.put_whole)
         check_count(record, path)
         return DirectoryEntry(spell_file_name(name), link, record.size, record.count + 1, is_folder=True)
 
@@ -73,20 +70,20 @@ class _Tree:
             if not file.size:  # It hides nothing, and would restrict every other empty file.
                 audience = ANYONE
             elif audience != ANYONE or not file.mode & S_IROTH:
-                audience = self._transaction.admit(path, min(audience, audience_of(file.mode)))
+                audience = self._writer.admit(path, min(audience, audience_of(file.mode)))
             if file.size <= limits.BLOB_BYTES and not name.endswith(".safetensors"):
-                link = self._transaction.put_blob(file.read(0, file.size), self._private, audience)
+                link = self._writer.put_blob(file.read(0, file.size), self._private, audience)
             else:
                 link = self._put_large(file, audience)
         return DirectoryEntry(spell_file_name(name), link, file.size, 1, False, file.mode & S_IXUSR != 0)
 
     def _put_large(self, file: SourceFile, audience: int) -> Link:
-        transaction, cuts = self._transaction, safetensors_cuts(file.read, file.size)
+        writer, cuts = self._writer, safetensors_cuts(file.read, file.size)
         if self._pin:
-            link = transaction.put_content(file.read, file.size, cuts, audience)
+            link = writer.put_content(file.read, file.size, cuts, audience)
         else:
-            parts = transaction.put_parts(file.read, cut(file.size, cuts), audience)
-            link = transaction.put_whole(File(file.size, parts), audience)
+            parts = writer.put_parts(file.read, cut(file.size, cuts), audience)
+            link = writer.put_whole(File(file.size, parts), audience)
         return link.as_private() if self._private else link
 
 

@@ -1,4 +1,5 @@
 import base64
+import inspect
 import os
 import re
 import shlex
@@ -82,8 +83,8 @@ for line in sys.argv[1:]:
     subprocess.run([sys.executable, "-c", script, *lines], check=True, stdout=subprocess.DEVNULL)
 
 
-def test_every_exported_name_exists():
-    assert all(getattr(eve_store, name).__name__ == name for name in eve_store.__all__)
+def test_every_exported_name_exists_and_no_module_hides_it():
+    assert [name for name in eve_store.__all__ if inspect.ismodule(getattr(eve_store, name))] == []
 
 
 def test_verifying_what_is_neither_a_file_nor_a_ref_says_both(tmp_path):

@@ -14,6 +14,7 @@ from store.samples import SECRET, Note, blob, damage, failed, noise, put_note, p
 
 import eve_store as eve
 from eve_store import Journal, RefExists, Store, UnknownRef, verify_all
+from eve_store.maintenance.du import _disk_bytes
 from eve_store.packs import pack_index
 
 pytestmark = pytest.mark.usefixtures("unsynced")
@@ -180,7 +181,7 @@ def test_a_failure_of_any_write_leaves_a_sound_store(scene, tmp_path, name):
 
 def disk_of(store, capacity):
     def hook(name, *arguments):
-        if name == "pwrite" and eve.usage._disk_bytes(store) + len(arguments[1]) > capacity:
+        if name == "pwrite" and _disk_bytes(store) + len(arguments[1]) > capacity:
             no_room()
 
     return before_each_write(hook)

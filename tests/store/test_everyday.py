@@ -13,6 +13,7 @@ from store.samples import failed, noise, put_note, read_folder, remember, write_
 import eve_store as eve
 from eve_store import Store
 from eve_store.command import _message
+from eve_store.write.store_files import FOLDERS
 
 pytestmark = pytest.mark.usefixtures("unsynced")
 
@@ -28,7 +29,7 @@ def test_litter_in_any_folder_of_a_store_is_ignored(store, content):
     put_note(store, "kept", b"kept")
     put_note(store, "garbage", b"garbage")
     remember(store, "key", b"cached")
-    for folder in eve.store.FOLDERS:
+    for folder in FOLDERS:
         litter(store.path / folder, content)
     store = Store(store.path)
     eve.drop(store, "garbage")

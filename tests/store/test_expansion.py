@@ -34,7 +34,7 @@ def receivers(store, tmp_path, monkeypatch, install):
         monkeypatch.setattr(push, "verify_selection", lambda *_: eve.Report("verified", [], 0, [], 0, 0))
         eve.push(store, "remote", public=False)
         return [
-            lambda: eve.verification.require_verified(eve.verify_pack(path), "refused"),
+            lambda: eve.require_verified(eve.verify_pack(path), "refused"),
             lambda: eve.unpack(Store("unpacked"), path),
             lambda: eve.pull(Store("from-pack"), path),
             lambda: eve.pull(Store("from-remote"), "remote"),

@@ -30,8 +30,8 @@ def test_the_schemas_describe_real_files():
     objects, manifest = independent.read_pack((FROZEN / "whole.evepack").read_bytes())
     values = [manifest, *(json.loads(data) for data in objects.values() if b'"kind":"eve.' in data)]
     for pattern in ("store/refs/*", "store/memo/*", "remote/pushes/*"):
-        values += [independent.decode_checksummed(path.read_bytes()) for path in FROZEN.glob(pattern)]
-    values.append(independent.decode_checksummed(encode_checksummed(Held(tuple(objects)))))
+        values += [independent.unseal(path.read_bytes()) for path in FROZEN.glob(pattern)]
+    values.append(independent.unseal(encode_checksummed(Held(tuple(objects)))))
     report = msgspec.to_builtins(eve.verify_pack(FROZEN / "public.evepack"))
     by_kind = {value["kind"]: value for value in values} | {"verify-report": report}
     for path in SCHEMAS.glob("*.schema.json"):

@@ -42,7 +42,9 @@ def copy_refs(
             raise VerificationFailed(f"no ref was created: {fault}") from fault
         refs = under_prefix(selection.refs, prefix)
         new = new_refs(store.refs, refs)
-        require_verified(verify_selection(selection, download.hashed, **options), "no ref was created")
+        require_verified(
+            verify_selection(selection.source, selection.refs, download.hashed, **options), "no ref was created"
+        )
         with store.transaction() as transaction:
             for link in selection.links:
                 transaction.keep(link)

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from eve_store.disk.durable import TEMPORARY, create_file, listing, make_folder, replace_file
-from eve_store.disk.owners import is_abandoned
+from eve_store.disk.durable import create_file, listing, make_folder, replace_file
+from eve_store.disk.owners import TEMPORARY, is_abandoned
 from eve_store.errors import InvalidInput
 from eve_store.transfer.remotes.transport import WritableTransport
 

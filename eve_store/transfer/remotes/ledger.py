@@ -19,9 +19,9 @@ from eve_store.errors import Damage, InvalidInput, LimitExceeded, RemoteError, U
 from eve_store.objects.records import Digest, Record
 from eve_store.refs.names import check_name
 from eve_store.refs.refs import ListedRefs, Ref
-from eve_store.store.store import FORMAT as STORE_FORMAT
-from eve_store.store.store import REMOTE_FORMAT, StoreFormat
 from eve_store.transfer.remotes.transport import TRANSFER_THREADS, Transport, WritableTransport
+from eve_store.write.store_files import FORMAT as STORE_FORMAT
+from eve_store.write.store_files import REMOTE_FORMAT, StoreFormat
 
 PLACE = struct.Struct("<32sII")  # id, offset of the frame, length of the frame
 _REFUSALS = 20
@@ -88,9 +88,8 @@ class Ledger:
     def prepare(self, transport: WritableTransport) -> None:
         """Creates the remote if need be, and shows that its server will refuse a second creation."""
         # Some servers limit the writes to one key, so a second is made only where the first was not refused.
-        if transport.create("format", encode_checksummed(REMOTE_FORMAT)) and transport.create(
-            "format", encode_checksummed(REMOTE_FORMAT)
-        ):
+        data = encode_checksummed(REMOTE_FORMAT)
+        if transport.create("format", data) and transport.create("format", data):
             raise RemoteError(f"{transport.label} ignores conditional writes, so it cannot keep a ref from moving")
 
     def append(self, transport: WritableTransport, packs: Sequence[Upload], refs: Sequence[Ref]) -> bool:

@@ -16,7 +16,8 @@ from eve_store.read.reader import Reader
 from eve_store.refs.refs import Refs
 from eve_store.store.open import is_source, open_source
 from eve_store.transfer.remotes.ledger import Ledger, Place
-from eve_store.transfer.remotes.transport import TRANSFER_THREADS, local_path, open_transport
+from eve_store.transfer.remotes.locations import local_path, open_transport
+from eve_store.transfer.remotes.transport import TRANSFER_THREADS
 
 Receiver = Callable[[bytes, bytes], None]  # is given an id and the bytes that match it, from any thread
 _GAP_BYTES = 16 << 10  # Reading across a gap this small costs less than another request.

@@ -20,8 +20,9 @@ from eve_store.transfer.importing import new_refs, under_prefix
 from eve_store.transfer.pack import Undecided, encode
 from eve_store.transfer.remotes.copying import Transferred, copy_refs
 from eve_store.transfer.remotes.ledger import PLACE, Ledger, Upload
+from eve_store.transfer.remotes.locations import local_path, open_transport
 from eve_store.transfer.remotes.origins import StoreOrigin
-from eve_store.transfer.remotes.transport import TRANSFER_THREADS, WritableTransport, local_path, open_transport
+from eve_store.transfer.remotes.transport import TRANSFER_THREADS, WritableTransport
 from eve_store.transfer.selection import TransferSet
 from eve_store.verification.verify import require_verified, verify_selection
 
@@ -72,7 +73,7 @@ def _send(selection: TransferSet, refs: list[Ref], transport: WritableTransport,
     lacking = selection.links if resend else _lacking(ledger, transport, selection.links)
     objects = moved = 0
     if lacking or _news(ledger, refs):
-        require_verified(verify_selection(selection, lacking), "nothing was pushed")
+        require_verified(verify_selection(selection.source, selection.refs, lacking), "nothing was pushed")
         ledger.prepare(transport)
         batches = in_batches(lacking, PACK_BYTES, PACK_OBJECTS)
         uploads = []
