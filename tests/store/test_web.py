@@ -46,6 +46,8 @@ def is_absent(request):
 
 forbid = partial(reply, status=403)
 show_page = partial(reply, status=200, body=b"\n<!DOCTYPE html><title>Our lab</title>")
+show_text = partial(reply, status=200, body=b"Welcome to our lab")
+show_json = partial(reply, status=200, body=b'{"error": "not found"}')
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -139,7 +141,7 @@ def test_a_lasting_failure_ends(site, pushed):
     assert len(site.requests) == 5
 
 
-@pytest.mark.parametrize("answer", [forbid, show_page], ids=["403", "page"])
+@pytest.mark.parametrize("answer", [forbid, show_page, show_text, show_json], ids=["403", "page", "text", "json"])
 def test_a_host_may_have_its_own_answer_for_absent_files(other, site, pushed, answer):
     site.fault = lambda request: is_absent(request) and answer(request)
     assert eve.pull(other, site.url).created == pushed
@@ -160,6 +162,40 @@ def test_a_refusal_within_the_list_of_pushes_is_not_its_end(other, site, pushed,
     with pytest.raises(RemoteError, match=r"may not be read|now refused"):
         eve.pull(other, site.url)
     assert not other.refs.names()
+
+
+def without_length(request, share=1.0):
+    """Answers as HTTP/1.0 may, with a body that ends when the connection closes."""
+    if is_absent(request):
+        return False
+    data = Path(request.translate_path(request.path)).read_bytes()
+    request.send_response(200)
+    request.end_headers()
+    request.wfile.write(data[: int(share * len(data))])
+    return True
+
+
+@pytest.mark.parametrize("part", ["format", "pushes/00000002", "packs"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.5])
+def test_a_cut_reply_without_a_length_is_retried_and_not_called_damage(other, site, pushed, part, share):
+    site.fault = lambda request: without_length(request, share if part in request.path else 1)
+    with pytest.raises(RemoteError, match="was cut off"):
+        eve.pull(other, site.url)
+    twice = at_first(2, part, partial(without_length, share=share))
+    site.fault = lambda request: twice(request) or without_length(request)
+    assert eve.pull(other, site.url).created == pushed
+
+
+@pytest.mark.parametrize("absent", [partial(reply, status=404), show_text], ids=["404", "text"])
+@pytest.mark.parametrize("spoil", [lambda data: b"....." + data[5:], lambda data: data[:-9]], ids=["start", "end"])
+def test_a_damaged_push_is_not_taken_for_a_page(other, site, pushed, absent, spoil):
+    newest = Path("site/pushes/00000003")
+    data = newest.read_bytes()
+    newest.unlink()
+    newest.write_bytes(spoil(data))
+    site.fault = lambda request: is_absent(request) and absent(request)
+    with pytest.raises(eve.Damage, match="push is damaged"):
+        eve.pull(other, site.url)
 
 
 def test_a_range_may_come_in_pieces(store, other, site, pushed):

@@ -57,6 +57,8 @@ def piece_of_range(data: bytes, start: int, content_range: str | None, where: st
     stated = re.fullmatch(r"bytes (\d{1,19})-\d+/(?:(\d{1,19})|\*)", content_range or "")
     if stated and int(stated[1]) != start:
         raise RemoteError(f"{where}: the server sent another range than was asked for")
+    if stated and not data:
+        raise PassingFailure(f"{where} was cut off; run the command again")
     size = int(stated[2]) if stated and stated[2] else None
     return ReceivedPiece(data, not data or (size is not None and start + len(data) >= size))
 

@@ -89,10 +89,11 @@ class S3Transport(WritableTransport):
                     return ReceivedPiece(b"")
                 raise
             with closing(response["Body"]) as body:
-                if response["ContentLength"] > stop - start:
+                length = response.get("ContentLength")
+                if (length or 0) > stop - start:
                     raise RemoteError(f"{where}: the server sent more than was asked for")
                 try:
-                    data = bytes(body.read())
+                    data = bytes(body.read(stop - start if length is None else None))
                 except (BotoCoreError, HTTPError) as error:
                     reason = type(error).__name__
                     raise PassingFailure(f"{where} was cut off ({reason}); run the command again") from None

@@ -1,5 +1,6 @@
 """A remote on any web server that serves files. It can only be read."""
 
+import hashlib
 import re
 import tempfile
 import threading
@@ -20,6 +21,7 @@ _NEVER_THERE = "pushes/00000000"
 # Object stores answer 403 for a file that does not exist, and hosts of single-page sites answer with that page.
 _FORBIDDEN, _PAGE = "status 403", "a web page"
 _FRESH = {"Cache-Control": "no-cache"}  # A cache must not hide a new push behind a remembered 404.
+_OPENING, _CHECKSUM = b'{"kind":"eve.', re.compile(rb"\n[0-9a-f]{64}\n\Z")  # of every file but a pack
 _CUT = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
 
 
@@ -55,9 +57,14 @@ class WebTransport(Transport):
                     stated = response.headers.get("Content-Range")
                     return piece_of_range(_body(response, stop - start), start, stated, f"{self.label}/{name}")
                 data = _body(response, limits.REMOTE_PACK_BYTES if is_pack else stop)
-            if answer := _evasion(response, data):
+            if answer := _evasion(response, data) or self._plain_page(name, data):
                 self._require_absent(name, answer)
                 return None
+            if not _states_its_end(response) and not _is_whole(name, data):
+                if len(data) < stop:
+                    cause = "the reply has no length, and was cut off, unless the file itself is cut short"
+                    raise PassingFailure(f"{self.label}/{name}: {cause}; running the pull again resumes it")
+                return ReceivedPiece(data[start:stop])
             if not is_pack:
                 return ReceivedPiece(data[start:])
             spooled.write_bytes(data)  # This server ignores ranges, so the pack is kept for the next one.
@@ -65,19 +72,28 @@ class WebTransport(Transport):
             file.seek(start)
             return ReceivedPiece(file.read(stop - start))
 
+    def _plain_page(self, name: str, data: bytes) -> str | None:
+        """Bytes with neither end of Eve's files are a page if the host serves one for absent files, and else damage."""
+        if name.startswith("packs/") or _CHECKSUM.search(data[-66:]) or (data and _OPENING.startswith(data[:13])):
+            return None
+        return _PAGE if self._answer_for_absence() == _PAGE else None
+
+    def _answer_for_absence(self) -> str:
+        with self._lock:
+            if self._absence is None:
+                with self._request(_NEVER_THERE, _FRESH) as response:
+                    self._absence = _PAGE if response.ok else f"status {response.status_code}"
+            return self._absence
+
     def _require_absent(self, name: str, answer: str) -> None:
         """Such an answer means that a file is absent only from a host that gives it for one that surely is."""
         if name == "format" and answer == _PAGE:
             causes = "nothing has been pushed there, or the host wants you to sign in"
             raise RemoteError(f"{self.label}/format is a web page, and not a remote's file: {causes}")
-        with self._lock:
-            if self._absence is None:
-                with self._request(_NEVER_THERE, _FRESH) as response:
-                    self._absence = _evasion(response, _body(response, 1024)) or f"status {response.status_code}"
-        if answer != self._absence:
+        if answer != (absence := self._answer_for_absence()):
             raise PassingFailure(
                 f"{self.label}/{name} may not be read: the host answers with {answer}, "
-                f"but with {self._absence} for a file that is not there"
+                f"but with {absence} for a file that is not there"
             )
         self.may_hide = True
 
@@ -106,6 +122,17 @@ def _evasion(response: requests.Response, data: bytes) -> str | None:
     if response.status_code == 403:
         return _FORBIDDEN
     return _PAGE if response.ok and re.match(rb"(?:\xef\xbb\xbf)?\s*<", data) else None
+
+
+def _states_its_end(response: requests.Response) -> bool:
+    """Otherwise the body ends when the connection closes, and a cut looks like the end."""
+    return "Content-Length" in response.headers or "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+
+
+def _is_whole(name: str, data: bytes) -> bool:
+    if name.startswith("packs/"):
+        return hashlib.sha256(data).hexdigest() in name
+    return _CHECKSUM.search(data[-66:]) is not None
 
 
 def _body(response: requests.Response, limit: int) -> bytes:
