@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eve_runner.experiment.records.declarations import WITHHELD
-from eve_runner.experiment.records.stored import Outputs
+from eve_runner.experiment.records.stored import Outputs, SourceRows
 from eve_runner.release.places import Places
 from eve_runner.release.private_keys import holds_private_key
 from eve_runner.release.secrets import (
@@ -25,6 +25,7 @@ from eve_runner.release.secrets import (
     ancestors,
     kind_name,
 )
+from eve_runner.release.text import as_text
 from eve_runner.runs.provenance import Package
 from eve_runner.study.records.stored import Exposure
 from eve_store import (
@@ -33,6 +34,7 @@ from eve_store import (
     File,
     JournalEntry,
     Leak,
+    Link,
     PrivateFiles,
     Publication,
     Tensor,
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 
 ENVELOPE = b"EEB1"
 SMALL = 1 << 16  # an object up to this size is fingerprinted closely, however much else there is
+EDGE = 1 << 15  # this much of each side of a cut between blobs is scanned again, joined
 _ENCODED = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{160,}")
 # A captured input of block 0 may be a row of the embedding matrix, and the spec chose to publish it.
 CAPTURES = {"eve.outputs", "eve.source-rows"}
@@ -73,20 +76,27 @@ class Scanner:
         """What is wrong with each public object."""
         secrets, visits = self._secrets, self._secrets.public
         yield from (Leak(link, f"holds {PROMPTS}") for link in secrets.undeclared)
-        if set(secrets.digests.values()) <= {WEIGHTS}:  # then captures, which are the bulk, can hold no secret
-            visits = [it for it in visits if it.link.type == "record" or CAPTURES.isdisjoint(ancestors(it))]
+        # Captures are the bulk, and can hold no secret if there are only weights.
+        skipped = CAPTURES if set(secrets.digests.values()) <= {WEIGHTS} else set()
+        visits = [it for it in visits if it.link.type == "record" or skipped.isdisjoint(ancestors(it))]
         for visit, data in zip(visits, self._store.read_each([it.link for it in visits]), strict=True):
             kinds = set(ancestors(visit))
-            findings = list(self._contents(data, visit.link.id, is_source="eve.package" in kinds))
+            is_source = "eve.package" in kinds
+            findings = list(self._contents(data, visit.link.id, is_source))
+            if visit.kind in BYTE_KINDS and kinds.isdisjoint(skipped):
+                seams = self._seams(self._store.load(visit.link, File | Content | Tensor).parts)
+                findings += (it for seam in seams for it in self._contents(seam, None, is_source))
             holder = kind_name(visit.parent) if visit.parent else ""
             if holder in HOLDS and holder not in MAY_SHOW and kind_name(visit) in ("eve.tensor", "eve.content"):
                 findings.append(HOLDS[holder])
             if self._may_be_a_copy(visit):
                 findings += self._copies(data, visit.link.id) if visit.link.type == "blob" else self._cut_copies(visit)
-            if secrets.lost_rows and kind_name(visit) == "eve.outputs":
+            if kind_name(visit) == "eve.source-rows":  # one head's rows are too short to be decoded as any base64 is
+                findings += self._private_bytes(self._store.load(visit.link, SourceRows).data)
+            if secrets.lost_rows and kind_name(visit) in CAPTURES:
                 from eve_runner.release.vectors import ids_as_sources
 
-                ids = ids_as_sources(self._store, self._store.load(visit.link, Outputs))
+                ids = ids_as_sources(self._store, self._store.load(visit.link, Outputs | SourceRows))
                 findings += [] if secrets.lost_rows.isdisjoint(ids) else [VECTOR]
             if kind_name(visit) == "eve.exposure":
                 findings += self._names_of_others(visit)
@@ -104,15 +114,22 @@ class Scanner:
         yield from self._contents(data, sha256, is_source)
         yield from () if is_source else self._copies(data, sha256)
 
-    def _contents(self, data: bytes, sha256: str, is_source: bool) -> Iterator[str]:
+    def _seams(self, parts: tuple[Link, ...]) -> Iterator[bytes]:
+        """Yields the bytes around each cut of a file, where a secret may lie half in one blob and half in the next."""
+        before = b""
+        for data in self._store.read_each(parts if len(parts) > 1 else ()):
+            if before:
+                yield _whole_words(before, data[:EDGE])
+            before = (before + data[-EDGE:])[-EDGE:]
+
+    def _contents(self, data: bytes, sha256: str | None, is_source: bool) -> Iterator[str]:
         yield from self._private_bytes(data, sha256)
-        try:
-            text = None if b"\0" in data else data.decode()
-        except UnicodeDecodeError:
-            text = None
-        if text is None:
+        if (text := as_text(data)) is None:
             yield from self._places.in_binary(data)
             return
+        if (recoded := text.encode()) != data:
+            yield from self._places.known_paths_in(data)
+            yield from self._private_bytes(data := recoded)
         runs = _ENCODED.findall(data)
         for decoded in (it for run in runs for it in _decodings(run)):
             yield from self._private_bytes(decoded)
@@ -123,7 +140,7 @@ class Scanner:
         sha256 = hashlib.sha256(data).hexdigest()
         yield from self._private_bytes(data, sha256)
         yield from self._copies(data, sha256)
-        yield from self._places.in_binary(data)
+        yield from self._places.known_paths_in(data)
 
     def _names_of_others(self, visit: Visit) -> Iterator[str]:
         """An earlier Eve wrote who had seen a study's tokens by name. Its own attempts are published in any case."""
@@ -208,6 +225,11 @@ class Scanner:
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
                 index.add(label, memoryview(mapped), WINDOW if len(mapped) <= SMALL else stride)
         return index
+
+
+def _whole_words(before: bytes, after: bytes) -> bytes:
+    """Joins two edges, less a word at each end, since the stump of a web address could pass for a path."""
+    return before[before.find(b" ", 0, len(before) // 2) + 1 :] + after[: max(after.rfind(b" ", EDGE // 2), 0) or None]
 
 
 def _is_telling(data: bytes) -> bool:

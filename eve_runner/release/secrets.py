@@ -3,18 +3,19 @@
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
 from eve_runner.experiment.records.declarations import REMEDY, WITHHELD, prompt_files
 from eve_runner.experiment.records.stored import ExperimentProtocol, ExperimentReceipt, SourceRows
-from eve_runner.experiment.spec.hooks import VectorFile
+from eve_runner.experiment.spec.hooks import Bundle, VectorFile
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
 from eve_runner.runs.provenance import Host, Provenance
 from eve_runner.runs.recovery import OPTION_FIELDS
-from eve_store import Link, Publication, Seen, Store, StoreError, Visit, decode, links_in, walk
+from eve_store import Link, Publication, Seen, Store, StoreError, Visit, decode, kind_of, links_in, walk
 
 WEIGHTS, TOKENS, CORPUS, PAYLOAD = "model weights", "corpus tokens", "corpus text", "a wire payload"
 CAPTURE = "the activations of a private capture"
@@ -72,6 +73,7 @@ class Secrets:
         self.hosts = {platform.node()}
         self._public_ids = {link.id for link in publication.links}
         self._seen: tuple[Seen, Seen] = (set(), set())
+        self._followed: set[str] = set()
         traces, experiments = [], {}
         for visit in walk(store, [ref.target for ref in publication.refs], unfollowed=[]):
             self.public.append(visit)
@@ -106,6 +108,7 @@ class Secrets:
         if not receipt.result.private:
             self.undeclared += [link] if pins - declared else []
             self._note_vectors(receipt, provenance)
+            self._note_source_runs(receipt)
             return
         if WITHHELD in receipt.route.notes:
             self.withheld.append(link)
@@ -113,6 +116,32 @@ class Secrets:
             if receipt.result.id in self._public_ids or (pins and pins <= declared):
                 return
         self._note_links([receipt.protocol, receipt.result, receipt.trace], "private data")
+
+    def _note_source_runs(self, receipt: ExperimentReceipt) -> None:
+        """Rows taken from a public capture may repeat what its run withholds, or what that run took from a third."""
+        for hook in self.store.load(receipt.protocol, ExperimentProtocol).interventions:
+            if not isinstance(hook.source, Bundle) or hook.source.semantic_hash in self._followed:
+                continue
+            self._followed.add(hook.source.semantic_hash)
+            for source in self._receipts_by_result.get(hook.source.semantic_hash, []):
+                unfollowed: list[Link] = []
+                for visit in walk(self.store, [source.protocol, source.result], unfollowed=unfollowed):
+                    if visit.fault:
+                        raise visit.fault
+                self._note_links(unfollowed, CAPTURE)
+                self._note_vectors(source, self.store.load(source.provenance, Provenance))
+                self._note_source_runs(source)
+
+    @cached_property
+    def _receipts_by_result(self) -> dict[str, list[ExperimentReceipt]]:
+        """A protocol names its source runs by result id, which no ref does. Rows from a private run stay private."""
+        receipts: dict[str, list[ExperimentReceipt]] = {}
+        for link in {ref.target for ref in self.store.refs.entries() if ref.target.type == "record"}:
+            if self.store.has(link) and self.store.kind(link) == kind_of(ExperimentReceipt):
+                receipt = self.store.load(link, ExperimentReceipt)
+                if not receipt.result.private:
+                    receipts.setdefault(receipt.result.id, []).append(receipt)
+        return receipts
 
     def _note_vectors(self, receipt: ExperimentReceipt, provenance: Provenance) -> None:
         """No ref keeps their rows, so after gc these come from the file."""

@@ -9,7 +9,7 @@ import numpy as np
 from eve_plugins import Array
 from eve_runner.errors import EveError
 from eve_runner.experiment.records.stored import Outputs, SourceRows
-from eve_runner.experiment.resolve.sources import pack_rows
+from eve_runner.experiment.resolve.sources import pack_rows, unpack_rows
 from eve_runner.inputs.pins import pin_file
 from eve_runner.inputs.vectors import read_vector
 from eve_store import Reader, link_to
@@ -34,13 +34,18 @@ def spellings(record: SourceRows) -> Iterator[bytes]:
     return (form.tobytes() for form in forms)
 
 
-def ids_as_sources(store: Reader, outputs: Outputs) -> Iterator[str]:
-    """The id that each public row or layer would have as a vector file's rows, which a trace names for good."""
-    for captured in (it for output in outputs.outputs for it in output.captures):
-        layers: Array | tuple[()] = ()
+def ids_as_sources(store: Reader, record: Outputs | SourceRows) -> Iterator[str]:
+    """Yields the id that each public row or layer would have as a vector file's rows, which a trace names for good."""
+    for layer in _public_layers(store, record):
+        for rows in (layer, *layer[:, None]):
+            if len(np.unique(rows)) > 4:  # as elsewhere, zeros and constants give nothing away
+                yield link_to(pack_rows(None, rows[None])).id
+
+
+def _public_layers(store: Reader, record: Outputs | SourceRows) -> Iterator[Array]:
+    if isinstance(record, SourceRows):
+        yield from unpack_rows(record)
+        return
+    for captured in (it for output in record.outputs for it in output.captures):
         if captured.tensor and not captured.tensor.private:
-            layers = store.read_array(captured.tensor)
-        for layer in layers:
-            for rows in (layer, *layer[:, None]):
-                if len(np.unique(rows)) > 4:  # as elsewhere, zeros and constants give nothing away
-                    yield link_to(pack_rows(None, rows[None])).id
+            yield from store.read_array(captured.tensor)

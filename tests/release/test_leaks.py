@@ -23,6 +23,7 @@ import eve_runner
 from eve_runner.graph import code
 from eve_runner.release.fingerprints import WINDOW, Fingerprints
 from eve_runner.release.places import Places
+from eve_runner.release.text import as_text
 from eve_runner.study.records import stored
 from eve_store import LeakFound, add, create_key, gc, pack, verify_file
 from eve_store.read.walk import walk
@@ -187,12 +188,27 @@ def test_a_stretch_of_the_stated_length_is_found_at_any_offset(stride):
         (r"in C:\Users\me\model", True),
         (r'"C:\\Users\\me"', True),
         *[(it, True) for it in ("path:/home/a", "a@host:/home/a", "host:/srv/a", "{/home/a}", "</home/a>")],
-        *[(it, True) for it in ("PATH=/usr/bin:/home/a/bin", "cc -I/home/a", r'"\/home\/a"', "~/a", "at ~/.lab/a")],
+        *[
+            (it, True)
+            for it in ("PATH=/usr/bin:/home/a/bin", "cc -I/home/a", "-I/home/a", r'"\/home\/a"', "~/a", "at ~/.lab/a")
+        ],
         *[(it, True) for it in ("C:/Users/a", r"C:\Users\a", r"c:\users\a", r'"C:\\Users\\a"', "D:/lab/a")],
         *[(it, True) for it in (r"\\server\a", r"on \\nas.lab\team", r'"\\\\nas\\team"', "https://a.org,/home/a")],
         *[(it, False) for it in ("https://a.org:8080/home/a", "https://a.org/~/a?b=/home/a", "s3://bucket/a/b")],
         *[(it, False) for it in ("~/.netrc.", "~/.cache/huggingface", "~5/10 or ~/ so", "hm :/ on/off", "{a}/b/c")],
         *[(it, False) for it in (r'"\\alpha\\beta \\item\nnext"', r"a \\ \hline", r"\\w\d", "**/data/a", "3:4/5/6")],
+        *[(it, True) for it in ("\x1b[1m/srv/a\x1b[0m", "at\x1b[1m/srv/a", "/srv/\x1b[31ma", r'"\u001b[1m/srv/a"')],
+        *[
+            (it, True)
+            for it in ("路径/srv/a", "见\uff1a/实验/a", r"在D:\lab\alice", "│~/a", "~alice/data", "//nas/alice/x")
+        ],
+        *[(it, True) for it in (r"d:\work\alice", "ssh://a@host/home/alice", "sqlite:////srv/db", "/usr/home/a")],
+        *[
+            (it, False)
+            for it in ("是/否/未知", "~mask/2", "7 //2/3", 'src="//cdn.a.org/x.js"', "-//W3C//DTD", "//a b/c")
+        ],
+        *[(it, False) for it in (r"$f:\Omega\to$", r"in y:\nfoo\nbar", "ssh://git@a.org/lab/x", "s3://lab/data/a")],
+        *[(it, False) for it in ("sqlite:///runs/a.db", "\x1b[1mloss\x1b[0m/token", "\x1b[1mand\x1b[0m or")],
         ("user@gpu-3:", True),
         ("gpu-3.lab.example", True),
         ("https://example.org/a/b", False),
@@ -222,26 +238,75 @@ def keys():
     private = [key.private_bytes(encoding, form, lock) for key, form in forms for encoding, lock in ways]
     private.append(pem := edwards.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, plain))
     private += [json.dumps({"key": pem.decode()}).encode(), b"\0" + pem.replace(b"\n", b"\r\n"), base64.b64encode(pem)]
+    short, encrypted = private[:2]
+    for pem in (short, encrypted, private[13]):  # the last has headers of its own
+        around = [(b"// ", b""), (b"-", b""), (b"12:00:01 INFO ", b""), (b'    b"', b'\\n"'), (b"<p>", b"</p>")]
+        private += [b"".join(start + it + end + b"\n" for it in pem.splitlines()) for start, end in around]
+        private += [pem.decode().encode(encoding) for encoding in ("utf-16", "utf-16-le", "utf-16-be")]
+        private += [base64.b64encode(pem), base64.encodebytes(pem)]
+    private.append(b"KEY=" + short.splitlines()[1])
     public = [
         key.public_key().public_bytes(encoding, PublicFormat.SubjectPublicKeyInfo)
         for key in (edwards, curve, modulus)
         for encoding in (Encoding.PEM, Encoding.DER)
     ]
-    return private, [*public, b"It starts with -----BEGIN PRIVATE KEY----- and then has the key."]
+    prose = b"Between -----BEGIN PRIVATE KEY----- and -----END PRIVATE KEY-----, unlike\n" + public[0]
+    return private, [*public, b"It starts with -----BEGIN PRIVATE KEY----- and then has the key.", prose]
 
 
-def test_a_private_key_is_refused_and_a_public_one_is_not(store, keys, tmp_path):
-    def publish(data):
+@pytest.fixture
+def pack_bytes(store, tmp_path):
+    def pack_publicly(data):
         name = hashlib.sha256(data).hexdigest()
         with store.transaction() as tx:
             tx.create_ref(name, tx.put_bytes(data))
         return pack(store, [name], tmp_path / name, public=True)
 
+    return pack_publicly
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "café /srv/élise/x".encode("latin-1"),
+        b"at /srv/lab/x\0",
+        b"name\0\0\0\0/srv/lab" + bytes(9999),
+        "これは日本語の記録です /srv/lab/x".encode() + b"\0",
+        *("at D:\\lab\\alice\r\n".encode(it) for it in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        b"A log\n" + "that goes on at /srv/lab".encode("utf-16-le"),
+        random.Random(0).randbytes(999) + b"\0/home/alice\0",
+    ],
+    ids=lambda data: hashlib.sha256(data).hexdigest()[:6],
+)
+def test_a_path_is_found_in_any_encoding(pack_bytes, data):
+    with pytest.raises(LeakFound, match=r"holds the absolute path (/srv/|D:|/home/alice)"):
+        pack_bytes(data)
+
+
+def test_arrays_of_numbers_are_not_read_as_text():
+    values = np.random.default_rng(0).normal(size=20_000)
+    for array in (values, np.abs(values), np.maximum(values, 0), 30 * values + 128):
+        bfloat16 = array.astype("f4").view("u4") >> 16
+        forms = [*(array.astype(it) for it in ("f2", "f4", "f8")), bfloat16.astype("u2"), bfloat16 << 16]
+        assert [as_text(it.tobytes()) for it in forms] == [None] * 5
+
+
+def test_a_secret_across_the_cut_between_two_blobs_is_found(pack_bytes, keys):
+    def across(data):
+        return b"\n" * ((4 << 20) - len(data) // 2) + data + b"\n" * 99
+
+    for data, words in [(keys[0][1], "a private key"), (b"/srv/a/b", "the absolute path /srv/a/b")]:
+        with pytest.raises(LeakFound, match=f"holds {words}"):
+            pack_bytes(across(data))
+
+
+def test_a_private_key_is_refused_and_a_public_one_is_not(pack_bytes, keys, tmp_path):
     own = create_key(tmp_path / "key")
     for data in [*keys[0], own.private_file.read_bytes()]:
         with pytest.raises(LeakFound, match="holds a private key"):
-            publish(data)
-    assert all(publish(data).objects for data in [*keys[1], own.public_file.read_bytes()])
+            pack_bytes(data)
+            pytest.fail(f"{data[:99]} went through")
+    assert all(pack_bytes(data).objects for data in [*keys[1], own.public_file.read_bytes()])
 
 
 @pytest.mark.parametrize(
@@ -265,6 +330,41 @@ def test_a_vector_file_that_a_capture_copies_is_refused(tiny_model, store, tmp_p
         path.unlink()
     with pytest.raises(LeakFound, match="holds the values of a vector file"):
         pack(store, [copied], tmp_path / "public.pack", public=True)
+    assert pack(store, [mixed], tmp_path / "public.pack", public=True).objects
+
+
+@pytest.mark.parametrize("secret", ["vector", "lost vector", "capture"])
+def test_what_a_run_withholds_is_refused_at_the_end_of_a_chain_of_runs(tiny_model, store, tmp_path, secret):
+    np.save(path := tmp_path / "v.npy", np.random.default_rng(0).normal(size=32).astype("f4"))
+    before = {"site": "residual-post-mlp", "layers": [0], "tokens": {"kind": "prompt-final"}}
+    shown = before | {"id": "shown", "site": "residual-pre-attention", "layers": [1, 2]}
+
+    def run(text, **tables):
+        return eve_runner.run(experiment(tiny_model("llama"), text, **tables), store=store).ref
+
+    def replacing(place, source):
+        return [place | {"id": "edit", "operation": {"kind": "replace"}, "source": source}]
+
+    def taking(ref, layer):
+        source = {"kind": "capture-from-bundle", "bundle_path": ref, "capture_id": "shown", "input_id": "a"}
+        return replacing(shown | {"layers": [layer]}, source)
+
+    if secret == "capture":
+        first = run("One", captures=[before | {"id": "hidden", "private": True}, shown])
+    else:
+        first = run(
+            "One", captures=[shown], interventions=replacing(before, {"kind": "vector-file", "path": str(path)})
+        )
+    idle = {"layers": [1], "tokens": before["tokens"], "operation": {"kind": "zero"}}  # so block 1 passes its input on
+    skipping = [idle | {"id": site, "site": site} for site in ("attention-output", "mlp-output")]
+    second = run("Two", captures=[shown], interventions=taking(first, 1) + skipping)
+    mixed, third = (run("Six", interventions=taking(second, layer)) for layer in (1, 2))
+    if secret == "lost vector":
+        gc(store, wait=0)
+        path.unlink()
+    for ref in (second, third):
+        with pytest.raises(LeakFound, match="private capture" if secret == "capture" else "values of a vector file"):
+            pack(store, [ref], tmp_path / "public.pack", public=True)
     assert pack(store, [mixed], tmp_path / "public.pack", public=True).objects
 
 
