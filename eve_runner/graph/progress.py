@@ -2,57 +2,62 @@
 
 import sys
 import time
+from typing import Any
 
 SECONDS_BETWEEN_LINES = 10.0
 SECONDS_BETWEEN_REDRAWS = 0.2
+BAR = "{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining} {desc}"
+LINE = "{percentage:3.0f}% {desc} [{elapsed}<{remaining}]"
 
 
 class Progress:
-    """One line, redrawn on a terminal; elsewhere a new line now and then, which suits a batch job's log."""
+    """Draws a bar on a terminal; elsewhere writes a plain line now and then, which suits a batch job's log."""
 
     def __init__(self, shown: bool) -> None:
         self._shown = shown
-        self._redraw = shown and sys.stderr.isatty()
+        self._on_terminal = shown and sys.stderr.isatty()
+        self._bar: Any = None
         self._pending: dict[str, float] = {}
         self._done = 0.0
         self._started = time.monotonic()
         self._written = -SECONDS_BETWEEN_LINES
 
     def expect(self, costs: dict[str, float]) -> None:
-        """Announce the steps still to compute, by name."""
+        """Announces the steps still to compute, by name."""
+        self.close()
         self._pending = dict(costs)
         self._done = 0.0
         self._started = time.monotonic()
 
     def update(self, name: str, share: float) -> None:
-        now = time.monotonic()
-        if not self._shown or now - self._written < (
-            SECONDS_BETWEEN_REDRAWS if self._redraw else SECONDS_BETWEEN_LINES
-        ):
+        now, pause = time.monotonic(), SECONDS_BETWEEN_REDRAWS if self._on_terminal else SECONDS_BETWEEN_LINES
+        if not self._shown or now - self._written < pause:
             return
+        from tqdm import tqdm
+
         self._written = now
-        done = self._done + share * self._pending.get(name, 0.0)
         total = self._done + sum(self._pending.values())
-        line = f"{done / total if total else 0:4.0%} {name}"
-        if done:
-            line += f", about {_duration((now - self._started) * (total - done) / done)} left"
-        self._write(line, end="" if self._redraw else "\n")
+        done = (self._done + share * self._pending.get(name, 0.0)) / total if total else 0.0
+        if not self._on_terminal:
+            line = tqdm.format_meter(done, 1, now - self._started, prefix=name, bar_format=LINE)
+            print(line, file=sys.stderr, flush=True)
+            return
+        if self._bar is None:
+            self._bar = tqdm(total=1, bar_format=BAR, leave=False, smoothing=0, dynamic_ncols=True, file=sys.stderr)
+        self._bar.n = done
+        self._bar.set_description_str(name)
 
     def finish(self, name: str, computed: bool) -> None:
         cost = self._pending.pop(name, 0.0)
         self._done += cost if computed else 0.0
 
     def say(self, message: str) -> None:
-        if self._shown:
-            self._write(message, end="\n")
+        if self._bar is not None:
+            self._bar.write(message, file=sys.stderr)
+        elif self._shown:
+            print(message, file=sys.stderr, flush=True)
 
     def close(self) -> None:
-        if self._redraw:
-            self._write("", end="")
-
-    def _write(self, text: str, end: str) -> None:
-        print(("\r\x1b[K" if self._redraw else "") + text, end=end, file=sys.stderr, flush=True)
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
