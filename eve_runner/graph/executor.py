@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
@@ -11,8 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from eve_runner.graph.code import code_ids
-from eve_runner.graph.progress import Progress
+from eve_runner.graph.code import code_ids, scope_of
 from eve_runner.graph.step import Step
 from eve_runner.graph.task import Task, run_task
 from eve_runner.graph.trace import MODEL, Recipe, TakenStep, Trace
@@ -22,8 +22,11 @@ from eve_store import Link, Record, link_to
 
 if TYPE_CHECKING:
     from eve_runner.graph.dask.client import Workers
+    from eve_runner.graph.progress import Progress
 
 R = TypeVar("R", bound=Record)
+
+log = logging.getLogger(__name__)
 
 
 class Executor:
@@ -49,7 +52,7 @@ class Executor:
         self._awaited_ref: str | None = None
 
     def output(self, step: Step) -> Link:
-        """The step's output, after computing whatever it needs."""
+        """Gives the step's output, after computing whatever it needs."""
         return self.outputs([step])[0]
 
     def outputs(self, steps: Iterable[Step]) -> list[Link]:
@@ -68,7 +71,7 @@ class Executor:
         return self.workspace.store.load(self.output(step), kind)
 
     def cached(self, step: Step) -> Link | None:
-        """The step's output if the memo holds it and everything before it. Computes nothing."""
+        """Gives the step's output if the memo holds it and everything before it. Computes nothing."""
         if step.name not in self._cached:
             inputs = {role: self.cached(it) if isinstance(it, Step) else it for role, it in step.inputs.items()}
             known = {role: link for role, link in inputs.items() if link is not None}
@@ -83,7 +86,7 @@ class Executor:
         coming = [step for step in steps if self.cached(step) is None]
         self.progress.expect({step.name: step.cost for step in coming})
         if self._workers is not None and coming:
-            kinds = {(step.packages, self._setting(step)[0]): step for step in coming}
+            kinds = {(scope_of(step.operation), step.packages, self._setting(step)[0]): step for step in coming}
             self._workers.admit(self.workspace, [self._task(step, {}) for step in kinds.values()])
 
     def keep_until(self, ref: str) -> None:
@@ -93,13 +96,13 @@ class Executor:
             self.workspace.store.memo.pin(self._keys, ref)
 
     def trace(self) -> Trace:
-        """In the order that one process takes, however the steps really ran."""
+        """Lists the steps in the order that one process takes, however the steps really ran."""
         steps = [self._taken[name] for name in self._sequence if name in self._taken]
         used = {step.recipe.environment for step in steps}
         return Trace(steps=steps, environments={id: it for id, it in self._settings.values() if id in used})
 
     def _outstanding(self, steps: list[Step]) -> Iterator[Step]:
-        """Depth first, each after its inputs. There is no recursion, since a chain of epochs or blocks can be long."""
+        """Yields the steps still to take, each after its inputs. It does not recurse, since a chain can be long."""
         stack, listed = steps[::-1], set[str]()
         while stack:
             waiting = [
@@ -138,12 +141,17 @@ class Executor:
         inputs = {role: self._outputs[it.name] if isinstance(it, Step) else it for role, it in step.inputs.items()}
         task = self._task(step, inputs)
         if (output := self._recall(task)) is None:
+            log.info("step %s: %s, key %s", step.name, "miss" if self._memoize else "not memoized", task.key)
+            log.debug("step %s: %s", step.name, task.recipe)
             return task
+        log.info("step %s: hit, key %s", step.name, task.key)
         self._record(step, task, output, seconds=None)
         return None
 
     def _record(self, step: Step, task: Task, output: Link, seconds: float | None) -> None:
         self.progress.finish(step.name, computed=seconds is not None)
+        if seconds is not None:
+            log.info("step %s: computed %s in %.3f s", step.name, output.id, seconds)
         after = {role: earlier.name for role, earlier in _upstream(step).items()}
         self._outputs[step.name] = output
         self._taken[step.name] = TakenStep(
@@ -168,7 +176,7 @@ class Executor:
             operation=step.operation,
             parameters=msgspec.to_builtins(step.parameters),
             inputs=model | {role: link.id for role, link in inputs.items()},
-            code=code_ids(packages),
+            code=code_ids(scope_of(step.operation), packages),
             environment=setting_id,
             seed=step_seed(self._seed, step.name) if step.seeded else None,
         )
@@ -197,7 +205,7 @@ class Executor:
 
 
 def step_seed(seed: int, name: str) -> int:
-    """48 bits, which any reader of JSON keeps exactly."""
+    """Derives a seed of 48 bits, which any reader of JSON keeps exactly."""
     return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:6], "big")
 
 

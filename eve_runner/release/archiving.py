@@ -15,7 +15,8 @@ from eve_runner.inputs import corpus
 from eve_runner.inputs.hub import snapshot
 from eve_runner.inputs.pins import Source
 from eve_runner.release import layout
-from eve_runner.runs.archives import Archive, Decoded, DecodedProjection, check_archive
+from eve_runner.runs.archive_checks import check_archive
+from eve_runner.runs.archives import Archive, Decoded, DecodedProjection
 from eve_runner.runs.provenance import Package, Provenance
 from eve_runner.runs.receipt import Receipt
 from eve_runner.runs.recovery import recover_inputs

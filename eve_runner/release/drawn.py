@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from eve_runner.graph.code import OWN_PACKAGES, code_ids
+from eve_runner.graph.code import OWN_PACKAGES, package_ids
 from eve_runner.inputs.pins import pin_bytes
 from eve_runner.release.container import Container, member_checks
 from eve_runner.release.layout import README, TABLES, load_receipt
@@ -51,7 +51,7 @@ def draw(pack: Reader, ref: str, link: Link) -> dict[str, bytes]:
 
 def report_code() -> dict[str, str]:
     """All of Eve's own computing packages, since a report's figures are derived all over them."""
-    return code_ids(())
+    return package_ids(())
 
 
 def runs_report_code(pack: Reader, link: Link) -> dict[str, str]:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from eve_runner.graph.trace import Trace
-from eve_runner.release.attestations import Review, TestRun, code_that_ran, statement
-from eve_runner.runs.checks import require
+from eve_runner.release.attestations import Review, TestRun, statement
+from eve_runner.runs.checks import require, source_that_ran
 from eve_runner.runs.receipt import Receipt
 from eve_runner.study.records.stored import Audit, StudyReceipt, StudyResult
 from eve_store import Check, Reader, run_check
@@ -50,7 +49,7 @@ def requirements(
     if isinstance(receipt, StudyReceipt):
         yield run_check("release audit", audit)
     yield run_check(TESTS, test_receipt)
-    if tests and (other := _differing(tests[-1].code, code_that_ran(store.load(receipt.trace, Trace)))):
+    if tests and (other := _differing(tests[-1].code, source_that_ran(store, receipt))):
         yield Check("tested code", "not-checked", f"the tests ran without the run's own version of {other}")
     yield run_check(REVIEW, review_receipt)
 

@@ -12,10 +12,8 @@ from eve_runner.eeb1.envelope import state_of
 from eve_runner.engine.projection import Projection, Replacement
 from eve_runner.errors import EveError
 from eve_runner.inputs.pins import FilePin, Source
-from eve_runner.runs.checks import require
-from eve_runner.runs.provenance import Provenance
 from eve_runner.study.records.stored import Envelope
-from eve_store import Check, CheckContext, Link, Reader, Record, checkout, file_name, leaves, run_check
+from eve_store import Link, Reader, Record, checkout, file_name, leaves
 
 
 class DecodedProjection(msgspec.Struct, frozen=True):
@@ -50,7 +48,7 @@ def archives(store: Reader) -> Iterator[Archive]:
 def archived_input(store: Reader, source: Source) -> Path | None:
     """A temporary folder with the source's files, which lasts as long as the process."""
     for folder in (it for archive in archives(store) for it in archive.inputs.values()):
-        if _pins(store, folder) == source.files:
+        if folder_pins(store, folder) == source.files:
             path = Path(_scratch().name, folder.id)
             return path if path.exists() else checkout(store, folder, path).path
     return None
@@ -62,41 +60,23 @@ def archived_candidate(store: Reader, envelope: Link) -> Decoded | None:
 
 def read_decoded(store: Reader, decoded: Decoded) -> list[Replacement]:
     """No plugin is needed, and the weights are still held to the id of what was scored."""
-    replacements = list(_replacements(store, decoded))
-    if state_of(replacements) != store.load(decoded.envelope, Envelope).state:
+    replacements = list(decoded_weights(store, decoded))
+    if state_of(replacements) != scored_state(store, decoded):
         raise EveError("the archive's decoded weights are not the ones that were scored")
     return replacements
 
 
-def check_archive(context: CheckContext, link: Link) -> Iterator[Check]:
-    """For `eve-store verify`."""
-    store, archive = context.store, context.store.load(link, Archive)
-
-    def inputs() -> str:
-        sources = store.load(archive.provenance, Provenance).needed_sources
-        for field, source in sources.items():
-            held = field in archive.inputs and _pins(store, archive.inputs[field]) == source.files
-            require(held, f"the archive does not hold the files that {field} pins")
-        return f"the files of {', '.join(sources)} are those that the run pinned"
-
-    def decoded() -> str:
-        for name, it in archive.decoded.items():
-            same = state_of(_replacements(store, it)) == store.load(it.envelope, Envelope).state
-            require(same, f"the decoded weights of {name} are not the ones that were scored")
-        return f"the decoded weights of {', '.join(archive.decoded)} are the ones that were scored"
-
-    yield run_check("archived inputs", inputs)
-    if archive.decoded:
-        yield run_check("archived candidates", decoded)
+def scored_state(store: Reader, decoded: Decoded) -> str:
+    return store.load(decoded.envelope, Envelope).state
 
 
-def _replacements(store: Reader, decoded: Decoded) -> Iterator[Replacement]:
+def decoded_weights(store: Reader, decoded: Decoded) -> Iterator[Replacement]:
     for it in decoded.projections:
         bias = store.read_array(it.bias) if it.bias else None
         yield Replacement(Projection.parse(it.projection), store.read_array(it.weight), bias)
 
 
-def _pins(store: Reader, folder: Link) -> dict[str, FilePin]:
+def folder_pins(store: Reader, folder: Link) -> dict[str, FilePin]:
     files = {name: link for leaf in leaves(store.load_directory, folder) for name, link in leaf.files.items()}
     contents = {file_name(name): store.describe(link) for name, link in files.items()}
     return {name: FilePin(it.size, getattr(it, "sha256", "")) for name, it in contents.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eve_runner.graph.code import closure_id
+from eve_runner.graph.code import OWN_PACKAGES, RUNNER, closure_id
 from eve_runner.graph.trace import Trace
 from eve_runner.runs.provenance import Package, Provenance
 from eve_runner.runs.receipt import Receipt
@@ -24,6 +24,22 @@ def stored_code_id(store: Reader, package: Link) -> str:
     return closure_id({path: store.load(link, Content).sha256 for path, link in files.items()})
 
 
+def require_source(store: Reader, provenance: Provenance, name: str, id: str, part: Link | None) -> None:
+    """Holds a code id to the run's stored source: to the `part` of the package that it covers, or else to all of it."""
+    require(name in provenance.packages, f"the source of {name} is not recorded")
+    whole, fault = provenance.packages[name], f"the stored source of {name} is not the code that ran"
+    require(stored_code_id(store, part or whole) == id, fault)
+    if part:
+        require(store.load(part, Package).files.items() <= store.load(whole, Package).files.items(), fault)
+
+
+def source_that_ran(store: Reader, receipt: Receipt) -> dict[str, str]:
+    """Gives the id of the whole source of each package that ran. A plugin's is the one in its steps' keys."""
+    packages = store.load(receipt.provenance, Provenance).packages
+    keyed = {name: id for step in store.load(receipt.trace, Trace).steps for name, id in step.recipe.code.items()}
+    return keyed | {name: stored_code_id(store, link) for name, link in packages.items() if name in OWN_PACKAGES}
+
+
 def check_run(context: CheckContext, receipt: Receipt) -> Iterator[Check]:
     store = context.store
     context.notes.append(NOTHING_MEASURED)
@@ -35,14 +51,12 @@ def check_run(context: CheckContext, receipt: Receipt) -> Iterator[Check]:
         return f"the keys of {len(trace.steps)} steps recompute, and each step's inputs are earlier outputs"
 
     def source_closure() -> str:
-        packages = store.load(receipt.provenance, Provenance).packages
+        provenance = store.load(receipt.provenance, Provenance)
         used = {pair for step in store.load(receipt.trace, Trace).steps for pair in step.recipe.code.items()}
-        for name, code in sorted(used):
-            require(name in packages, f"the source of {name} is not recorded")
-            require(
-                stored_code_id(store, packages[name]) == code, f"the stored source of {name} is not the code that ran"
-            )
-        return f"the stored source of {', '.join(packages)} is what the steps name"
+        for name, id in sorted(used):
+            part = (provenance.code or {}).get(id) if name == RUNNER else None
+            require_source(store, provenance, name, id, part)
+        return f"the stored source of {', '.join(provenance.packages)} is what the steps name"
 
     yield run_check("step graph", step_graph)
     yield run_check("source closure", source_closure)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from eve_plugins import installed, local
 from eve_plugins.hookspecs import GROUP
 from eve_plugins.registry import KINDS, forget_installed
-from eve_runner.graph.code import OWN_PACKAGES, files_under, package_id, source_files, source_id
+from eve_runner.graph.code import OWN_PACKAGES, files_under, forget_source, package_id, source_id
 
 
 class Plugins(NamedTuple):
@@ -99,7 +99,6 @@ def _variable(name: str, paths: Sequence[Path | str | None]) -> Iterator[None]:
 def _forget(package: str) -> dict[str, ModuleType]:
     """Gives the package's modules, which are no longer imported."""
     forget_installed()
-    source_files.cache_clear()
-    package_id.cache_clear()
+    forget_source()
     importlib.invalidate_caches()
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == package}

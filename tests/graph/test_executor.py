@@ -7,7 +7,7 @@ import studies
 import torch
 
 import eve_runner
-from eve_runner.graph import code
+from eve_runner.graph.code import forget_source
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Step
@@ -44,11 +44,6 @@ def adder(tmp_path, monkeypatch):
 def executor(store, tiny_model, tmp_path):
     pinned = pin_model(ModelTable(path=str(tiny_model())), tmp_path)
     return lambda seed=0, **options: Executor(Workspace(Store(store.path), pinned), seed, Progress(False), **options)
-
-
-def forget_source():
-    code.source_files.cache_clear()
-    code.package_id.cache_clear()
 
 
 def chain(adder, values, **settings):
@@ -121,3 +116,11 @@ def test_a_run_neither_changes_nor_heeds_the_callers_settings(tiny_model, store,
     with torch.random.fork_rng(), torch.autocast("cpu"), torch.inference_mode():
         torch.manual_seed(5)
         assert eve_runner.run(spec, store=tmp_path / "other").result == plain.result
+
+
+def test_each_step_logs_its_key_and_whether_the_memo_had_it(adder, executor, caplog):
+    caplog.set_level("INFO", "eve_runner.graph")
+    (first := executor()).output(chain(adder, [1]))
+    executor().output(chain(adder, [1]))
+    key = first.trace().steps[0].key
+    assert caplog.messages[::2] == [f"step add/0: miss, key {key}", f"step add/0: hit, key {key}"]

@@ -31,7 +31,7 @@ MODULE = "eve_local_own_book"
 
 def forget():
     sys.modules.pop(MODULE, None)
-    forget_installed(), code.source_files.cache_clear(), code.package_id.cache_clear()
+    forget_installed(), code.forget_source()
 
 
 def use(patch, folder, source):

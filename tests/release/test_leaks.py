@@ -101,10 +101,10 @@ def test_weights_left_in_the_source_stop_a_release(released, store, secrets, pub
     )
     with pytest.raises(eve_runner.ReleaseRefused, match=r"leak scan: .*table\.dat.* holds model weights"):
         try:
-            code.source_files.cache_clear(), code.package_id.cache_clear()
+            code.forget_source()
             publish(store, eve_runner.run(experiment(released.model), store=store).ref, tmp_path)
         finally:
-            code.source_files.cache_clear(), code.package_id.cache_clear()
+            code.forget_source()
 
 
 def test_an_experiment_is_released_with_its_public_captures_and_reproduced(tiny_model, store, publish, tmp_path):

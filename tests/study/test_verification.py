@@ -171,7 +171,7 @@ def test_the_summary_says_that_nothing_was_measured_for_a_run_and_not_for_a_fold
     assert verify(store, "folder").notes == []
 
 
-@pytest.mark.parametrize(("module", "verdict"), [("study.checks", "verified"), ("release.opening", "failed")])
+@pytest.mark.parametrize(("module", "verdict"), [("study.verify.checks", "verified"), ("release.opening", "failed")])
 def test_a_checker_or_opener_that_cannot_be_imported_says_why(finished, tmp_path, monkeypatch, module, verdict):
     monkeypatch.setitem(sys.modules, f"eve_runner.{module}", None)
     (tmp_path / "release.zip").write_bytes(b"PK")

@@ -36,7 +36,7 @@ LOCAL_SETTINGS = {
 
 
 class Workers:
-    """`count` local processes, or the cluster at `address`. Neither is touched until a step has to be computed."""
+    """Hands tasks to `count` local processes, or the cluster at `address`. Neither is touched before the first."""
 
     def __init__(self, count: int | None, address: str | None, cleanup: ExitStack) -> None:
         self._count, self._address, self._cleanup = count, address, cleanup
@@ -132,7 +132,7 @@ class Workers:
 
 @contextmanager
 def open_workers(count: int | None, address: str | None) -> Iterator[Workers | None]:
-    """None, for a run in this process, unless either is given."""
+    """Gives the workers, or None for a run in this process if neither `count` nor `address` is given."""
     if count is not None and (address is not None or count < 1):
         raise EveError("give either --workers, of one or more, or --cluster")
     with ExitStack() as cleanup:

@@ -10,7 +10,7 @@ import msgspec
 from eve_plugins import PinnedFile, PluginError, use_plugin
 from eve_plugins.files import pins_in
 from eve_runner.errors import EveError, Refused
-from eve_runner.graph.code import package_id
+from eve_runner.graph.code import code_ids, scope_of
 from eve_runner.graph.divergence import differing_paths
 from eve_runner.graph.task import Task, run_task
 from eve_runner.graph.workspace import Workspace
@@ -34,7 +34,7 @@ class Assignment(Record, tag="eve.assignment.v1", frozen=True):
 
 
 def objection(store: str, assignment: Link, tasks: list[Link]) -> str | None:
-    """Why this worker cannot take these tasks, if it cannot."""
+    """Says why this worker cannot take these tasks, if it cannot."""
     with _ONE_AT_A_TIME:
         try:
             _admit(store, assignment, tasks)
@@ -44,7 +44,7 @@ def objection(store: str, assignment: Link, tasks: list[Link]) -> str | None:
 
 
 def take(store: str, assignment: Link, task: Link) -> tuple[Link, float]:
-    """The step's output, and the seconds that it took. Every task is checked, since workers come and go."""
+    """Computes a step, and gives its output and seconds. Every task is checked, since workers come and go."""
     from distributed import get_worker
 
     with _ONE_AT_A_TIME:
@@ -72,7 +72,7 @@ def _admit(store: str, assignment: Link, links: list[Link]) -> tuple[Workspace, 
     for task in tasks:
         asked = task.environment
         here = {
-            "code": {package: package_id(package) for package in task.recipe.code},
+            "code": code_ids(scope_of(task.recipe.operation), task.recipe.code),
             "environment": environment.describe(asked.mode, asked.threads, asked.placement),
         }
         paths = list(differing_paths(*msgspec.to_builtins([{"code": task.recipe.code, "environment": asked}, here])))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from eve_runner.graph.code import code_ids
+from eve_runner.graph.code import code_ids, scope_of
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Job
 from eve_runner.graph.trace import Trace
@@ -47,9 +47,8 @@ class Auditor:
                 self.findings.append(equality("same key, same bits", step.name, outputs[step.key], step.output))
 
     def report(self, recorded: Trace) -> AuditReport:
-        ran = {name: id for step in recorded.steps for name, id in step.recipe.code.items()}
         notes = ["a fault in the code that measures: the audit runs Eve's engine and the run's plugins too"]
-        if changed := [name for name, id in code_ids(ran).items() if ran.get(name) != id]:
+        if changed := _changed_code(recorded):
             notes.append(f"that a gap comes from other code: {', '.join(changed)} here is not what ran")
         return AuditReport(
             passed=self.passed,
@@ -59,6 +58,15 @@ class Auditor:
             covered=self.covered,
             not_excluded=[*self.not_excluded, *notes],
         )
+
+
+def _changed_code(recorded: Trace) -> list[str]:
+    """Names the packages whose computing code here is not what the steps were keyed on."""
+    changed = set[str]()
+    for recipe in (step.recipe for step in recorded.steps):
+        here = code_ids(scope_of(recipe.operation), recipe.code)
+        changed |= {name for name, id in here.items() if recipe.code.get(name) != id}
+    return sorted(changed)
 
 
 @contextmanager

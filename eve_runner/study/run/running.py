@@ -59,7 +59,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
     commitment = Commitment(
         protocol=link_to(protocol),
         execution=execution,
-        code=code_ids(study.packages),
+        code=code_ids(stages.COMMITTED, study.packages),
         environment=msgspec.to_builtins(
             environment.describe(execution.mode, execution.threads, place(execution, study.pinned))
         ),
@@ -134,6 +134,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
             )
             link = tx.put_record(receipt)
             tx.create_ref(replication.ref, link)
+        store.memo.remove_pins(unfinished_too=False)
     return _finished(executor, replication, link)
 
 

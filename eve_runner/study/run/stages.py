@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eve_runner.graph.code import code_ids
+from eve_runner.graph.code import Scope, code_ids
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.step import Step
 from eve_runner.hardware.environment import thread_count
@@ -31,6 +31,9 @@ from eve_runner.study.spec.tables import STAGES
 from eve_runner.study.steps.graph import StudyGraph
 from eve_runner.study.steps.resolution import Study, refuse_overlap
 from eve_store import Link, Store, link_to
+
+COMMITTED: Scope = ("eve_runner/study/operations/*", "eve_runner/study/steps/*", "eve_runner/study/run/stages.py")
+"""The code that a commitment and a freeze bind: the steps, their wiring, and what makes evidence of their outputs."""
 
 
 def store_windows(store: Store, study: Study) -> dict[str, Link]:
@@ -127,7 +130,7 @@ class Stages:
             roles=catalog.roles,
             bytes={candidate.name: candidate.bytes for candidate in catalog.candidates},
             tokens={id: self._store.load(link, Window).sha256 for id, link in inputs.windows.items()},
-            code=code_ids(self._study.packages),
+            code=code_ids(COMMITTED, self._study.packages),
             threads={stage: thread_count(self._graph.threads(stage)) for stage in STAGES},
         )
 
