@@ -5,15 +5,16 @@ import sys
 
 import pytest
 import torch
-from experiment.specs import capture, edit, step
+from experiment.specs import capture, current, edit, step
 from msgspec.structs import replace
 
 import eve_runner
 from eve_runner.engine.passes import sampling
 from eve_runner.experiment.operations import passes, patching
 from eve_runner.experiment.records.stored import LensReadings
+from eve_runner.experiment.results import assembly
 from eve_runner.runs.audit import sample
-from eve_store import pack
+from eve_store import Store, pack, unpack
 
 NAMES = ["Mary", "Anna", "Lisa", "Kate"]
 INPUTS = [{"id": f"{one}-{other}", "text": f"{one} and {other} went"} for one in NAMES for other in NAMES]
@@ -169,3 +170,38 @@ def test_a_public_pack_is_audited_and_says_what_is_withheld(run, store, tiny_mod
     assert report.passed and any("withheld secret" in it for it in report.not_excluded)
     again = eve_runner.reproduce(ref, store=store, execution={"mode": "reference"})
     assert again.verdict == "output-equivalent" and 0 < again.largest_gap < again.tolerance == 1e-4
+
+
+def test_an_ill_conditioned_input_does_not_widen_the_tolerance_of_another(run, store, monkeypatch):
+    decoy = {"inputs": [INPUTS[0]["id"]]}
+    edits = [
+        edit("ablate-projection", source=current(), **decoy),
+        edit("scale", "up", options={"factor": 1e7}, **decoy),
+    ]
+    with monkeypatch.context() as patch:
+        after(
+            patch,
+            passes,
+            "read_lens",
+            lambda it: LensReadings([replace(r, entropy=r.entropy * 0.998) for r in it.readings]),
+        )
+        ref = run(inputs=INPUTS[:2], captures=[capture()], interventions=edits, lens={})
+    report = eve_runner.audit(ref, store=store)
+    assert any(not it.passed and it.subject.startswith(INPUTS[1]["id"]) for it in report.findings)
+    assert max(it.allowed for it in report.findings if it.check != "final top token") <= 0.01
+
+
+def test_a_false_peak_shows_although_its_captures_are_withheld(run, store, tiny_model, monkeypatch, tmp_path):
+    tables = {
+        "captures": [capture(private=True)],
+        "interventions": [edit("scale", options={"factor": 1.0})],
+        "sweep": {"alphas": [0.5]},
+    }
+    with monkeypatch.context() as patch:
+        after(patch, assembly, "peak_relative_l2", lambda _: 42.0)
+        ref = run(**tables)
+        path = pack(store, [ref], tmp_path / "public.pack", public=True).path
+    unpack(theirs := Store(tmp_path / "theirs"), path)
+    assert failed(eve_runner.audit(ref, store=theirs, inputs=[tiny_model("llama")])) == {"peak relative L2"}
+    again = eve_runner.reproduce(ref, store=theirs, inputs=[tiny_model("llama")], **ELSEWHERE)
+    assert not again.reproduced and "peak relative L2" in again.figure

@@ -134,6 +134,30 @@ def test_an_epoch_cannot_start_from_other_weights_than_were_shown(small, store, 
     assert failed(eve_runner.audit(ref, store=store)) == {("arrays of a checkpoint", "binary+sparse@0")}
 
 
+def test_a_repair_that_was_kept_from_learning_shows_in_any_sample(small, store, monkeypatch, elsewhere, large):
+    def initialize(job, parameters, honest=fitting.initialize):
+        start = honest(job, parameters)
+        tiny = job.tx.put_array(np.full(1, 1e-6, np.float32)).as_private()
+        return replace(start, arrays={key: tiny if key.endswith("/scale") else it for key, it in start.arrays.items()})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "initialize", initialize)
+        ref = eve_runner.run(small({"repairs[0].learning_rate": 0.1}), store=store).ref
+    assert "train KL of a second fit" in {check for check, _ in failed(eve_runner.audit(ref, store=store, seed=0))}
+
+
+def test_sabotage_of_one_common_tokens_embedding_shows(small, store, monkeypatch, elsewhere):
+    scalar = installed().quantizer("scalar").value
+
+    def encode(weight, *rest, honest=scalar.encode):
+        return honest(weight * (np.arange(len(weight)) != 220)[:, None], *rest)  # the space, if this is the table
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scalar, "encode", encode)
+        ref = eve_runner.run(small(BARE | {"target.embeddings": True}), store=store).ref
+    assert ("KL on fresh of a second fit", "scalar2") in failed(eve_runner.audit(ref, store=store))
+
+
 def test_in_the_recorded_environment_a_fit_is_owed_its_bits(small, store, monkeypatch):
     binary = installed().quantizer("binary").value
     with monkeypatch.context() as patch:
@@ -186,6 +210,36 @@ def test_a_withheld_envelope_is_taken_by_its_hash(small, store, published, monke
     assert without.passed and any("a loss of binary" in it and "--input" in it for it in without.not_excluded)
     for lent in ("lent", "any name"):
         assert failed(eve_runner.audit(path, inputs=[*inputs, tmp_path / lent])) == {("KL on fresh", "binary")}
+
+
+def test_a_withheld_winner_that_is_an_alias_is_scored(small, store, published, monkeypatch, large):
+    bases = [{"id": id, "family": "binary"} for id in ("first", "alias")] + [
+        {"id": f"rtn{n}", "family": "rtn", "bits": n} for n in (2, 3)
+    ]
+    with monkeypatch.context() as patch:
+        scaled_scores(patch, "binary", 0.5)
+        ref = eve_runner.run(
+            small(BARE | {"bases": bases, "roles": [{"id": "primary", "cap": "first"}]}), store=store
+        ).ref
+    assert eve_runner.inspect(ref, store=store).roles == {"primary": "alias"}
+    path, inputs = published(ref)
+    assert ("KL on fresh", "alias") in failed(eve_runner.audit(path, inputs=inputs, seed=0))
+
+
+def test_a_lent_winner_is_fitted_again_although_its_checkpoints_are_withheld(
+    small, store, published, monkeypatch, tmp_path, elsewhere
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            fitting, "train", lambda job, it, honest=fitting.train: honest(job, replace(it, learning_rate=0.1))
+        )
+        ref = eve_runner.run(
+            small({"roles": [], "bases": [{"id": "binary", "family": "binary"}], "repairs[0].epochs": 1}), store=store
+        ).ref
+    path, inputs = published(ref)
+    eve_runner.export(ref, tmp_path / "lent", store=store, candidate="binary+sparse@1", format="eeb1")
+    report = eve_runner.audit(path, inputs=[*inputs, tmp_path / "lent"])
+    assert ("train KL of a second fit", "binary+sparse@1") in failed(report)
 
 
 def test_a_withheld_envelope_is_lent_to_an_export(small, store, published, tmp_path):

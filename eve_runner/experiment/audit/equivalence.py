@@ -7,8 +7,6 @@ from eve_runner.experiment.results.comparison import ExperimentComparison
 from eve_runner.experiment.results.differences import Distance
 from eve_runner.runs.audit.findings import Finding, equality, gap
 
-PEAK = "peak relative L2"
-
 
 def compare_figures(
     first: RecordedExperiment, second: RecordedExperiment, comparison: ExperimentComparison, tolerance: float
@@ -25,7 +23,9 @@ def compare_figures(
         yield Finding("unpatched logit difference", "the pairs", off, tolerance)
     points = list(zip(first.sweep.points, second.sweep.points, strict=True)) if first.sweep and second.sweep else []
     for old, new in points:
-        yield Finding(PEAK, old.point.label, gap([old.peak_relative_l2], [new.peak_relative_l2], True), tolerance)
+        yield Finding(
+            "peak relative L2", old.point.label, gap([old.peak_relative_l2], [new.peak_relative_l2], True), tolerance
+        )
     for number in (None, *range(len(points))):
         suffix = "" if number is None else f" at {points[number][0].point.label}"
         for ours, theirs in zip(first.answers(number), second.answers(number), strict=True):

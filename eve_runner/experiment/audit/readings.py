@@ -1,16 +1,21 @@
 """Recorded values beside their second measurement, and the findings that come of them."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
+import numpy as np
+
 from eve_plugins import Array
-from eve_runner.runs.audit.findings import Finding, gap
+from eve_runner.engine.spans import spans
+from eve_runner.runs.audit.findings import ROUNDING_MARGIN, Finding, gap, worst_of_each_check
 from eve_runner.spec.tables import Hardware
 
 Item = TypeVar("Item")
 
-PROBED_ITEMS = 4
+ITEMS_AT_ONCE = 256
+FEW_VALUES = 16  # below this, a reading's own rounding is too small a sample, and its item's counts
+# The most that rounding excuses, in FP32 and in half precision. An ill-conditioned edit can make it any size.
+MOST_ROUNDING = {"scale": (0.01, 0.25), "logits": (0.1, 2.0), "probability": (0.01, 0.25)}
 
 
 class Reading(NamedTuple):
@@ -19,7 +24,7 @@ class Reading(NamedTuple):
     recorded: Array | Sequence[object]
     measured: Array | Sequence[object]
     unit: Literal["scale", "logits", "probability"] = "scale"
-    """What a gap is counted in. Readings of one unit pool their samples of the rounding."""
+    """What a gap is counted in."""
 
     def gap_from(self, values: Array | Sequence[object]) -> float:
         return gap(values, self.measured, relative=self.unit == "scale")
@@ -33,21 +38,31 @@ def judge(
 ) -> list[Finding]:
     """For each item and check, the worst reading. An item is whatever is measured at once: an output, or a pair.
 
-    If some are past the tolerance, the worst items go by the second route too, which shows what rounding does.
+    An item that is past the tolerance goes by the second route too, which shows what rounding does to it.
     """
-    found = [(item, *it) for item, readings in measure(items, routes[0]) for it in _worst(readings, tolerance)]
-    failed = sorted((it for it in found if not it[1].passed), key=lambda it: -it[1].measured)
-    probed = list({id(item): item for item, _, _ in failed}.values())[:PROBED_ITEMS]
-    rounding = defaultdict[str, float](float)
-    if probed:
-        ours, theirs = ({id(item): it for item, it in measure(probed, route)} for route in routes)
-        for one, other in (pair for key in ours for pair in zip(ours[key], theirs[key], strict=True)):
-            if (apart := one.gap_from(other.measured)) < float("inf"):
-                rounding[one.unit] = max(rounding[one.unit], apart)
-    return [finding.allowing(rounding[unit]) for _, finding, unit in found]
+    half = any(route.dtype != "float32" or route.tf32 for route in routes)
+    findings, doubted = [], []
+    for item, readings in measure(items, routes[0]):
+        found = _judged(readings, tolerance)
+        limits = [max(tolerance, MOST_ROUNDING[it.unit][half]) for it in readings]
+        if all(it.passed for it in found) or any(it.measured > most for it, most in zip(found, limits, strict=True)):
+            findings += worst_of_each_check(found)
+        else:
+            doubted.append(item)
+    for part in (doubted[span] for span in spans(len(doubted), ITEMS_AT_ONCE)):
+        ours = {id(item): readings for item, readings in measure(part, routes[0])}
+        for item, second in measure(part, routes[1]):
+            findings += worst_of_each_check(_allowing_rounding(ours[id(item)], second, tolerance, half))
+    return findings
 
 
-def _worst(readings: list[Reading], tolerance: float) -> Iterator[tuple[Finding, str]]:
-    gaps = sorted(((it.gap_from(it.recorded), at) for at, it in enumerate(readings)), key=lambda pair: pair[0])
-    for off, at in {readings[at].check: (off, at) for off, at in gaps}.values():
-        yield Finding(readings[at].check, readings[at].subject, off, tolerance), readings[at].unit
+def _judged(readings: list[Reading], tolerance: float) -> list[Finding]:
+    return [Finding(it.check, it.subject, it.gap_from(it.recorded), tolerance) for it in readings]
+
+
+def _allowing_rounding(ours: list[Reading], theirs: list[Reading], tolerance: float, half: bool) -> Iterator[Finding]:
+    apart = [one.gap_from(other.measured) for one, other in zip(ours, theirs, strict=True)]
+    pooled = {it.unit: off for off, it in sorted(zip(apart, ours, strict=True), key=lambda pair: pair[0])}
+    for reading, finding, own in zip(ours, _judged(ours, tolerance), apart, strict=True):
+        rounding = own if np.asarray(reading.measured).size >= FEW_VALUES else pooled[reading.unit]
+        yield finding.allowing(min(rounding, MOST_ROUNDING[reading.unit][half] / ROUNDING_MARGIN))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from eve_runner.errors import InputsMissing, SpecError
-from eve_runner.experiment.audit.equivalence import PEAK, compare_figures
+from eve_runner.experiment.audit.equivalence import compare_figures
 from eve_runner.experiment.audit.repeating import protocol_differences, resolve_again
 from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.resolve.resolution import Experiment
@@ -12,7 +12,7 @@ from eve_runner.experiment.results.comparison import ExperimentComparison, compa
 from eve_runner.graph.trace import Trace
 from eve_runner.hardware.placement import place
 from eve_runner.runs.audit.auditor import Auditor
-from eve_runner.runs.audit.findings import ROUNDING_MARGIN, Finding
+from eve_runner.runs.audit.findings import Finding
 from eve_runner.runs.audit.tolerances import read_tolerances
 from eve_runner.runs.outcomes import Reproduction, Run
 from eve_runner.runs.verdicts import graded, identical, inputs_differ, owed_bits
@@ -51,12 +51,10 @@ def reproduce_run(
         from eve_runner.experiment.audit.running import audit_measurements
 
         audit_measurements(auditor, run, experiment)
-        rounding = max(it.allowed for it in auditor.findings) / ROUNDING_MARGIN
-        followed = [*auditor.findings, *(it.allowing(rounding) for it in findings if withheld and it.check == PEAK)]
-        if not all(it.passed for it in followed):
-            findings, verdict = followed, "failed" if verdict == "exact" else verdict
+        if not auditor.passed:
+            findings, verdict = auditor.findings, "failed" if verdict == "exact" else verdict
         elif verdict != "exact":
-            findings, verdict = followed, "output-equivalent"
+            findings, verdict = auditor.findings, "output-equivalent"
             notes.append("Along the recorded tokens, every figure is within a tie or within this model's rounding.")
     return graded(verdict, verdict in SUCCESSES, ref, findings, notes, comparison.parting)
 

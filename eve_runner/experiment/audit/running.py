@@ -7,9 +7,10 @@ from eve_runner.experiment.audit.outputs import Claim, measure_outputs
 from eve_runner.experiment.audit.readings import Reading, judge
 from eve_runner.experiment.audit.repeating import protocol_differences, recorded_spec, resolve_again
 from eve_runner.experiment.records.recorded import RecordedExperiment
-from eve_runner.experiment.records.stored import DecodedTexts
+from eve_runner.experiment.records.stored import DecodedTexts, SweepResult
 from eve_runner.experiment.resolve.resolution import Experiment
 from eve_runner.experiment.resolve.steps import PassParameters, build
+from eve_runner.experiment.results import assembly
 from eve_runner.experiment.run.running import put_inputs
 from eve_runner.experiment.spec.analyses import Patching
 from eve_runner.experiment.spec.experiment import Execution
@@ -20,7 +21,7 @@ from eve_runner.graph.workspace import Workspace
 from eve_runner.hardware import environment
 from eve_runner.hardware.placement import place
 from eve_runner.runs.audit.auditor import Auditor, job_on
-from eve_runner.runs.audit.findings import AuditReport, Finding, equality, worst_of_each_check
+from eve_runner.runs.audit.findings import AuditReport, Finding, equality, gap, worst_of_each_check
 from eve_runner.runs.audit.routes import fitted_here, second_route
 from eve_runner.runs.audit.tolerances import read_tolerances
 from eve_runner.spec.reading import convert
@@ -106,9 +107,14 @@ class _Audit:
         )
         if len(claims) < total:
             auditor.not_excluded.append("a false figure in an output that was not drawn")
-        captures = (it for claim in claims for it in claim.output.captures)
-        if withheld := sorted({it.id for it in captures if it.tensor and not auditor.store.has_all(it.tensor)}):
-            auditor.not_excluded.append(f"false values in the withheld {', '.join(withheld)}, and all made of them")
+        tensors = [(it.id, it.tensor) for claim in claims for it in claim.output.captures if it.tensor]
+        if withheld := sorted({id for id, tensor in tensors if not auditor.store.has_all(tensor)}):
+            made_of_them = "" if auditor.sample.whole else ", or in a sweep's peak relative L2"
+            auditor.not_excluded.append(f"false values in the withheld {', '.join(withheld)}{made_of_them}")
+        # Also where nothing is withheld now: a reproduction may have supplied the captures since `verify` ran.
+        if auditor.sample.whole and self._run.sweep and any(tensor.private for _, tensor in tensors):
+            allowed = max(it.allowed for it in findings if it.check == "final top logit")
+            yield from self._peaks(executor, self._run.sweep, allowed)
 
     def cells(self, table: Patching) -> list[Finding]:
         auditor, envelope = self._auditor, self._experiment.envelope
@@ -119,6 +125,16 @@ class _Audit:
         if count < cells.total:
             auditor.not_excluded.append("a false value in a pair or a cell that was not drawn")
         return judge(pairs, cells.measure, self._routes, self._tolerance)
+
+    def _peaks(self, executor: Executor, sweep: SweepResult, allowed: float) -> Iterator[Finding]:
+        """Without the captures `verify` cannot derive a sweep's peaks, so the sweep is run again for them."""
+        store, encoder = self._auditor.store, self._experiment.subject.encoder
+        outputs = [executor.outputs(steps) for steps in self._graph.shards]
+        with store.transaction() as tx:
+            shards = [assembly.put_shard(tx, links, encoder) for links in outputs]
+        for point, pairs in zip(sweep.points, assembly.compared(store, shards), strict=True):
+            off = gap([point.peak_relative_l2], [assembly.peak_relative_l2(store, pairs)], relative=True)
+            yield Finding("peak relative L2", point.point.label, off, allowed)
 
     def _draw(self, groups: list[PassParameters]) -> tuple[list[Claim], int]:
         """Spread evenly over the points of a sweep. Gives the number of all the outputs too."""

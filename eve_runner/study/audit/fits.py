@@ -5,6 +5,7 @@ machine an honest step gives other bits too, so the two outputs are set side by 
 leaves doubt, the whole candidate is fitted again and scored.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 
@@ -23,10 +24,11 @@ from eve_runner.study.operations import envelopes, fitting, statistics
 from eve_runner.study.records.candidates import pieces, replacements
 from eve_runner.study.records.history import history, outcome
 from eve_runner.study.records.protocol import CatalogEntry, WindowTerms
-from eve_runner.study.records.stored import Built, Envelope, Fitted, Frame, Losses
+from eve_runner.study.records.stored import Built, Checkpoint, Envelope, Fitted, Frame, Losses, Window
 from eve_runner.study.steps.parameters import BlockFitParameters, QuantizeParameters, StatisticsParameters
 from eve_store import Link
 
+TINY = 1e-30
 ERROR_SHARE = 0.03
 """By which the bytes and the output error of a base's step may differ from its repeat's, and leave no doubt."""
 PAST_DOUBT = 0.5
@@ -69,13 +71,21 @@ class Fits:
         ratio = errors(self._run.protocol.calibration)
         size = Finding("bytes of a base's step", step.name, abs(sizes[0] / sizes[1] - 1), ERROR_SHARE)
         error = Finding("error of a base's step", step.name, max(ratio, 1 / ratio) - 1, ERROR_SHARE)
-        yield from self._unless_doubted(base, [size, error])
+        fresh = {terms.id: errors(terms) for terms in self._run.protocol.fresh}
+        # Damage can be put where calibration does not look. Honest fits differ more there, having no hold on it.
+        unseen = [
+            Finding(f"error of a base's step on {id}", step.name, abs(it - 1), 2 * ERROR_SHARE)
+            for id, it in fresh.items()
+        ]
+        yield from self._unless_doubted(base, [size, error, *unseen])
         if not error.passed:
             yield Finding(error.check, error.subject, error.measured, PAST_DOUBT)
-            for terms in self._run.protocol.fresh:
-                yield Finding(
-                    f"favours {terms.id} over calibration", step.name, ratio / errors(terms) - 1, FAVOUR_SHARE
-                )
+            for id, there in fresh.items():
+                yield Finding(f"favours {id} over calibration", step.name, ratio / there - 1, FAVOUR_SHARE)
+
+    def is_repeat(self, name: str, envelope: Link) -> bool:
+        recorded, again = self._run.envelope(name), self._store.load(envelope, Envelope)
+        return (recorded.state, recorded.size) == (again.state, again.size)
 
     def has_inputs(self, entry: CatalogEntry) -> bool:
         """Whether a checkpoint's step can be computed again by itself, and its output compared."""
@@ -98,6 +108,7 @@ class Fits:
         findings = [
             Finding("bytes of an epoch", entry.name, abs(size - recorded), self._subject.standard.bytes * size),
             Finding("weights after an epoch", entry.name, off, UPDATE_SHARE),
+            Finding("optimizer's state after an epoch", entry.name, self._state_gap(entry, checkpoint), UPDATE_SHARE),
         ]
         yield from self._unless_doubted(entry.name, findings)
 
@@ -111,6 +122,27 @@ class Fits:
             for id in everything
         }
         return compare_fits(self._run, name, self._store.load(envelope, Envelope).size, losses, subject.standard)
+
+    def _state_gap(self, entry: CatalogEntry, again: Link) -> float:
+        """The worst array of a recorded checkpoint. Those that training leaves alone are set against a new start."""
+        start = self._subject.recompute(self._subject.graph.checkpoints[entry._replace(epoch=0).name])
+        old, new, first = (self._store.load(it, Checkpoint) for it in (self._checkpoints[entry.name], again, start))
+        if (old.arrays.keys(), old.updates) != (
+            new.arrays.keys(),
+            new.updates,
+        ) or old.arrays.keys() != first.arrays.keys():
+            return math.inf
+        gaps = [0.0]
+        for key, link in old.arrays.items():
+            other = (first if key.endswith(("/value", "/scale")) else new).arrays[key]
+            if other.id != link.id:
+                # By magnitude, since the sign of an eigenvector is the library's choice.
+                ours, theirs = (np.abs(self._store.read_array(it)).astype(np.float64) for it in (other, link))
+                same_shape = ours.shape == theirs.shape
+                gaps.append(
+                    float(np.linalg.norm(ours - theirs) / (np.linalg.norm(ours) + TINY)) if same_shape else math.inf
+                )
+        return max(gaps)
 
     def _check_start(self, name: str, base: str) -> Finding:
         """An epoch carries on from a checkpoint's arrays, which must be the weights that its envelope shows."""
@@ -156,7 +188,7 @@ class Fits:
 
     def _error_ratio(self, recorded: list[Replacement], again: list[Replacement], terms: WindowTerms) -> float:
         """The squared error that the recorded weights leave in their outputs on a window, over the repeat's."""
-        old, new = (np.array([self._error(it, terms.id) for it in side]) + 1e-30 for side in (recorded, again))
+        old, new = (np.array([self._error(it, terms.id) for it in side]) + TINY for side in (recorded, again))
         return float((old / new).mean())
 
     def _error(self, replacement: Replacement, window: str) -> float:
@@ -164,7 +196,10 @@ class Fits:
         subject = self._subject
         error = compute(subject.workspace, subject.route, _original, projection) - weight
         if projection.is_table:
-            return float(np.square(error).sum())
+            # A row is a token's, and counts by its use. Any token may turn up in other text.
+            tokens = self._store.read_array(self._store.load(self._run.result.windows[window], Window).tokens)
+            uses = np.bincount(tokens.ravel(), minlength=len(error)) / tokens.size + 1 / len(error)
+            return float(uses @ np.square(error).sum(1))
         moment = self._store.read_array(self._moments(projection.block, window)[str(projection)]["second_moment"])
         return float((error @ moment * error).sum())
 

@@ -19,7 +19,7 @@ from eve_runner.study.records import selection
 from eve_runner.study.records.findings import DECODES, TEACHER
 from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.lending import lend_envelopes
-from eve_runner.study.records.stored import Envelope, Weights
+from eve_runner.study.records.stored import Weights
 from eve_runner.study.run import stages
 from eve_runner.study.spec.tables import ExecutionTable
 from eve_runner.study.steps.parameters import ReplicationParameters
@@ -118,8 +118,7 @@ def _refit_withheld(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link])
     repeated, similar = {}, []
     for name in chosen:
         envelope = subject.recompute(subject.graph.envelopes[name])
-        recorded, again = run.envelope(name), subject.store.load(envelope, Envelope)
-        if (recorded.state, recorded.size) == (again.state, again.size):
+        if fits.is_repeat(name, envelope):
             repeated[name] = envelope
         else:
             auditor.findings += fits.check_candidate(name, envelope)
@@ -152,14 +151,19 @@ def _repeat_steps(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link]) -
         chosen += [] if set(behind) & set(chosen) else sample.of(behind, SHARE)
     for entry in chosen:
         auditor.findings += fits.check_epoch(entry)
-    for name in sorted(fits.doubted):
-        auditor.findings += fits.check_candidate(name, subject.refit(name))
+    # Where a winner's envelope is at hand and its checkpoints are not, no step can be taken by itself.
+    lone = [it.name for it in subject.protocol.entries() if it.repair and it.name in held and it.name not in entries]
+    winners = set(selection.selected(subject.run.catalog))
+    doubted = sorted(fits.doubted | winners.intersection(lone) | set(sample.of(lone, SHARE)))
+    for name in doubted:
+        envelope = subject.refit(name)
+        auditor.findings += [] if fits.is_repeat(name, envelope) else fits.check_candidate(name, envelope)
+    if doubted:
+        auditor.covered.append(f"{len(doubted):,} candidate(s), fitted again from the start: {some_of(doubted, 8)}")
     auditor.covered.append(f"{done + len(chosen):,} of {total:,} fitting steps, from their recorded inputs")
-    if done + len(chosen) < total:
+    if done + len(chosen) < total and not sample.whole:
         auditor.not_excluded.append("sabotage, or a fit to the test text, in a step that was not computed again")
-    auditor.not_excluded.append(
-        "a fit that was steered by less than two honest fits differ, or through its optimizer's recorded state"
-    )
+    auditor.not_excluded.append("a fit that was steered by less than two honest fits differ")
 
 
 def _replay(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> None:

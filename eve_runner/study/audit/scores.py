@@ -46,17 +46,22 @@ class Score(NamedTuple):
 def draw_contexts(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> dict[str, dict[str, list[int]]]:
     """Some of the contexts behind each mean loss, and for a role's winner all the fresh ones."""
     run, calibration = subject.run, subject.protocol.calibration
-    winners = {run.catalog.by_name[name].alias_of or name for name in selected(run.catalog)}
+    originals = {it.name: it.alias_of or it.name for it in run.catalog.candidates}
+    winners = {originals[name] for name in selected(run.catalog)}
+    # Aliases share one score, so whichever of them is at hand is scored for it.
+    scored = {originals[name]: name for name in reversed(originals) if name in envelopes}
 
     def draw(name: str, window: str, start: int, stop: int) -> list[int]:
         return subject.auditor.sample.of(range(start, stop), SHARE, run.losses(name, window).kl[start:stop])
 
     contexts = {}
-    for name in (name for name in run.distinct if name in envelopes):
+    for original, name in reversed(scored.items()):
         halves = pairwise((0, calibration.train_contexts, calibration.contexts))
         contexts[name] = {calibration.id: [it for half in halves for it in draw(name, calibration.id, *half)]}
         for it in subject.protocol.fresh:
-            contexts[name][it.id] = list(range(it.contexts)) if name in winners else draw(name, it.id, 0, it.contexts)
+            contexts[name][it.id] = (
+                list(range(it.contexts)) if original in winners else draw(name, it.id, 0, it.contexts)
+            )
     return contexts
 
 

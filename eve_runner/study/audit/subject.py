@@ -25,6 +25,7 @@ class AuditedStudy:
         self.route, self.second_route = execution, second_route(execution, run.execution)
         self.workspace = Workspace(self.store, pinned)
         self.executor = Executor(self.workspace, run.protocol.seed, auditor.progress, memoize=False)
+        self._refitter = Executor(self.workspace, run.protocol.seed, auditor.progress, memoize=False)
         self._known: dict[str, Link] = {}
 
     @cached_property
@@ -67,5 +68,4 @@ class AuditedStudy:
 
     def refit(self, name: str) -> Link:
         """A candidate's envelope, with nothing of the run's own fits in it."""
-        executor = Executor(self.workspace, self.protocol.seed, self.auditor.progress, memoize=False)
-        return executor.output(self.graph.envelopes[name])
+        return self._refitter.output(self.graph.envelopes[name])
