@@ -20,7 +20,7 @@ from eve_store import Link
 
 
 class Cells:
-    """Every cell of a sweep is a mean over the pairs, so one whole pair probes them all."""
+    """A run's patched cells. Each is a mean over the pairs, so one whole pair probes them all."""
 
     def __init__(
         self, run: RecordedExperiment, table: Patching, store: Scratch, workspace: Workspace, inputs: Mapping[str, Link]
@@ -33,7 +33,7 @@ class Cells:
         self.total = sum(values.size for values in self._recorded.values())
 
     def draw(self, sample: AuditSample, share: float) -> list[int]:
-        """The numbers of the pairs to patch."""
+        """Draws the numbers of the pairs to patch."""
         within = share * len(self._pairs)
         places = sample.of(self._places, within)
         self._depths = sample.of(self._depths, within * len(self._places) / len(places))

@@ -11,7 +11,7 @@ from eve_runner.runs.audit.findings import Finding, equality, gap
 def compare_figures(
     first: RecordedExperiment, second: RecordedExperiment, comparison: ExperimentComparison, tolerance: float
 ) -> Iterator[Finding]:
-    """`verify` derives the other figures from these. A capture that is withheld has none."""
+    """Compares two runs' measurements, from which `verify` derives the rest. A withheld capture is left out."""
     for it in comparison.captures:
         if it.distance:
             where = f"{it.capture} of {it.input}{f' at {it.point}' if it.point else ''}, layer {it.layer}"
@@ -41,7 +41,7 @@ def _share(distance: Distance) -> float:
 
 
 def _measurements(run: RecordedExperiment, answer: Answer) -> tuple[dict[str, object], dict[str, list[float | None]]]:
-    """By check: those that must be equal, and those that must be near."""
+    """Lists an output's values by check: those that must be equal, and those that must be near."""
     output, readings = answer.output, run.lens(answer.output)
     guesses = [guess for it in readings for guess in (*it.top, *it.targets)]
     exact: dict[str, object] = {

@@ -41,7 +41,7 @@ class Claim(NamedTuple):
 def measure_outputs(
     job: Job, passes: PassParameters, claims: Sequence[Claim], snapshots: dict[str, bool]
 ) -> Iterator[tuple[Claim, list[Reading]]]:
-    """`snapshots` is told, for each claim with interventions, whether their hashes came out as recorded."""
+    """Runs the claims again. `snapshots` is told whether the hashes of each one's edits came out as recorded."""
     given = given_rows(job)
     pending: dict[TokenSequence, tuple[Claim, HookedPrompt, _Follower]] = {}
 
@@ -131,7 +131,7 @@ def _capture(store: Reader, name: str, captured: Captured, values: Array) -> Ite
 
 
 def _summary_parts(summary: CaptureSummary) -> list[Sequence[float | None]]:
-    """Those that have one scale go together."""
+    """Splits a summary into groups of values that share a scale."""
     return [[summary.finite], [summary.minimum, summary.maximum, summary.mean], [summary.l2_norm]]
 
 

@@ -36,7 +36,7 @@ def judge(
     routes: tuple[Hardware, Hardware],
     tolerance: float,
 ) -> list[Finding]:
-    """For each item and check, the worst reading. An item is whatever is measured at once: an output, or a pair.
+    """Finds the worst reading of each item and check. An item is what is measured at once: an output, or a pair.
 
     An item that is past the tolerance goes by the second route too, which shows what rounding does to it.
     """

@@ -23,7 +23,7 @@ def recorded_spec(run: RecordedExperiment) -> dict[str, Any]:
 def resolve_again(
     store: Store, run: RecordedExperiment, given: Sequence[Path], execution: Mapping[str, Any]
 ) -> Experiment:
-    """`execution` holds the reader's changes to that table."""
+    """Resolves a finished experiment's spec here. `execution` holds the reader's changes to that table."""
     table = recorded_spec(run)
     table["execution"] = overridden(table["execution"], execution)
     provenance = store.load(run.receipt.provenance, Provenance)

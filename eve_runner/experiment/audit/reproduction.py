@@ -60,7 +60,7 @@ def reproduce_run(
 
 
 def grade(comparison: ExperimentComparison, findings: list[Finding]) -> str:
-    """The first verdict that applies to two runs with other result ids."""
+    """Gives the first verdict that applies to two runs with other result ids."""
     if any(it.present != "both" for it in comparison.captures):
         return "captures-misaligned"
     if not any(it.measured for it in findings) and all(it.exact for it in comparison.captures):

@@ -48,7 +48,7 @@ def audit_experiment(auditor: Auditor, link: Link) -> AuditReport:
 
 
 def audit_measurements(auditor: Auditor, run: RecordedExperiment, experiment: Experiment) -> None:
-    """`experiment` is the run's spec as it resolves here, to the run's own protocol."""
+    """Measures a sample of the run again. `experiment` is its spec, resolved here to the run's own protocol."""
     audit = _Audit(auditor, run, experiment)
     findings = [
         *audit.texts(),
@@ -137,7 +137,7 @@ class _Audit:
             yield Finding("peak relative L2", point.point.label, off, allowed)
 
     def _draw(self, groups: list[PassParameters]) -> tuple[list[Claim], int]:
-        """Spread evenly over the points of a sweep. Gives the number of all the outputs too."""
+        """Draws outputs evenly over the points of a sweep, and gives the number of all the outputs too."""
         sample, sweep = self._auditor.sample, self._run.protocol.sweep
         sets = [it for group in groups for it in group.interventions]
         labels = ["", *(f" at {point.label}" for point in (sweep.points() if sweep else ()))]

@@ -71,7 +71,7 @@ def _changed_code(recorded: Trace) -> list[str]:
 
 @contextmanager
 def job_on(workspace: Workspace, route: Hardware, inputs: Mapping[str, Link]) -> Iterator[Job]:
-    """For work that is no step of the run. What it stores can be read once the block has ended."""
+    """Opens a job for work that is no step of the run. What it stores can be read once the block has ended."""
     placement = place(route, workspace.pinned)
     with numeric_settings(thread_count(route.threads), placement), workspace.store.transaction() as tx:
         yield Job(workspace, tx, inputs, route.mode, placement, None, lambda share: None)
@@ -80,6 +80,6 @@ def job_on(workspace: Workspace, route: Hardware, inputs: Mapping[str, Link]) ->
 def compute(
     workspace: Workspace, route: Hardware, operation: Callable[[Job, Any], R], parameters: object, /, **inputs: Link
 ) -> R:
-    """A step's operation, on inputs of the audit's choosing."""
+    """Runs a step's operation on inputs of the audit's choosing."""
     with job_on(workspace, route, inputs) as job:
         return operation(job, parameters)

@@ -26,7 +26,7 @@ class Finding(msgspec.Struct, frozen=True):
 
     @property
     def strain(self) -> float:
-        """The share of its tolerance that it takes."""
+        """The share of its tolerance that this finding takes."""
         return self.measured / self.allowed if self.allowed else math.inf if self.measured else 0.0
 
     def allowing(self, rounding: float) -> "Finding":
@@ -42,7 +42,7 @@ def equality(check: str, subject: str, recorded: object, measured: object) -> Fi
 
 
 def gap(recorded: Array | Sequence[object], measured: Array | Sequence[object], relative: bool = False) -> float:
-    """The largest difference. A `relative` one is a share of the largest measured magnitude, where that is over one."""
+    """Gives the largest difference; if `relative`, as a share of the largest measured magnitude over one."""
     import numpy as np
 
     old, new = np.asarray(recorded, np.float64), np.asarray(measured, np.float64)
@@ -65,7 +65,7 @@ def worst_of_each_check(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def failures(findings: Iterable[Finding]) -> list[str]:
-    """A line for each of the worst."""
+    """Describes the worst failed findings, a line each."""
     failed = sorted((it for it in findings if not it.passed), key=lambda it: -it.strain)
     more = [f"and {len(failed) - MOST_SHOWN:,} more"] if len(failed) > MOST_SHOWN else []
     return [*(it.text() for it in failed[:MOST_SHOWN]), *more]

@@ -12,7 +12,7 @@ H = TypeVar("H", bound=Hardware)
 
 
 def overridden(recorded: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A recorded table with the reader's changes, and without the keys that would undo or contradict them."""
+    """Applies the reader's changes to a recorded table, and drops the keys that would undo or contradict them."""
     table = {**recorded, **changes}
     if (table["device"], table["dtype"]) != ("cuda", "float32") and "tf32" not in changes:
         table["tf32"] = False
@@ -34,7 +34,7 @@ def fitted_here(recorded: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def second_route(own: H, recorded: Hardware) -> H:
-    """Another way to the same figures. How far it ends from `own` shows what rounding alone can do to them."""
+    """Picks another way to the same figures. How far it ends from `own` shows what rounding can do to them."""
     if recorded.dtype != own.dtype:
         return replace(own, dtype=recorded.dtype, tf32=False)
     if own.dtype != "float32" or own.tf32:

@@ -21,7 +21,7 @@ class AuditSample:
         self.whole |= cost <= SMALL_RUN
 
     def of(self, items: Sequence[T], share: float, sizes: Sequence[float] | None = None) -> list[T]:
-        """About that share of the items, and one at least, in their own order.
+        """Draws about that share of the items, and one at least, in their own order.
 
         With `sizes`, half the chance goes by size, so that a mean which was raised through one large item is at risk.
         """

@@ -35,7 +35,7 @@ class Standard(ReaderTolerances, frozen=True, kw_only=True):
 def compare_fits(
     run: RecordedStudy, name: str, size: int, losses: Mapping[str, Losses], standard: Standard
 ) -> Iterator[Finding]:
-    """The recorded candidate against a second fit, which has this `size` and, by window, these `losses`."""
+    """Compares the recorded candidate with a second fit, which has this `size` and, by window, these `losses`."""
     protocol, recorded = run.protocol, run.catalog.by_name[name].bytes
     yield Finding("bytes of a second fit", name, abs(size - recorded), standard.bytes * size)
     id, split = protocol.calibration.id, protocol.calibration.train_contexts
@@ -59,7 +59,7 @@ def compare_fits(
 def loss_gap(
     old: Sequence[float], new: Sequence[float], allowed: float, scatter: float, luck: float = 0.0
 ) -> tuple[float, float]:
-    """How far the mean has moved, and how far it may, from each context's loss.
+    """Gives how far a mean loss has moved, and how far it may, from each context's loss.
 
     Error feedback turns a change in the last bit into other codes, as good as the first but with other errors. A mean
     over a few contexts then moves by chance, which shows as an interval that reaches back within the tolerance.

@@ -113,7 +113,7 @@ class Fits:
         yield from self._unless_doubted(entry.name, findings)
 
     def check_candidate(self, name: str, envelope: Link) -> Iterator[Finding]:
-        """Against a second fit of it, on every context."""
+        """Compares a candidate with a second fit of it, on every context."""
         subject = self._subject
         everything = {terms.id: list(range(terms.contexts)) for terms in subject.protocol.windows}
         found = measure(subject, subject.route, {name: envelope}, {name: everything})
@@ -124,7 +124,7 @@ class Fits:
         return compare_fits(self._run, name, self._store.load(envelope, Envelope).size, losses, subject.standard)
 
     def _state_gap(self, entry: CatalogEntry, again: Link) -> float:
-        """The worst array of a recorded checkpoint. Those that training leaves alone are set against a new start."""
+        """Gives the gap of a checkpoint's worst array. Those that training leaves alone are set against a new start."""
         start = self._subject.recompute(self._subject.graph.checkpoints[entry._replace(epoch=0).name])
         old, new, first = (self._store.load(it, Checkpoint) for it in (self._checkpoints[entry.name], again, start))
         if (old.arrays.keys(), old.updates) != (
@@ -155,7 +155,7 @@ class Fits:
         return Finding("arrays of a checkpoint", name, off, UPDATE_SHARE)
 
     def _distance(self, start: Link, recorded: Link, again: Link) -> float:
-        """Between the weights of the last two envelopes, as a share of the way from the first to the last."""
+        """Measures how far apart the last two envelopes are, as a share of the way from the first to the last."""
         if recorded.id == again.id:
             return 0.0
         first, old, new = (_flat(replacements(self._store, it)) for it in (start, recorded, again))
@@ -169,7 +169,7 @@ class Fits:
             self.doubted.add(name)
 
     def _repeat(self, step: Step, recorded: Sequence[Piece]) -> list[Piece]:
-        """The frames that the step adds."""
+        """Computes a step again, and gives the frames that it adds."""
         store, previous = self._store, step.inputs.get("previous")
         if isinstance(step.parameters, QuantizeParameters):
             frames = [self._subject.recompute(step)]

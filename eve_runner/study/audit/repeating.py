@@ -15,7 +15,7 @@ from eve_store import Store, link_to
 
 
 def resolve_again(store: Store, run: RecordedStudy, given: Sequence[Path], execution: Mapping[str, Any]) -> Study:
-    """`execution` holds the reader's changes to that table."""
+    """Resolves a finished study's spec here. `execution` holds the reader's changes to that table."""
     table = run.spec_table()
     table["execution"] = overridden(table["execution"], execution)
     return resolve(restore_document(store, run.provenance, table, given), recorded=run.protocol)

@@ -53,7 +53,7 @@ def audit_study(auditor: Auditor, link: Link) -> AuditReport:
 
 
 def _measure(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> None:
-    """The sampled text, the teacher, and the losses of these envelopes, which are as the run stored them."""
+    """Checks the sampled text, the teacher, and the losses of these envelopes, which are as the run stored them."""
     auditor, run, protocol = subject.auditor, subject.run, subject.protocol
     for terms in (it for it in protocol.windows if it.sha256 is None):
         auditor.findings += check_text(subject, terms)
@@ -78,7 +78,7 @@ def _measure(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> None:
 
 
 def _open(auditor: Auditor, run: RecordedStudy) -> AuditedStudy | None:
-    """None if the run's own inputs do not give its protocol. The corpora are not needed where their tokens are here."""
+    """Loads the study, unless its inputs give another protocol. No corpus is needed whose tokens are here."""
     store, recorded = auditor.store, run.spec_table()["execution"]
     changes = fitted_here(recorded)
     missing = recover_inputs(store.base, run.provenance, auditor.given).missing
@@ -135,7 +135,7 @@ def _refit_withheld(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link])
 
 
 def _repeat_steps(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link]) -> None:
-    """Of each base, so that none is safe to sabotage; of the epochs at large; and of those behind each winner."""
+    """Repeats steps of each base, so that none is safe to sabotage, of the epochs, and behind each winner."""
     auditor, sample, done, total = subject.auditor, subject.auditor.sample, 0, len(subject.graph.checkpoints)
     for base in subject.protocol.bases:
         steps = fits.base_steps(base.id)
@@ -167,7 +167,7 @@ def _repeat_steps(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link]) -
 
 
 def _replay(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> None:
-    """The audit that came before the freeze, which takes stock transformers' way to the winners' losses."""
+    """Repeats the check before the freeze, which takes stock transformers' way to the winners' losses."""
     run = subject.run
     winners = {name: run.catalog.by_name[name].losses for name in selection.selected(run.catalog)}
     if winners.keys() <= envelopes.keys():

@@ -44,7 +44,7 @@ class Score(NamedTuple):
 
 
 def draw_contexts(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> dict[str, dict[str, list[int]]]:
-    """Some of the contexts behind each mean loss, and for a role's winner all the fresh ones."""
+    """Draws some of the contexts behind each mean loss, and for a role's winner all the fresh ones."""
     run, calibration = subject.run, subject.protocol.calibration
     originals = {it.name: it.alias_of or it.name for it in run.catalog.candidates}
     winners = {originals[name] for name in selected(run.catalog)}
@@ -66,13 +66,13 @@ def draw_contexts(subject: AuditedStudy, envelopes: Mapping[str, Link]) -> dict[
 
 
 def check_scores(subject: AuditedStudy, envelopes: Mapping[str, Link], contexts: Contexts) -> list[Finding]:
-    """A finding for each loss, at the context where it is furthest from the record."""
+    """Gives a finding for each loss, at the context where it is furthest from the record."""
     own_targets = not subject.store.has_all(subject.run.teacher.targets)
     return _judge(subject, envelopes, contexts, measure(subject, subject.route, envelopes, contexts), own_targets)
 
 
 def check_repeats(subject: AuditedStudy, again: RecordedStudy, envelopes: Mapping[str, Link]) -> list[Finding]:
-    """As `check_scores`, from a second run's losses for the teacher and for the candidates that it repeated."""
+    """Sets the recorded losses against a second run's, for the teacher and the candidates that it repeated."""
     protocol = subject.protocol
     contexts = {
         name: {it.id: list(range(it.contexts)) for it in (protocol.fresh if name == TEACHER else protocol.windows)}
@@ -123,7 +123,7 @@ def _judge(
 def measure(
     subject: AuditedStudy, route: Hardware, envelopes: Mapping[str, Link], contexts: Contexts
 ) -> dict[Score, Array]:
-    """Each envelope is decoded once, and the teacher sees each context once."""
+    """Scores the envelopes. Each is decoded once, and the teacher sees each context once."""
     progress = subject.auditor.progress
     progress.expect({f"scoring {name}": sum(map(len, asked.values())) for name, asked in contexts.items()})
     progress.update(f"scoring {TEACHER}", 0.0)
@@ -177,7 +177,7 @@ class _Part:
         return nll[np.searchsorted(self._contexts, contexts)]
 
     def losses(self, job: Job, contexts: list[int], original: Head | None) -> Iterator[Losses]:
-        """Of whatever weights are installed, a batch at a time."""
+        """Scores whatever weights are installed, a batch at a time."""
         model, size, length = job.model, batch_spans(self._tokens)[0].stop, self._tokens.shape[1]
         for number, group in groupby(np.searchsorted(self._contexts, contexts).tolist(), lambda place: place // size):
             places = torch.tensor(list(group))

@@ -39,19 +39,19 @@ class AuditedStudy:
         return all(it.dtype == "float32" and not it.tf32 for it in (self.route, self.run.execution))
 
     def held_envelopes(self) -> dict[str, Link]:
-        """Those whose bytes are here, by candidate."""
+        """Gives the envelopes whose bytes are here, by candidate."""
         candidates = self.run.catalog.candidates
         return {it.name: it.envelope for it in candidates if self.store.has_all(it.envelope)}
 
     def take_as_recorded(self, outputs: dict[str, Link]) -> None:
-        """By step. Those that are here stand in for their steps whenever a later step is computed again."""
+        """Lets these outputs, where they are here, stand in for their steps when a later step is computed again."""
         self._known |= {name: link for name, link in outputs.items() if self.store.has_all(link)}
 
     def is_recorded(self, step: Step) -> bool:
         return step.name in self._known
 
     def recompute(self, step: Step, **inputs: Link) -> Link:
-        """From its recorded inputs, or these, after computing those that the run did not keep or that are withheld."""
+        """Computes a step from its recorded inputs, or these. Inputs that are withheld or gone are computed first."""
         step = replace(step, inputs={**step.inputs, **inputs})
         anchored: dict[str, Step] = {}
         pending = [step]
@@ -67,5 +67,5 @@ class AuditedStudy:
         return self.executor.output(anchored[step.name])
 
     def refit(self, name: str) -> Link:
-        """A candidate's envelope, with nothing of the run's own fits in it."""
+        """Fits a candidate again, and gives an envelope with nothing of the run's own fits in it."""
         return self._refitter.output(self.graph.envelopes[name])

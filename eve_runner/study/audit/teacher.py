@@ -20,7 +20,7 @@ from eve_runner.study.records.stored import Targets, Weights
 
 
 def check_weights(recorded: Weights, counted: Weights, same_dtype: bool = True) -> Iterator[Finding]:
-    """In another dtype the model has other values, and only their number is the same."""
+    """Compares the weights with the model's. In another dtype only their number is the same."""
     yield Finding("parameters", "the model", abs(recorded.parameters - counted.parameters), 0)
     if same_dtype:
         yield Finding("bytes besides the targets", "the model", abs(recorded.other_bytes - counted.other_bytes), 0)
@@ -31,7 +31,7 @@ def check_text(subject: AuditedStudy, terms: WindowTerms) -> list[Finding]:
     """Each token must be the one that its seeded draw picks, given the tokens before it, or a tie for that."""
 
     def stretches(route: Hardware) -> Array:
-        """[contexts, context, 2]: where each token's stretch of the cumulative shares starts and ends."""
+        """Gives where each token's stretch of the cumulative shares starts and ends, as [contexts, context, 2]."""
         with job_on(subject.workspace, route, {"window": subject.run.result.windows[terms.id]}) as job:
             model, tokens, found = job.model, window_tokens(job), []
             for part in (tokens[span] for span in batch_spans(tokens)):
@@ -59,12 +59,12 @@ def check_text(subject: AuditedStudy, terms: WindowTerms) -> list[Finding]:
 
 
 def check_targets(subject: AuditedStudy, contexts: list[int]) -> Finding:
-    """The teacher's recorded predictions, which every fit and every calibration score is taken against."""
+    """Checks the teacher's recorded predictions, which every fit and calibration score is taken against."""
     run = subject.run
     targets = subject.store.load(run.teacher.targets, Targets)
 
     def categories(route: Hardware) -> Array:
-        """[positions, 2, categories]: the log-probabilities for the recorded ids, and for the real top ones."""
+        """Gives the log-probabilities of the recorded ids and of the real top ones, as [positions, 2, categories]."""
         with job_on(subject.workspace, route, {"window": run.result.windows[run.protocol.calibration.id]}) as job:
             tokens, ids, found = window_tokens(job)[contexts], read(job, targets.ids)[contexts], []
             for span in batch_spans(tokens):
