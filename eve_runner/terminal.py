@@ -1,10 +1,10 @@
-"""Laying out results for a terminal."""
+"""Lays out results for a terminal."""
 
 from collections.abc import Sequence
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Aligned columns: numbers to the right with four decimals, and a dash for None."""
+    """Lay out aligned columns: numbers to the right with four decimals, and a dash for None."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     columns = range(len(header))
     widths = [max(len(row[column]) for row in cells) for column in columns]
@@ -14,7 +14,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def fields(**values: object) -> str:
-    """One aligned `name  value` line for each value that is not None."""
+    """Lay out one aligned `name  value` line for each value that is not None."""
     given = {name.replace("_", " "): value for name, value in values.items() if value is not None}
     width = max(map(len, given), default=0)
     return "\n".join(f"{name.ljust(width)}  {_cell(value)}" for name, value in given.items())

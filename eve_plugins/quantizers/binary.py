@@ -1,4 +1,4 @@
-"""Signs and one FP16 scale a row."""
+"""Quantizes a weight to its signs and one FP16 scale a row."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Groups of neighbouring columns within a row. The last group may be short."""
+"""Cuts a row into groups of neighbouring columns. The last group may be short."""
 
 from typing import Annotated, TypeAlias
 
@@ -14,7 +14,7 @@ GroupSize: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
 
 
 def read_sizes(reader: FrameReader) -> tuple[int, int, int, int]:
-    """The rows, the columns, the bits of a code and the size of a group."""
+    """Read the rows, the columns, the bits of a code and the size of a group."""
     rows, columns = reader.shape()
     bits, size = reader.integers(2)
     if not 1 <= bits <= MAX_BITS:
@@ -29,10 +29,10 @@ def group_count(columns: int, group_size: int) -> int:
 
 
 def group_sums(values: Array, group_size: int) -> Array:
-    """[..., columns] -> [..., groups]"""
+    """Sum each group's values, from [..., columns] to [..., groups]."""
     return np.add.reduceat(values, np.arange(0, values.shape[-1], group_size), axis=-1, dtype=np.float64)
 
 
 def spread(per_group: Array, group_size: int, columns: int) -> Array:
-    """[rows, groups] -> [rows, columns]"""
+    """Repeat each group's value over its columns, from [rows, groups] to [rows, columns]."""
     return np.repeat(per_group, group_size, axis=1)[:, :columns]

@@ -1,4 +1,4 @@
-"""A binary trunk whose costliest groups fork into four levels.
+"""Quantizes to a binary trunk whose costliest groups fork into four levels.
 
 weight = row scale * sign  +  flag * group scale * second sign
 """
@@ -35,9 +35,9 @@ class HybridFork(Quantizer[HybridForkOptions], Rescalable):
         trunk = to_half(np.abs(weight).mean(axis=1, dtype=np.float64, keepdims=True)).astype(np.float32)
         residual = weight - np.where(weight >= 0, trunk, -trunk)
 
-        # A fork of scale b removes 2 b sum(h |r|) - b^2 sum(h) of the curvature-weighted squared error.
-        curvature = statistics["second_moment"].diagonal()
-        mass, pull = group_sums(curvature, size), group_sums(curvature * np.abs(residual), size)
+        # A fork of scale b removes 2 b sum(h |r|) - b^2 sum(h) of the Hessian-weighted squared error.
+        hessian_diagonal = statistics["second_moment"].diagonal()
+        mass, pull = group_sums(hessian_diagonal, size), group_sums(hessian_diagonal * np.abs(residual), size)
         scales = to_half(np.divide(pull, mass, out=np.zeros_like(pull), where=mass > 0)).astype(np.float64)
         removed = 2 * scales * pull - scales**2 * mass
         cost = np.broadcast_to(group_sums(np.ones(columns), size) + SCALE_BITS, removed.shape)

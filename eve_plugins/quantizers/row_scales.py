@@ -1,4 +1,4 @@
-"""Rescaling a frame whose shape is followed by one FP16 scale a row."""
+"""Rescales a frame whose shape is followed by one FP16 scale a row."""
 
 import numpy as np
 

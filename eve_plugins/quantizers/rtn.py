@@ -1,4 +1,4 @@
-"""Rounding to the nearest of 2^bits levels between each group's extremes. It uses no data.
+"""Rounds to the nearest of 2^bits levels between each group's extremes. It uses no data.
 
 weight = group scale * (code - group zero)
 """

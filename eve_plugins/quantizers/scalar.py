@@ -1,4 +1,4 @@
-"""GPTQ error feedback onto 2^bits evenly spaced levels a group, centred on zero.
+"""Quantizes by GPTQ onto 2^bits evenly spaced levels a group, centred on zero.
 
     weight = group step * (code - (2^bits - 1) / 2)
 
@@ -48,10 +48,10 @@ class Scalar(Quantizer[ScalarOptions], Rescalable):
     def encode(self, weight: Array, statistics: Statistics, options: ScalarOptions) -> bytes:
         rows, columns = weight.shape
         size = min(options.group_size, columns)
-        moment = statistics["second_moment"]
-        order = _order(weight, moment.diagonal(), options.damping)
-        ordered = moment[order].take(order, axis=1)
-        steps, codes = _feed_errors(weight.T[order], ordered, options.damping, options.bits, size)
+        hessian = statistics["second_moment"]
+        order = _column_order(weight, hessian.diagonal(), options.damping)
+        ordered = hessian[order].take(order, axis=1)
+        steps, codes = _gptq(weight.T[order], ordered, options.damping, options.bits, size)
 
         writer = FrameWriter()
         writer.integers(rows, columns, options.bits, size)
@@ -80,7 +80,7 @@ class Scalar(Quantizer[ScalarOptions], Rescalable):
 
 
 def _read_layout(reader: FrameReader) -> tuple[int, int, int, Array]:
-    """The rows, the bits, the group's size, and each column's place in the frame's order."""
+    """Read the rows, the bits, the group's size, and each column's place in the frame's order."""
     rows, columns, bits, size = read_sizes(reader)
     order = reader.codes(index_bits(columns), columns)
     place = np.argsort(order)
@@ -89,14 +89,16 @@ def _read_layout(reader: FrameReader) -> tuple[int, int, int, Array]:
     return rows, bits, size, place
 
 
-def _order(weight: Array, curvature: Array, damping: float) -> Array:
-    """Columns of high curvature and small weights first, so that their errors move onto coarser grids that matter less.
+def _column_order(weight: Array, hessian_diagonal: Array, damping: float) -> Array:
+    """Order the columns as GPTQ's act-order does, but by small weights as well as by a large Hessian diagonal.
 
-    A group's columns then have weights of like size, which one step suits.
+    Errors then move onto coarser grids that matter less, and a group has weights of like size, which one step suits.
     """
     squares, tiny = np.square(weight, dtype=np.float64), np.finfo(np.float32).tiny
     sizes = 1 / (squares.mean(axis=1) + tiny) @ squares / len(weight)
-    return np.argsort(-(curvature + damping * np.median(curvature)) / (sizes + tiny) ** SIZE_POWER, kind="stable")
+    return np.argsort(
+        -(hessian_diagonal + damping * np.median(hessian_diagonal)) / (sizes + tiny) ** SIZE_POWER, kind="stable"
+    )
 
 
 def _centre(bits: int) -> np.float32:
@@ -104,7 +106,7 @@ def _centre(bits: int) -> np.float32:
 
 
 def _nearest_levels(values: Array, steps: Array, bits: int) -> Array:
-    """The half-integer multiple of its step that is nearest to each value."""
+    """Return the half-integer multiple of its step that is nearest to each value."""
     levels: Array = np.floor(values / np.maximum(steps, SMALLEST_HALF))
     levels += 0.5
     top = _centre(bits)
@@ -113,7 +115,7 @@ def _nearest_levels(values: Array, steps: Array, bits: int) -> Array:
 
 
 def _fit_steps(group: Array, importance: Array, bits: int) -> Array:
-    """For each row of the weight, the step with the least weighted rounding error. `group` is [size, out]."""
+    """Find, for each row of the weight, the step with the least weighted rounding error. `group` is [size, out]."""
     candidates = CLIPS[:, None] * (np.abs(group).max(axis=0) / _centre(bits))
     errors = [importance @ np.square(group - step * _nearest_levels(group, step, bits)) for step in candidates]
     best = np.take_along_axis(candidates, np.argmin(errors, axis=0)[None], axis=0)[0]
@@ -123,38 +125,38 @@ def _fit_steps(group: Array, importance: Array, bits: int) -> Array:
     return steps
 
 
-def _feed_errors(weight: Array, moment: Array, damping: float, bits: int, size: int) -> tuple[Array, Array]:
-    """The steps [groups, out] and the codes [in, out] of `weight` [in, out].
+def _gptq(weight: Array, hessian: Array, damping: float, bits: int, size: int) -> tuple[Array, Array]:
+    """Quantize `weight` [in, out] by GPTQ, and return the steps [groups, out] and the codes [in, out].
 
     Feedback within a group moves its weights after its step is fitted. So several steps are carried through it,
     already rounded to FP16, and each row keeps the one that ends with the least loss.
     """
     from scipy.linalg import lapack
 
-    unit, pivots, _ = factorize(moment, damping, "damping")
+    unit, pivots, _ = factorize(hessian, damping, "damping")
     # [i, j]: the share of input i's error that input j takes over
-    feed = lapack.strtri(cast(Array, unit).T, lower=True, unitdiag=True, overwrite_c=True)[0].T
+    feedback = lapack.strtri(cast(Array, unit).T, lower=True, unitdiag=True, overwrite_c=True)[0].T
     importance, rows = np.square(pivots), np.arange(weight.shape[1])
     steps, codes, errors = [], np.empty(weight.shape, np.uint8), np.empty_like(weight)
     for first in range(0, len(weight), size):
         members = slice(first, first + size)
-        group = weight[members] - feed[:first, members].T @ errors[:first]
+        group = weight[members] - feedback[:first, members].T @ errors[:first]
         tried = to_half(STRETCHES[:, None] * _fit_steps(group, importance[members], bits)).astype(np.float32)
-        levels, left = _round(np.tile(group, len(tried)), tried.ravel(), feed[members, members], bits)
-        best = (importance[members] @ np.square(left)).reshape(tried.shape).argmin(axis=0) * len(rows) + rows
+        levels, residuals = _round_columns(np.tile(group, len(tried)), tried.ravel(), feedback[members, members], bits)
+        best = (importance[members] @ np.square(residuals)).reshape(tried.shape).argmin(axis=0) * len(rows) + rows
         steps.append(tried.ravel()[best])
-        codes[members], errors[members] = levels[:, best] + _centre(bits), left[:, best]
+        codes[members], errors[members] = levels[:, best] + _centre(bits), residuals[:, best]
     return np.array(steps), codes
 
 
-def _round(pending: Array, steps: Array, feed: Array, bits: int) -> tuple[Array, Array]:
-    """The levels and errors of `pending` [size, n], an input at a time. The errors take its place as they are found."""
+def _round_columns(pending: Array, steps: Array, feedback: Array, bits: int) -> tuple[Array, Array]:
+    """Round `pending` [size, n] an input at a time, and return the levels and the errors, which overwrite it."""
     levels = np.empty_like(pending)
     for first in range(0, len(pending), PANEL):
         panel = slice(first, first + PANEL)
-        pending[panel] -= feed[:first, panel].T @ pending[:first]
+        pending[panel] -= feedback[:first, panel].T @ pending[:first]
         for column in range(len(pending))[panel]:
-            pending[column] -= feed[first:column, column] @ pending[first:column]
+            pending[column] -= feedback[first:column, column] @ pending[first:column]
             levels[column] = _nearest_levels(pending[column], steps, bits)
             pending[column] -= steps * levels[column]
     return levels, pending

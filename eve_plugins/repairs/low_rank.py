@@ -1,4 +1,4 @@
-"""A correction that is the product of two thin FP16 factors."""
+"""Corrects a weight by the product of two thin FP16 factors."""
 
 from __future__ import annotations
 
@@ -48,14 +48,14 @@ class LowRank(Repair[LowRankOptions]):
     ) -> Mapping[str, Parameter]:
         # The right factor starts on the leading components of the output error, each of unit size.
         # The left starts at zero, so epoch zero is the bare base.
-        moment = statistics["second_moment"]
-        energy, directions = np.linalg.eigh((error @ moment @ error.T).astype(np.float64))
+        hessian = statistics["second_moment"]
+        energy, directions = np.linalg.eigh((error @ hessian @ error.T).astype(np.float64))
         energy, directions = energy[::-1][: options.rank], directions[:, ::-1][:, : options.rank]
         right = directions.T @ error / np.sqrt(np.maximum(energy, 1e-4 * energy[0] or 1.0))[:, None]
-        size = reserve.output_error(error, moment)
+        size = reserve.output_error(error, hessian)
         return {
             "left": Parameter(np.zeros((len(error), options.rank), np.float32), size[:, None] / options.rank**0.5),
-            "right": Parameter(right.astype(np.float32), 1 / (reserve.input_size(moment) * len(moment) ** 0.5)),
+            "right": Parameter(right.astype(np.float32), 1 / (reserve.input_size(hessian) * len(hessian) ** 0.5)),
             **reserve.bias_parameter(size, options),
         }
 
@@ -77,11 +77,11 @@ class LowRank(Repair[LowRankOptions]):
         left, right = reader.halves(rows, rank), reader.halves(rank, columns)
         bias = reserve.read_bias(reader, rows)
         reader.finish()
-        return Correction(_ordered_product(left, right), bias)
+        return Correction(_ordered_matmul(left, right), bias)
 
 
-def _ordered_product(left: Array, right: Array) -> Array:
-    """left @ right with the same bits on every machine, which BLAS does not promise.
+def _ordered_matmul(left: Array, right: Array) -> Array:
+    """Compute left @ right with the same bits on every machine, which BLAS does not promise.
 
     A product of two FP16 values is exact in FP32, so fixing the order of the sum fixes the result.
     """

@@ -1,4 +1,4 @@
-"""What the built-in reserves share: an optional FP16 bias, and the size of the error that they correct."""
+"""Holds what the built-in reserves share: an optional FP16 bias, and the size of the error that they correct."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ class ReserveOptions(Options, frozen=True, kw_only=True):
     """Also pay for a bias. A projection without one gains one."""
 
 
-def output_error(error: Array, moment: Array) -> Array:
-    """The root mean square of each output's error on the calibration inputs, [out]."""
-    rms: Array = np.sqrt(np.maximum(np.einsum("oi,oi->o", error @ moment, error), 0))
+def output_error(error: Array, hessian: Array) -> Array:
+    """Return the root mean square of each output's error on the calibration inputs, [out]."""
+    rms: Array = np.sqrt(np.maximum(np.einsum("oi,oi->o", error @ hessian, error), 0))
     return rms
 
 
-def input_size(moment: Array) -> Array:
-    """The root mean square of each input, [in], floored so that a dead one can be divided by."""
-    rms: Array = np.sqrt(moment.diagonal())
+def input_size(hessian: Array) -> Array:
+    """Return the root mean square of each input, [in], floored so that a dead one can be divided by."""
+    rms: Array = np.sqrt(hessian.diagonal())
     return np.maximum(rms, 0.01 * rms.mean() or 1.0)
 
 
@@ -39,7 +39,7 @@ def add_bias(outputs: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
 
 
 def read_sizes(reader: FrameReader) -> tuple[int, int, int]:
-    """The projection's rows and columns, and the reserve's count of columns or its rank."""
+    """Read the projection's rows and columns, and the reserve's count of columns or its rank."""
     rows, columns = reader.shape()
     (count,) = reader.integers(1)
     if not 1 <= count <= columns:

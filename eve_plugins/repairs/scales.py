@@ -1,4 +1,4 @@
-"""Tuning the scales that a base already pays for. It adds no bytes, so it is the control that a reserve must beat."""
+"""Tunes the scales that a base already pays for. It adds no bytes, so it is the control that a reserve must beat."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A dense FP16 correction to a few columns of the weight."""
+"""Adds a dense FP16 correction to a few columns of the weight."""
 
 from __future__ import annotations
 
@@ -46,11 +46,11 @@ class SparseColumns(Repair[SparseColumnsOptions]):
     def initialize(
         self, error: Array, statistics: Statistics, options: SparseColumnsOptions, rng: np.random.Generator
     ) -> Mapping[str, Parameter]:
-        moment = statistics["second_moment"]
-        damage = moment.diagonal() * np.square(error).sum(axis=0)
-        ids = np.sort(np.argsort(-damage, kind="stable")[: options.columns])
-        size = reserve.output_error(error, moment)
-        scale = np.outer(size, 1 / reserve.input_size(moment)[ids]) / len(ids) ** 0.5
+        hessian = statistics["second_moment"]
+        column_errors = hessian.diagonal() * np.square(error).sum(axis=0)
+        ids = np.sort(np.argsort(-column_errors, kind="stable")[: options.columns])
+        size = reserve.output_error(error, hessian)
+        scale = np.outer(size, 1 / reserve.input_size(hessian)[ids]) / len(ids) ** 0.5
         return {
             "width": Parameter(np.array([error.shape[1]])),
             "ids": Parameter(ids),

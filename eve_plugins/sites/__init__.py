@@ -1,1 +1,1 @@
-"""Where things are in each supported architecture."""
+"""Says where each supported architecture keeps its blocks, linear modules and hook sites."""

@@ -1,4 +1,4 @@
-"""The form of an architecture table: where a transformers model keeps its parts, and how large they are."""
+"""Defines an architecture table: where a transformers model keeps its parts, and how large they are."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ class Dimensions(msgspec.Struct, frozen=True):
     """What enters the head: `width`, unless the model projects it first."""
 
     def shape(self, projection: str) -> tuple[int, int]:
-        """A projection's [out, in]."""
+        """Return a projection's [out, in]."""
         queries, keys = self.heads * self.head_width, self.kv_heads * self.head_width
         return {
             "q": (queries, self.width),
@@ -58,7 +58,10 @@ class Linear(msgspec.Struct, frozen=True):
 
 
 class Architecture(msgspec.Struct, frozen=True, kw_only=True):
-    """Paths are dotted module names: from the model for `blocks`, `final` and `head`, else from a block."""
+    """Says where one kind of transformers model keeps its parts.
+
+    Paths are dotted module names: from the model for `blocks`, `final` and `head`, else from a block.
+    """
 
     name: str
     """The `model_type` of config.json."""
@@ -86,11 +89,11 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
         return linear
 
     def block_weights(self, dimensions: Dimensions) -> int:
-        """How many weights the projections of one block have."""
+        """Count the weights in the projections of one block."""
         return sum(rows * columns for rows, columns in map(dimensions.shape, self.projections))
 
     def rows(self, projection: str, dimensions: Dimensions) -> list[int]:
-        """The rows of its module's [out, in] weight that a projection occupies."""
+        """Return the rows of its module's [out, in] weight that a projection occupies."""
         linear = self.linear(projection)
         index, count = linear.holds.index(projection), dimensions.shape(projection)[0]
         if linear.interleaved:

@@ -1,4 +1,4 @@
-"""The form of a hook site: a frozen description of one tensor, and the way to find it in an architecture."""
+"""Defines a hook site: a frozen description of one tensor, and the way to find it in an architecture."""
 
 from abc import ABC, abstractmethod
 from typing import Literal
@@ -26,7 +26,7 @@ class Location(msgspec.Struct, frozen=True):
 
     side: Literal["input", "output"]
     path: str = ""
-    """From a block. The empty path is the block itself, or the head for a site that is not per layer."""
+    """The module's path starts at a block. Empty, it is the block itself, or the head if the site is not per layer."""
 
 
 class HookSite(ABC):
@@ -38,7 +38,7 @@ class HookSite(ABC):
 
     @abstractmethod
     def locate(self, architecture: Architecture) -> Location:
-        """Raise PluginError if the architecture has no such tensor."""
+        """Return where the site's tensor is, or raise PluginError if the architecture has no such tensor."""
 
     @abstractmethod
     def width(self, dimensions: Dimensions) -> int: ...

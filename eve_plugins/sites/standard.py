@@ -36,12 +36,12 @@ SITES = (
         Descriptor(
             name="attention-heads", order=10, per_head=True, tensor="The heads' outputs, ahead of their projection."
         ),
-        lambda table: Location("input", table.linear("o").path),
+        lambda architecture: Location("input", architecture.linear("o").path),
         lambda dimensions: dimensions.heads * dimensions.head_width,
     ),
     _Site(
         Descriptor(name="attention-output", order=20, tensor="What attention is about to add to the residual stream."),
-        lambda table: Location("output", table.after_attention or table.linear("o").path),
+        lambda architecture: Location("output", architecture.after_attention or architecture.linear("o").path),
     ),
     _Site(
         Descriptor(name="mlp-pre-activation", order=30, tensor="The input of the MLP's activation function."),
@@ -50,7 +50,7 @@ SITES = (
     ),
     _Site(
         Descriptor(name="mlp-output", order=40, tensor="What the MLP is about to add to the residual stream."),
-        lambda table: Location("output", table.after_mlp or table.linear("down").path),
+        lambda architecture: Location("output", architecture.after_mlp or architecture.linear("down").path),
     ),
     _Site(
         Descriptor(name="residual-post-mlp", order=50, tensor="The block's output, with both additions done."),

@@ -1,1 +1,1 @@
-"""Running a transformers model: the loop over its blocks, tuned kernels and heads."""
+"""Runs a transformers model: the loop over its blocks, tuned kernels and heads."""

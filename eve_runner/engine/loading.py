@@ -1,4 +1,4 @@
-"""Loading pinned files into transformers' own modules, whole or not at all."""
+"""Loads pinned files into transformers' own modules, whole or not at all."""
 
 import gc
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _loaded: WeakSet[PreTrainedModel] = WeakSet()
 
 
 def load_network(pinned: PinnedModel, dtype: torch.dtype | None) -> PreTrainedModel:
-    """The model, frozen. No code from its folder is run, and a pickle is read with `weights_only`.
+    """Load the model, frozen. No code from its folder is run, and a pickle is read with `weights_only`.
 
     With no `dtype` it keeps its files' own, and so stays mapped from them and is not copied.
     """
@@ -61,7 +61,7 @@ def load_network(pinned: PinnedModel, dtype: torch.dtype | None) -> PreTrainedMo
 
 
 def _stored_dtype(pinned: PinnedModel) -> torch.dtype:
-    """From the tensors themselves, since a config may name a narrower one."""
+    """Read the precision from the tensors themselves, since a config may name a narrower one."""
     found = set()
     for name in pinned.weights if pinned.has_safetensors else ():
         with safe_open(pinned.folder / name, "pt") as file:
@@ -80,7 +80,7 @@ def _widen_constants(network: PreTrainedModel) -> None:
 
 
 def _apply_leftovers(network: PreTrainedModel, path: Path) -> None:
-    """Transformers silently drops the tensors of a GGUF file for which it has no parameter."""
+    """Apply or refuse the tensors of a GGUF file that transformers has no parameter for, and silently drops."""
     from transformers.integrations.gguf.reader import GgufHeader
     from transformers.modeling_gguf_pytorch_utils import TensorProcessor, get_gguf_hf_weights_map
 

@@ -1,4 +1,4 @@
-"""A loaded model: transformers' modules, under Eve's own loop over blocks."""
+"""Holds a loaded model: transformers' modules, under Eve's own loop over blocks."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,7 +24,7 @@ Originals = dict[nn.Module, dict[str, nn.Parameter | None]]
 
 
 class BlockCall(NamedTuple):
-    """What the stock forward pass hands a block besides the residual stream: masks, positions, rotations."""
+    """What transformers' forward pass hands a block besides the residual stream: masks, positions, rotations."""
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -70,7 +70,7 @@ class Model:
         return DenseHead(module, self.logit_cap, tuned=self.tuned)
 
     def embed(self, tokens: Tensor, **options: Any) -> tuple[Tensor, list[BlockCall]]:
-        """What enters the first block, and each block's other arguments. `options` go to the stock forward pass.
+        """Return the first block's input, and each block's other arguments. `options` go to transformers' forward.
 
         That pass runs with the blocks stubbed out, so each architecture's embeddings and masks stay transformers' own.
         """
@@ -100,7 +100,7 @@ class Model:
         return hidden
 
     def finish(self, hidden: Tensor) -> Tensor:
-        """From the last block's output to the head's input."""
+        """Turn the last block's output into the head's input."""
         for module in self._final:
             hidden = module(hidden)
         return hidden.float()
@@ -112,11 +112,11 @@ class Model:
         return self.blocks[projection.block].get_submodule(self.architecture.linear(projection.name).path)
 
     def rows(self, projection: Projection) -> Tensor:
-        """Where a projection's outputs are among its module's."""
+        """Return the indexes of a projection's outputs among its module's."""
         return torch.tensor(self.architecture.rows(projection.name, self.dimensions))
 
     def weight(self, projection: Projection) -> Tensor:
-        """A copy in FP32, [out, in]."""
+        """Return a copy of a projection's weight in FP32, [out, in]."""
         if projection.is_table:
             return self.module(projection).get_parameter("weight").detach().to(torch.float32, copy=True)
         return (
@@ -179,7 +179,7 @@ class Model:
 
 
 class _Recorded(Exception):
-    """Ends the stock forward pass at the last block."""
+    """Ends transformers' forward pass at the last block."""
 
 
 def _widen(head: nn.Module) -> None:

@@ -1,4 +1,4 @@
-"""Naming a projection, and what takes its place in a candidate. Loads no torch."""
+"""Names a projection, and what takes its place in a candidate. Loads no torch."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from eve_plugins import Array
 
 
 class Projection(NamedTuple):
-    """Written `0.down`. A fused QKV module holds three. The two tables, `embeddings` and `head`, are in no block."""
+    """One weight matrix, written `0.down`. A fused QKV module holds three. `embeddings` and `head` are in no block."""
 
     block: int
     name: str
@@ -22,7 +22,7 @@ class Projection(NamedTuple):
 
     @property
     def part(self) -> str:
-        """Its block's number, or a table's name."""
+        """The projection's block number, or a table's name."""
         return self.name if self.is_table else str(self.block)
 
     @classmethod
@@ -39,6 +39,6 @@ HEAD = Projection(-1, "head")
 class Replacement(NamedTuple):
     projection: Projection
     weight: Array
-    """FP32 [out, in], in place of the model's own."""
+    """This FP32 [out, in] matrix takes the place of the model's own."""
     bias: Array | None
-    """Added to the model's own."""
+    """This is added to the model's own bias."""

@@ -1,4 +1,4 @@
-"""Running a model that is larger than memory: each block's weights are brought in only while it runs."""
+"""Runs a model that is larger than memory: each block's weights are brought in only while it runs."""
 
 from collections.abc import Callable
 from functools import partial

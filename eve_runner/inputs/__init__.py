@@ -1,1 +1,1 @@
-"""Finding and pinning what a run reads: models, tokenizers and corpora. Loads no torch."""
+"""Finds and pins what a run reads: models, tokenizers and corpora. Loads no torch."""

@@ -1,4 +1,4 @@
-"""Reading a corpus as one text, and taking a window of its tokens."""
+"""Reads a corpus as one text, and takes a window of its tokens."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Corpus(msgspec.Struct, frozen=True):
 
 
 def read_file(field: str, path: Path, column: str) -> Corpus:
-    """The `column` of a Parquet, JSONL or CSV file with its rows joined, or the whole of any other file."""
+    """Read the `column` of a Parquet, JSONL or CSV file with its rows joined, or the whole of any other file."""
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
         raise SpecError(field, f"{suffix} files are not read; use .parquet, .jsonl, .csv or plain text")
@@ -51,7 +51,7 @@ def read_file(field: str, path: Path, column: str) -> Corpus:
 def read_dataset(
     field: str, base: Path, name: str, config: str | None, split: str, revision: str | None, column: str
 ) -> Corpus:
-    """A split of a Hub dataset, or of a dataset folder. It is pinned by its commit and by its joined text."""
+    """Read a split of a Hub dataset, or of a dataset folder. It is pinned by its commit and by its joined text."""
     import datasets
     from huggingface_hub import HfApi
 
@@ -61,7 +61,9 @@ def read_dataset(
         if not local.is_dir() and not re.fullmatch("[0-9a-f]{40}", revision or ""):
             commit = HfApi().dataset_info(name, revision=revision).sha
         # Streaming reads the files themselves; the library's cache would go by their modification times.
-        where, options = (str(local), _vetted(field, local, config, split, column)) if local.is_dir() else (name, {})
+        where, options = (
+            (str(local), _safe_options(field, local, config, split, column)) if local.is_dir() else (name, {})
+        )
         rows = datasets.load_dataset(where, config, split=split, revision=commit, streaming=True, **options)
         values: list[Any] = []
         length = 0
@@ -69,14 +71,14 @@ def read_dataset(
             require_columns(field, name, [column], list(batch))
             values += batch[column]
             length += sum(len(value) for value in batch[column] if isinstance(value, str))
-            _require_bearable(field, length)
+            _require_within_limit(field, length)
     text = _join(field, values, column)
     files = {split: pin_bytes(text.encode())}
     return Corpus(text, Source(local.resolve().name if local.is_dir() else name, commit, files))
 
 
 def tokenize(tokenizer: Tokenizer, text: str, needed: int | None = None) -> Array:
-    """The ids of the whole text, with no special tokens. With `needed`, at least that many of them if there are."""
+    """Return the text's ids, with no special tokens. With `needed`, it may stop once it has that many."""
     length = len(text) if needed is None else 5 * (needed + SETTLED_AFTER)
     while True:
         (encoding,) = tokenizer.encode_batch_fast([text[:length]], add_special_tokens=False)
@@ -98,8 +100,8 @@ def _join(field: str, rows: Sequence[Any], column: str) -> str:
     return ROW_SEPARATOR.join(rows)
 
 
-def _vetted(field: str, folder: Path, config: str | None, split: str, column: str) -> dict[str, Any]:
-    """The options with which a dataset folder is safe to load. The library reads whole groups of Parquet rows."""
+def _safe_options(field: str, folder: Path, config: str | None, split: str, column: str) -> dict[str, Any]:
+    """Return options with which a dataset folder is safe to load. The library reads whole groups of Parquet rows."""
     import datasets
 
     builder = datasets.load_dataset_builder(str(folder), config)
@@ -109,10 +111,10 @@ def _vetted(field: str, folder: Path, config: str | None, split: str, column: st
     for files in [splits[split]] if split in splits else splits.values():
         for path in (Path(it) for it in files if it.lower().endswith(".parquet")):
             length += sum(len(str(row[column])) for row in read_rows(field, path, [column]))
-            _require_bearable(field, length)
+            _require_within_limit(field, length)
     return {"columns": [column]}
 
 
-def _require_bearable(field: str, length: int) -> None:
+def _require_within_limit(field: str, length: int) -> None:
     if length > MAX_FILE_BYTES:
         raise SpecError(field, f"the split is over the limit of {MAX_FILE_BYTES // 2**30} GiB of text")

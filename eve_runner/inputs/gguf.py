@@ -1,4 +1,4 @@
-"""GGUF files, which transformers reads and dequantizes."""
+"""Hands GGUF files to transformers, which reads and dequantizes them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ def is_gguf(path: Path) -> bool:
 
 @contextmanager
 def pretrained(path: Path) -> Iterator[dict[str, Any]]:
-    """The arguments with which `from_pretrained` reads a model's folder or GGUF file, and nothing else."""
+    """Yield the arguments with which `from_pretrained` reads a model's folder or GGUF file, and nothing else."""
     options = {"local_files_only": True, "trust_remote_code": False}
     if path.is_dir():
         yield {"pretrained_model_name_or_path": path, **options}
@@ -32,7 +32,7 @@ def pretrained(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def read_config(field: str, path: Path) -> dict[str, Any]:
-    """The config that transformers makes of the file's metadata."""
+    """Return the config that transformers makes of a GGUF file's metadata."""
     from transformers import AutoConfig
     from transformers.integrations.gguf.reader import read_gguf_metadata
 

@@ -1,4 +1,4 @@
-"""Finding a model's files and pinning them, without loading it."""
+"""Finds a model's files and pins them, without loading it."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,7 +33,7 @@ class ModelPin(Record, tag="eve.model.v1", frozen=True):
     files: dict[str, FilePin]
 
     def same_weights(self, other: "ModelPin") -> bool:
-        """Whether the two compute the same from the same tokens, whatever their tokenizers and generation settings."""
+        """Tell whether two models compute the same from the same tokens, whatever their tokenizers or samplers."""
         ignored = ("generation_config.json", *TOKENIZER_FILES)
         ours, theirs = ({name: pin for name, pin in it.files.items() if name not in ignored} for it in (self, other))
         return ours == theirs

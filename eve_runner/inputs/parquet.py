@@ -1,4 +1,4 @@
-"""Reading Parquet within a limit. Its dictionaries and runs let a few hundred bytes stand for many gigabytes."""
+"""Reads Parquet within a limit. Its dictionaries and runs let a few hundred bytes stand for many gigabytes."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ def column_names(path: Path) -> list[str]:
 
 
 def read_batches(field: str, path: Path, columns: Sequence[str], most: int) -> Iterator[list[dict[str, Any]]]:
-    """The rows, in batches so small that none can be far past the limit before it is counted."""
+    """Yield the rows, in batches so small that none can be far past the limit before it is counted."""
     from pyarrow import types
     from pyarrow.parquet import ParquetFile
 

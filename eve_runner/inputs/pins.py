@@ -1,4 +1,4 @@
-"""How a file or a source is identified."""
+"""Identifies a file or a source by its content."""
 
 import hashlib
 import os
@@ -38,7 +38,7 @@ def pin_file(path: Path) -> FilePin:
 
 @contextmanager
 def hashing_once() -> Iterator[None]:
-    """For one call that finds a model by its hashes and then pins it, which would read all of it twice or more."""
+    """Hash each file once within the block, for a call that finds a model by its hashes and then pins it."""
     _hashed.append({})
     try:
         yield
@@ -56,5 +56,5 @@ def pin_bytes(data: bytes) -> FilePin:
 
 
 def locate(folder: Path, path: str) -> Path:
-    """A path as written in a spec in `folder`."""
+    """Resolve a path that is written in a spec in `folder`."""
     return folder / Path(path).expanduser()

@@ -1,4 +1,4 @@
-"""Reading the rows of a Parquet, JSONL or CSV file, for a corpus or for an experiment's prompts."""
+"""Reads the rows of a Parquet, JSONL or CSV file, for a corpus or for an experiment's prompts."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ MAX_FILE_BYTES = 2 * 2**30
 
 
 def read_rows(field: str, path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """Each row has all the `columns`, and those of the `optional` ones that the file has."""
+    """Yield a file's rows, each with all the `columns`, and those of the `optional` ones that the file has."""
     reader = ROW_READERS.get(path.suffix.lower())
     if reader is None:
         raise SpecError(field, f"{path.name} is not a file of rows; use {', '.join(ROW_READERS)}")
@@ -91,7 +91,7 @@ def _csv_rows(field: str, path: Path, columns: Sequence[str], optional: Sequence
 
 
 def _separator(lines: TextIO, columns: Sequence[str]) -> str:
-    """The one under which the header has the `columns`, so that the texts never decide it."""
+    """Choose the separator under which the header has the `columns`, so that the texts never decide it."""
 
     def fit(separator: str) -> tuple[bool, int]:
         names = _header(csv.reader(lines, delimiter=separator), columns)
@@ -102,7 +102,7 @@ def _separator(lines: TextIO, columns: Sequence[str]) -> str:
 
 
 def _header(rows: Iterator[list[str]], wanted: Sequence[str]) -> list[str]:
-    """A space in front of a name is not forgiven: it would also be in front of every text."""
+    """Read the column names. A space in front of one is not forgiven: it would also be in front of every text."""
     spelled = {name.casefold(): name for name in wanted}
     names = next((cells for cells in rows if any(map(str.strip, cells))), [])
     return [spelled.get(name.rstrip().casefold(), name) for name in names]
@@ -110,7 +110,7 @@ def _header(rows: Iterator[list[str]], wanted: Sequence[str]) -> list[str]:
 
 @contextmanager
 def _long_cells() -> Iterator[None]:
-    """A corpus may have a whole book in a cell, and the module's limit is 128 KiB for the whole process."""
+    """Lift the `csv` module's process-wide limit of 128 KiB a cell, since a corpus may have a whole book in one."""
     limit = csv.field_size_limit(MAX_FILE_BYTES - 1)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The one way that Eve loads a tokenizer, and the hash of a run of tokens."""
+"""Loads every tokenizer that Eve uses, and hashes tokens."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ OLDER_FORMS = ("vocab.json", "tokenizer.model")
 
 
 def tokenizer_file(field: str, path: Path) -> Path:
-    """The file that holds the vocabulary of a model's folder, or else the given file."""
+    """Return the file that holds the vocabulary of a model's folder, or else the given file."""
     for file in [path / name for name in ("tokenizer.json", *OLDER_FORMS)] if path.is_dir() else [path]:
         if file.is_file():
             return file
@@ -53,5 +53,5 @@ def load_tokenizer(field: str, path: Path) -> Tokenizer:
 
 
 def token_hash(tokens: Array) -> str:
-    """SHA-256 of the ids as contiguous little-endian int64."""
+    """Return the SHA-256 of the ids as contiguous little-endian int64."""
     return hashlib.sha256(tokens.astype("<i8").tobytes()).hexdigest()

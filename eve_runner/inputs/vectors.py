@@ -1,4 +1,4 @@
-"""Reading the file of an intervention's vector."""
+"""Reads the file of an intervention's vector."""
 
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""Reading specs strictly, and the tables that every kind of spec shares."""
+"""Reads specs strictly, and defines the tables that every kind of spec shares."""

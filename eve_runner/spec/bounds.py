@@ -1,4 +1,4 @@
-"""Limits on the shape of what was parsed or passed in, past which a parser or a message would itself break."""
+"""Limits the shape of what was parsed or passed in, past which a parser or a message would itself break."""
 
 import re
 import tomllib
@@ -25,7 +25,7 @@ _LONG_KEY = rf"\.(?:[\w \t-]*+\.){{{MAX_NESTING}}}"
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
-    """Raises TOMLDecodeError for bad syntax. `tomllib` takes memory by the square of a dotted key's length."""
+    """Parse TOML, or raise TOMLDecodeError. Long dotted keys are refused: `tomllib` takes memory by their square."""
     if re.search(_LONG_KEY, re.sub(_STRING_OR_COMMENT, "", text, flags=re.DOTALL)):
         raise SpecError("<toml>", f"{where} has a dotted key that {TOO_DEEP}")
     try:

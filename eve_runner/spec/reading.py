@@ -1,4 +1,4 @@
-"""From TOML to typed structs, with errors that give the field's path and a list of the defaults applied."""
+"""Turns TOML into typed structs, with errors that give the field's path and a list of the defaults applied."""
 
 import math
 import re
@@ -61,7 +61,7 @@ def read_document(path: Path) -> SpecDocument:
 
 
 def _faulty_line(text: str, message: str) -> str:
-    """With escapes, since the fault is often a backslash or a character that cannot be seen."""
+    """Quote the line that an error names, with escapes, since the fault is often a backslash or cannot be seen."""
     number = re.search(r"at line (\d+)", message)
     line = text.replace("\r\n", "\n").split("\n")[int(number[1]) - 1] if number else ""
     return f": {line!r:.200}" if line else ""
@@ -130,7 +130,7 @@ def _leaves(path: str, value: Any) -> Iterator[Default]:
 
 
 def _members(value: Any, union: inspect.UnionType, path: str) -> list[inspect.Type]:
-    """The members of a union that `value` has to satisfy: of several tagged tables, the one that it names."""
+    """Return the members of a union that `value` has to satisfy: of several tagged tables, the one that it names."""
     tagged = {str(member.tag): member for member in union.types if isinstance(member, inspect.StructType)}
     if len(tagged) < 2 or not isinstance(value, dict):
         return list(union.types)
@@ -157,7 +157,7 @@ def set_field(table: dict[str, Any], field: str, value: Any) -> None:
 
 
 def table_of(table: dict[str, Any], field: str) -> Any:
-    """The table or list that holds a field."""
+    """Return the table or list that holds a field."""
     return reduce(getitem, _keys(field)[:-1], table)
 
 

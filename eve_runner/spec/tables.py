@@ -1,4 +1,4 @@
-"""The types and tables that studies and experiments share."""
+"""Defines the types and tables that studies and experiments share."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, TypeAlias
@@ -11,12 +11,12 @@ from eve_runner.spec.reading import ID_PATTERN, SHA256_PATTERN
 
 Id: TypeAlias = Annotated[str, Meta(pattern=ID_PATTERN)]
 Sha256: TypeAlias = Annotated[str, Meta(pattern=SHA256_PATTERN)]
-"""A pin. The empty string pins nothing."""
+"""A hash that a file must have. The empty string pins nothing."""
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1)]
 Share: TypeAlias = Annotated[float, Meta(ge=0)]
 Threads: TypeAlias = Annotated[int, Meta(ge=0, le=1024)]
-"""Zero means every core that the process may use."""
+"""A number of threads, where zero means every core that the process may use."""
 Mode: TypeAlias = Literal["reference", "planned", "planned-fused"]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Dtype: TypeAlias = Literal["float32", "bfloat16", "float16"]

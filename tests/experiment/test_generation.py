@@ -96,9 +96,9 @@ def test_the_end_token_stops_one_input_and_is_not_recorded(session, tmp_path, st
 
 
 def test_prompts_of_several_batches_generate_together(session, monkeypatch):
-    sizes, advance = [], KVCachePasses.advance
+    sizes, forward = [], KVCachePasses.forward
     monkeypatch.setattr(decode, "BATCH_ROWS", len(TEXT))
-    monkeypatch.setattr(KVCachePasses, "advance", lambda *given: sizes.append(len(given[1])) or advance(*given))
+    monkeypatch.setattr(KVCachePasses, "forward", lambda *given: sizes.append(len(given[1])) or forward(*given))
     session().run(inputs={f"i{at}": f"{at} {TEXT}" for at in range(5)}, generation={"max_new_tokens": 3})
     assert sizes == [5, 5]
 

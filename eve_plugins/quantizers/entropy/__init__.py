@@ -1,4 +1,4 @@
-"""The entropy family: its options, and how it shares out a byte budget.
+"""Defines the entropy family's options, and shares out its byte budget.
 
     weight = row step * column step * level
 
@@ -59,16 +59,16 @@ class Entropy(GroupQuantizer[EntropyOptions], RowScales):
         return options.max_bytes or int((options.bits_per_weight or 0) * weights / 8)
 
     def survey(self, weight: Array, statistics: Statistics, options: EntropyOptions) -> Array:
-        from eve_plugins.quantizers.entropy.problem import Problem  # numba and scipy are slow to import
+        from eve_plugins.quantizers.entropy.problem import RateDistortionProblem  # numba and scipy are slow to import
 
-        return Problem(weight, statistics, options.damping, options.sensitivity_damping).demand()
+        return RateDistortionProblem(weight, statistics, options.damping, options.sensitivity_damping).rate_curve()
 
     def encode(self, weight: Array, statistics: Statistics, options: EntropyOptions, group: Group) -> bytes:
         from eve_plugins.quantizers.entropy.frame import write_frame
-        from eve_plugins.quantizers.entropy.problem import Problem, bytes_at, price_of
+        from eve_plugins.quantizers.entropy.problem import RateDistortionProblem, bytes_at, price_of
 
-        problem = Problem(weight, statistics, options.damping, options.sensitivity_damping)
-        left, own = group.bytes_left or 0, problem.demand()
+        problem = RateDistortionProblem(weight, statistics, options.damping, options.sensitivity_damping)
+        left, own = group.bytes_left or 0, problem.rate_curve()
         later = sum(group.surveys[1:], np.zeros_like(own))
         if left < own[-1] + later[-1]:
             raise PluginError(f"the budget is at least {own[-1] + later[-1] - left:.0f} bytes short of the steps alone")

@@ -1,4 +1,4 @@
-"""The entropy family's frame."""
+"""Writes and reads the entropy family's frame."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ TOP_CLASS = 127
 MAX_LEVEL = 2 ** (TOKENS // 4 + 2) - 1
 
 
-class Quantized(NamedTuple):
+class QuantizedWeight(NamedTuple):
     row_steps: Array
     column_rungs: Array
     row_classes: Array
@@ -29,7 +29,7 @@ class Quantized(NamedTuple):
 
 
 def nearest_rungs(octaves: Array) -> Array:
-    """Of steps given as base-2 logarithms."""
+    """Return the nearest rung, a quarter of an octave, to each step given as a base-2 logarithm."""
     rungs: Array = (np.rint(4 * octaves) + UNIT_RUNG).clip(0, TOP_RUNG).astype(np.int32)
     return rungs
 
@@ -39,7 +39,7 @@ def column_steps(rungs: Array) -> Array:
     return steps
 
 
-def write_frame(quantized: Quantized) -> bytes:
+def write_frame(quantized: QuantizedWeight) -> bytes:
     if np.abs(quantized.levels).max() > MAX_LEVEL:
         raise PluginError("error feedback grew past what a frame can hold; raise `damping`")
     order, classes = _path(quantized.row_classes, quantized.column_classes)
@@ -58,7 +58,7 @@ def write_frame(quantized: Quantized) -> bytes:
     return writer.finish()
 
 
-def read_frame(frame: bytes) -> Quantized:
+def read_frame(frame: bytes) -> QuantizedWeight:
     reader = FrameReader(frame)
     rows, columns = reader.shape()
     row_steps, rungs = reader.halves(rows), _read_span(reader, columns, TOP_RUNG)
@@ -72,7 +72,7 @@ def read_frame(frame: bytes) -> Quantized:
         raise FrameError("the frame's levels do not lie on a path of the trellis")
     levels = np.empty(rows * columns, np.int32)
     levels[order] = followed
-    return Quantized(row_steps, rungs, row_classes, column_classes, levels.reshape(rows, columns))
+    return QuantizedWeight(row_steps, rungs, row_classes, column_classes, levels.reshape(rows, columns))
 
 
 def _path(row_classes: Array, column_classes: Array) -> tuple[Array, Array]:

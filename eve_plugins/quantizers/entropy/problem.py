@@ -1,10 +1,11 @@
-"""One projection's rate-distortion problem: the least tr(G E H E^T) + price^2 * bits, for the weight's error E.
+"""Solves one projection's rate-distortion problem: the least tr(G E H E^T) + price^2 * bits, for its error E.
 
 With G = A a^2 A^T and H = B b^2 B^T, where A and B are upper triangular with ones on the diagonal, that loss is the
 sum of (a_i b_j (A^T E B)_ij)^2. Feeding errors forward through A and B makes each term one cell's own rounding error,
 and a step of price / (a_i b_j) makes all the terms cost alike, which is the waterfilling solution.
 
-Prices are given as their base-2 logarithms.
+H is the Hessian and G the sensitivity. The squared price is the Lagrange multiplier of the rate. Prices are given as
+their base-2 logarithms.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from scipy.linalg import solve_triangular
 
 from eve_plugins import Array, Statistics
 from eve_plugins.quantizers.entropy import trellis
-from eve_plugins.quantizers.entropy.frame import Quantized, column_steps, nearest_rungs
+from eve_plugins.quantizers.entropy.frame import QuantizedWeight, column_steps, nearest_rungs
 from eve_plugins.quantizers.hessian import factorize
 from eve_plugins.wire import to_half
 
@@ -28,24 +29,24 @@ FINEST, COARSEST = -18, 6  # steps, as powers of two of the largest weight
 SAMPLE = 128
 
 
-class Interval(NamedTuple):
+class PriceRange(NamedTuple):
     start: float
     stop: float
 
 
-def bytes_at(demand: Array, price: float) -> float:
-    return float(np.interp(price, PRICES, demand))
+def bytes_at(rate_curve: Array, price: float) -> float:
+    return float(np.interp(price, PRICES, rate_curve))
 
 
-def price_of(demand: Array, size: float) -> float:
-    return float(np.interp(-size, -demand, PRICES))
+def price_of(rate_curve: Array, size: float) -> float:
+    return float(np.interp(-size, -rate_curve, PRICES))
 
 
-class Problem:
+class RateDistortionProblem:
     def __init__(self, weight: Array, statistics: Statistics, damping: float, sensitivity_damping: float) -> None:
         drifts = "student_moment" in statistics
-        self._moment = statistics["student_moment" if drifts else "second_moment"]
-        self._columns = factorize(self._moment, damping, "damping")
+        self._hessian = statistics["student_moment" if drifts else "second_moment"]
+        self._columns = factorize(self._hessian, damping, "damping")
         self._rows = factorize(statistics["sensitivity"], sensitivity_damping, "sensitivity_damping")
         self._target = weight + self._regress(statistics["cross_moment"]) / (1 + damping) if drifts else weight
         self._size = self._rows.size + self._columns.size
@@ -53,10 +54,10 @@ class Problem:
         largest = float(whitened.max()) or 1.0
         self._peak = float(np.log2(largest)) + self._size
         self._variances = _rank_one(np.square(whitened / largest))
-        self.prices = Interval(self._peak + FINEST, self._peak + COARSEST)
+        self.prices = PriceRange(self._peak + FINEST, self._peak + COARSEST)
 
-    def demand(self) -> Array:
-        """About how many bytes the frame takes at each of PRICES."""
+    def rate_curve(self) -> Array:
+        """Estimate how many bytes the frame takes at each of PRICES."""
         rows, columns = self._target.shape
         shares = (np.arange(SAMPLE) + 0.5) / SAMPLE
         cells = np.add.outer(*(np.log2(np.quantile(it, shares)) for it in self._variances))
@@ -64,10 +65,10 @@ class Problem:
         relative = np.maximum(PRICES, self.prices.start) - self._peak
         ratios = (edges[:-1] + edges[1:]) / 2 - 2 * relative[:, None] - np.log2(NOISE_FLOOR)
         bits = np.logaddexp2(0, ratios) @ counts / (2 * cells.size)
-        demand: Array = (bits * rows * columns + ROW_BITS * rows + COLUMN_BITS * columns) / 8 + TABLE_BYTES
-        return demand
+        rate_curve: Array = (bits * rows * columns + ROW_BITS * rows + COLUMN_BITS * columns) / 8 + TABLE_BYTES
+        return rate_curve
 
-    def solve(self, price: float) -> Quantized:
+    def solve(self, price: float) -> QuantizedWeight:
         # Steps are rounded to what the frame holds before any level is chosen. The columns' carry the magnitude,
         # so that the rows' stay near one, in the middle of FP16's range.
         centre = np.exp(np.log(self._rows.pivots).mean())
@@ -81,11 +82,11 @@ class Problem:
         right = self._columns.unit * columns[:, None] / columns
         row_classes, column_classes, variances = _classes(target, left, right)
         levels = trellis.search(target, left, right, row_classes, column_classes, _penalties(variances))
-        quantized = Quantized(rows, rungs, row_classes, column_classes, levels)
+        quantized = QuantizedWeight(rows, rungs, row_classes, column_classes, levels)
         return quantized._replace(row_steps=rows * self._gains(quantized.weight()))
 
     def _regress(self, cross: Array) -> Array:
-        """cross @ H^-1: the change of weight that undoes most of the drift."""
+        """Return cross @ H^-1, the change of weight that undoes most of the drift."""
         unit, pivots, size = self._columns
         half = solve_triangular(unit, cross.T * np.float32(4.0**-size), unit_diagonal=True, check_finite=False)
         half /= np.square(pivots)[:, None]
@@ -93,14 +94,14 @@ class Problem:
         return change
 
     def _gains(self, weight: Array) -> Array:
-        """What gives each output the energy that it had. Coarse levels lose some, and every row errs the same way."""
-        wanted, got = (np.einsum("oi,oi->o", it @ self._moment, it) for it in (self._target, weight))
+        """Return the gain that restores each output's energy. Coarse levels lose some, and every row errs one way."""
+        wanted, got = (np.einsum("oi,oi->o", it @ self._hessian, it) for it in (self._target, weight))
         gains: Array = np.sqrt(np.divide(wanted, got, out=np.ones_like(got), where=got > 0).clip(0.5, 2))
         return gains
 
 
 def _rank_one(squares: Array) -> tuple[Array, Array]:
-    """Positive factors whose outer product is the likeliest variance of each cell."""
+    """Fit positive factors whose outer product is the likeliest variance of each cell."""
     squares = squares + np.float32(1e-6 * squares.mean() or 1e-12)
     rows = squares.mean(axis=1)
     columns = (1 / rows) @ squares / len(rows)
@@ -108,7 +109,7 @@ def _rank_one(squares: Array) -> tuple[Array, Array]:
 
 
 def _classes(target: Array, left: Array | None, right: Array) -> tuple[Array, Array, Array]:
-    """Classes of the rows and the columns, and for each sum of the two, the variance that its cells will have."""
+    """Return classes of the rows and the columns and, for each sum of the two, the variance of its cells."""
     squares = np.square(target) + np.float32(1e-3)
     own = np.outer(*_rank_one(squares))
     noise = own * ROUNDING_NOISE / (own + ROUNDING_NOISE)
@@ -124,7 +125,7 @@ def _classes(target: Array, left: Array | None, right: Array) -> tuple[Array, Ar
 
 
 def _penalties(variances: Array) -> Array:
-    """[classes, magnitudes]: the bits of a level, among those of its parity, as a squared error."""
+    """Return the bits of a level, among those of its parity, as a squared error: [classes, magnitudes]."""
     magnitudes = np.arange(trellis.PRICED)
     odds = (1 + magnitudes**2 / (TAIL * variances[:, None])) ** (-(TAIL + 1) / 2)
     odds[:, 0::2] /= 2 * odds[:, 0::2].sum(axis=1, keepdims=True) - odds[:, :1]

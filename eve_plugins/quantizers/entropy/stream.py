@@ -1,4 +1,4 @@
-"""Queues of levels as one ANS stream. Queue q holds only levels whose parity is q's.
+"""Codes queues of levels as one ANS stream. Queue q holds only levels whose parity is q's.
 
 Half a level's magnitude is split, like a float, into a token that is coded with its queue's counts, and low bits that
 are stored as they are, with the sign. Only integers enter the coder's tables, so every machine decodes alike.
@@ -16,7 +16,7 @@ TOKENS = 84  # 0 to 7 stand for themselves; then four for each power of two, up 
 
 
 def write_queues(writer: FrameWriter, levels: Array, bounds: Array) -> None:
-    """Queue q is `levels[bounds[q]:bounds[q + 1]]`."""
+    """Write the queues' tables and their stream. Queue q is `levels[bounds[q]:bounds[q + 1]]`."""
     halves = np.abs(levels) >> 1
     shifts = np.maximum(np.frexp(halves.astype(np.float32))[1] - 3, 0)
     tokens = 4 * shifts + (halves >> shifts)
@@ -36,7 +36,7 @@ def write_queues(writer: FrameWriter, levels: Array, bounds: Array) -> None:
 
 
 def read_queues(reader: FrameReader, queues: int, total: int) -> tuple[Array, Array]:
-    """The levels and their bounds."""
+    """Read the levels, and the bounds of each queue among them."""
     tables = [_read_table(reader) for _ in range(queues)]
     sizes = [int(counts.sum()) for counts in tables]
     if sum(sizes) != total:
@@ -74,7 +74,7 @@ def _read_table(reader: FrameReader) -> Array:
 
 
 def _model(counts: Array) -> Any:
-    """Over the tokens that occur. The shares are whole multiples of the coder's unit, which it then keeps exactly."""
+    """Model the tokens that occur. The shares are whole multiples of the coder's unit, which it keeps exactly."""
     used = counts[counts > 0]
     shares = 1 + used * (PRECISION - len(used)) // used.sum()
     shares[np.argmax(used)] += PRECISION - shares.sum()

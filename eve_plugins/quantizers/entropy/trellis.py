@@ -1,4 +1,4 @@
-"""Trellis-coded levels: a state machine decides whether the next level is even or odd.
+"""Chooses trellis-coded levels: a state machine decides whether the next level is even or odd.
 
 Each level then costs a bit less than its step suggests, and a Viterbi search for the best path wins back most of the
 error that this gives up. Cells are visited tile by tile, down each column of tiles, and within a tile along its
@@ -17,7 +17,7 @@ PRICED = 256  # magnitudes with a penalty of their own
 
 
 def transitions() -> Array:
-    """[state, level mod 4]: the next state. Only levels of the state's own parity occur."""
+    """Return the next state for each [state, level mod 4]. Only levels of the state's own parity occur."""
     states, residues = np.arange(STATES)[:, None], np.arange(4)
     following: Array = (
         (states >> 1) ^ (states & 1) * (PARITY_CHECKS[0] >> 1) ^ (residues >> 1) * (PARITY_CHECKS[1] >> 1)
@@ -26,7 +26,7 @@ def transitions() -> Array:
 
 
 def scan_order(rows: int, columns: int) -> Array:
-    """The flat index of each cell, in the order of the path."""
+    """Return the flat index of each cell, in the order of the path."""
     parts, inner = [], {}
     for left in range(0, columns, TILE):
         for top in range(0, rows, TILE):
@@ -41,7 +41,7 @@ def scan_order(rows: int, columns: int) -> Array:
 def search(
     target: Array, left: Array | None, right: Array, row_classes: Array, column_classes: Array, penalties: Array
 ) -> Array:
-    """Levels L on a path, with a small |left^T (target - L) right|^2 plus penalties[class, |L|].
+    """Find levels L on a path, with a small |left^T (target - L) right|^2 plus penalties[class, |L|].
 
     A `left` of None is the identity.
     """
@@ -84,7 +84,10 @@ def _search_tile(
     arrivals: Array,
     state: int,
 ) -> tuple[int, Array, Array]:
-    """`left` and `right` are transposed here, so that every sum runs along a row. `fed` is completed in place."""
+    """Run the Viterbi search over one tile, and return the last state, the levels and their errors.
+
+    `left` and `right` are transposed here, so that every sum runs along a row. `fed` is completed in place.
+    """
     rows, columns = target.shape
     levels, errors = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.float32)
     fed_by_column = np.empty((columns, rows), np.float32)
@@ -130,7 +133,7 @@ def _dot(one: Array, other: Array, count: int) -> np.float32:
 
 @njit(cache=True, nogil=True)
 def follow(classes: Array, queued: Array, bounds: Array, following: Array) -> Array:
-    """The levels in the order of the path, each taken from the queue of its class and of the state's parity.
+    """Return the levels in the order of the path, each taken from the queue of its class and of the state's parity.
 
     Queue q is `queued[bounds[q]:bounds[q + 1]]`. The result is cut short where one runs out.
     """

@@ -1,1 +1,1 @@
-"""Computes a model's products, attention and head faster than the stock modules do."""
+"""Computes a model's linear layers, attention and head faster than transformers' own modules do."""

@@ -1,6 +1,6 @@
-"""Causal attention over the rows of many sequences at once, in which a row's bits do not depend on its batch.
+"""Computes causal attention for many sequences at once, so that a row's bits do not depend on its batch.
 
-Stock attention blocks its work by the length of the batch, so padding, neighbours and a reused prefix all move bits.
+Torch's attention blocks its work by the batch's length, so padding, neighbours and a reused prefix all move bits.
 Here queries go in tiles aligned to absolute positions, and a tile always reads the keys up to its own end.
 """
 
@@ -23,12 +23,12 @@ IMPLEMENTATION = "eve_rows"
 
 class ScoreSettings(NamedTuple):
     scale: float | None
-    window: int | None
-    cap: float | None
+    sliding_window: int | None
+    softcap: float | None
 
 
 Attend: TypeAlias = Callable[[Tensor, Tensor, Tensor, ScoreSettings], Tensor]
-"""From queries, keys and values, each [rows, heads, head width], to the heads' outputs."""
+"""Maps queries, keys and values, each [rows, heads, head width], to the heads' outputs."""
 
 
 def padded(length: int, multiple: int = TILE) -> int:
@@ -39,21 +39,23 @@ def padded(length: int, multiple: int = TILE) -> int:
 def delegated(network: PreTrainedModel) -> Iterator[None]:
     """Make the attention modules call the `Attend` that their block is given as `attend`, and build no masks."""
     AttentionInterface.register(IMPLEMENTATION, _delegate)
-    stock, network.config._attn_implementation = network.config._attn_implementation, IMPLEMENTATION
+    original, network.config._attn_implementation = network.config._attn_implementation, IMPLEMENTATION
     try:
         yield
     finally:
-        network.config._attn_implementation = stock
+        network.config._attn_implementation = original
 
 
 def _delegate(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, **options: Any
 ) -> tuple[Tensor, None]:
-    scoring = ScoreSettings(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
-    return attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), scoring)[None], None
+    score_settings = ScoreSettings(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
+    return attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), score_settings)[
+        None
+    ], None
 
 
-class _Group(NamedTuple):
+class _TileGroup(NamedTuple):
     """Sequences whose queries lie in the same tiles."""
 
     size: int
@@ -65,8 +67,8 @@ class _Group(NamedTuple):
     places: Tensor
 
 
-class Layout:
-    """Where each query sits and which keys it sees. `contexts[owner]` lists the keys of a query's sequence."""
+class AttentionLayout:
+    """Knows where each query sits and which keys it sees. `contexts[owner]` lists the keys of a query's sequence."""
 
     def __init__(self, contexts: Array, owner: Array, position: Array, device: torch.device) -> None:
         first, last = np.full(len(contexts), contexts.shape[1]), np.full(len(contexts), -1)
@@ -82,71 +84,81 @@ class Layout:
             queries[places] = rows
             indexes = (queries, contexts[members, : (end + 1) * TILE].ravel(), rows, places)
             self._groups.append(
-                _Group(count, range(start, end + 1), *(torch.from_numpy(it).to(device) for it in indexes))
+                _TileGroup(count, range(start, end + 1), *(torch.from_numpy(it).to(device) for it in indexes))
             )
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: ScoreSettings) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, score_settings: ScoreSettings) -> Tensor:
         if len(self._groups) == 1:
-            return _attend_group(self._groups[0], queries, keys, values, scoring)
+            return _attend_group(self._groups[0], queries, keys, values, score_settings)
         outputs = queries.new_empty(queries.shape)
         for group in self._groups:
-            outputs.index_copy_(0, group.rows, _attend_group(group, queries, keys, values, scoring))
+            outputs.index_copy_(0, group.rows, _attend_group(group, queries, keys, values, score_settings))
         return outputs
 
 
-def attend_steps(queries: Tensor, kept: Tensor, tile: int, places: Tensor, scoring: ScoreSettings) -> Tensor:
-    """For one generated token of each sequence, which is a tile to itself, whatever its neighbours are.
+def attend_decoding(queries: Tensor, cache: Tensor, tile: int, places: Tensor, score_settings: ScoreSettings) -> Tensor:
+    """Attend from one generated token of each sequence, which is a tile to itself, whatever its neighbours are.
 
-    `kept` holds the keys and the values, each [sequences x key heads, positions, head width]. `places` has each
+    `cache` holds the keys and the values, each [sequences x key heads, positions, head width]. `places` has each
     token's place in the tile, once for every key head.
     """
     # Not through the fused kernel: with one query, its bits depend on which thread's buffer it is given.
-    mask = _mask(tile, scoring.window, queries.dtype, queries.device).index_select(0, places)[:, None]
-    keys, values = kept[:, :, (tile + 1) * TILE - mask.shape[-1] : (tile + 1) * TILE]
-    asking = queries.reshape(len(keys), -1, queries.shape[-1])
-    return _attend_plainly(asking, keys, values, mask, scoring).view(queries.shape)
+    mask = _mask(tile, score_settings.sliding_window, queries.dtype, queries.device).index_select(0, places)[:, None]
+    keys, values = cache[:, :, (tile + 1) * TILE - mask.shape[-1] : (tile + 1) * TILE]
+    grouped = queries.reshape(len(keys), -1, queries.shape[-1])
+    return _attend_plainly(grouped, keys, values, mask, score_settings).view(queries.shape)
 
 
 def _gather(rows: Tensor, index: Tensor, count: int) -> Tensor:
-    """[count, heads, positions, head width]"""
+    """Gather the indexed rows as [count, heads, positions, head width]."""
     return rows.index_select(0, index).view(count, -1, *rows.shape[1:]).transpose(1, 2)
 
 
-def _attend_group(group: _Group, queries: Tensor, keys: Tensor, values: Tensor, scoring: ScoreSettings) -> Tensor:
+def _attend_group(
+    group: _TileGroup, queries: Tensor, keys: Tensor, values: Tensor, score_settings: ScoreSettings
+) -> Tensor:
     keys, values = _gather(keys, group.keys, group.size), _gather(values, group.keys, group.size)
     outputs = []
     for tile, tile_queries in zip(group.tiles, _gather(queries, group.queries, group.size).split(TILE, 2), strict=True):
-        mask = _mask(tile, scoring.window, queries.dtype, queries.device)
+        mask = _mask(tile, score_settings.sliding_window, queries.dtype, queries.device)
         seen = slice((tile + 1) * TILE - mask.shape[1], (tile + 1) * TILE)
-        outputs.append(_attend_tile(tile_queries, keys[:, :, seen], values[:, :, seen], mask, scoring).transpose(1, 2))
+        outputs.append(
+            _attend_tile(tile_queries, keys[:, :, seen], values[:, :, seen], mask, score_settings).transpose(1, 2)
+        )
     joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
     return joined.flatten(0, 1).index_select(0, group.places)
 
 
-def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: ScoreSettings) -> Tensor:
-    if scoring.cap is None:
+def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, score_settings: ScoreSettings) -> Tensor:
+    if score_settings.softcap is None:
         return functional.scaled_dot_product_attention(
-            queries, keys, values, mask, scale=scoring.scale, enable_gqa=True
+            queries, keys, values, mask, scale=score_settings.scale, enable_gqa=True
         )
     # The fused kernel cannot cap its scores.
-    asking = queries.reshape(keys.shape[0] * keys.shape[1], -1, queries.shape[-1])
+    grouped = queries.reshape(keys.shape[0] * keys.shape[1], -1, queries.shape[-1])
     keys, values = (it.flatten(0, 1).contiguous() for it in (keys, values))
-    return _attend_plainly(asking, keys, values, mask.repeat(asking.shape[1] // TILE, 1), scoring).view(queries.shape)
+    return _attend_plainly(grouped, keys, values, mask.repeat(grouped.shape[1] // TILE, 1), score_settings).view(
+        queries.shape
+    )
 
 
-def _attend_plainly(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: ScoreSettings) -> Tensor:
-    """Each is [sequences x key heads, rows, head width], so the queries that share keys are rows of one product."""
-    scale = scoring.scale or queries.shape[-1] ** -0.5
-    if scoring.cap is None:
+def _attend_plainly(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, score_settings: ScoreSettings
+) -> Tensor:
+    """Attend by plain matmuls, on [sequences x key heads, rows, head width]: queries that share keys are rows."""
+    scale = score_settings.scale or queries.shape[-1] ** -0.5
+    if score_settings.softcap is None:
         scores = torch.baddbmm(mask, queries, keys.mT, alpha=scale)
     else:
-        scores = torch.tanh(torch.bmm(queries, keys.mT) * (scale / scoring.cap)) * scoring.cap + mask
+        scores = (
+            torch.tanh(torch.bmm(queries, keys.mT) * (scale / score_settings.softcap)) * score_settings.softcap + mask
+        )
     return torch.bmm(scores.softmax(-1), values)
 
 
 @lru_cache(maxsize=64)
 def _mask(tile: int, window: int | None, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """[TILE, keys], from the first tile of keys that the window reaches."""
+    """Return a tile's causal mask, [TILE, keys], from the first tile of keys that the sliding window reaches."""
     start, stop = tile * TILE, (tile + 1) * TILE
     reach = window or stop
     distance = torch.arange(start, stop)[:, None] - torch.arange(max(0, start - reach + 1) // TILE * TILE, stop)

@@ -1,4 +1,4 @@
-"""From final hidden states to losses: by way of all the logits, or piece by piece without them.
+"""Turns final hidden states into losses: by way of all the logits, or piece by piece without them.
 
 Shapes use n for positions, d for the width and k for the chosen ids. Logits matter only up to a constant for each
 position, and the two heads do not choose the same one.
@@ -19,40 +19,40 @@ DENSE_ROWS = 128  # positions whose logits exist at once
 
 
 class TeacherPredictions(NamedTuple):
-    """Enough of a teacher's predictions to take a divergence from them over the whole vocabulary."""
+    """Holds enough of a teacher's predictions to take a divergence from them over the whole vocabulary."""
 
     hidden: Tensor
-    """[n, d]"""
+    """The teacher's final hidden states, [n, d]."""
     normaliser: Tensor
-    """[n], the logsumexp of its logits. This and `expected` are empty for a head that has no use for them."""
+    """The logsumexp of the teacher's logits, [n]. This and `expected` are empty for a head that has no use for them."""
     expected: Tensor
-    """[n, d], the head's rows averaged under its probabilities."""
+    """The head's rows averaged under the teacher's probabilities, [n, d]."""
 
 
 class Head(Protocol):
     def logits(self, hidden: Tensor) -> Tensor:
-        """[n, vocabulary]"""
+        """Return every logit, [n, vocabulary]."""
 
     def categories(self, hidden: Tensor, ids: Tensor) -> Tensor:
-        """[n, k + 1]: the logits of `ids` [n, k], then the logsumexp of all the others."""
+        """Return the logits of `ids` [n, k], then the logsumexp of all the others, as [n, k + 1]."""
 
     def gradient(self, hidden: Tensor, ids: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
-        """[n, d]: of KL(targets, categories) with respect to `hidden`. `targets` holds probabilities [n, k + 1]."""
+        """Return the gradient of KL(targets, categories) in `hidden`. `targets` holds probabilities [n, k + 1]."""
 
-    def teach(self, hidden: Tensor) -> TeacherPredictions: ...
+    def teacher_predictions(self, hidden: Tensor) -> TeacherPredictions: ...
 
     def losses(self, hidden: Tensor, teacher: TeacherPredictions, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """[n] each: the negative log-likelihood of `labels`, and KL(teacher, this) over the whole vocabulary."""
+        """Return the NLL of `labels`, and KL(teacher, this) over the whole vocabulary, each [n]."""
 
 
 def divergence(teacher: Tensor, student: Tensor) -> Tensor:
-    """KL(teacher, student) from logits, along the last axis."""
+    """Compute KL(teacher, student) from logits, along the last axis."""
     target = teacher.log_softmax(-1)
     return (target.exp() * (target - student.log_softmax(-1))).sum(-1)
 
 
 def split_logits(logits: Tensor, ids: Tensor) -> Tensor:
-    """The categories of `Head.categories`. The tail is summed directly: one minus the rest would cancel to nothing."""
+    """Return the logits of `ids`, then the tail's logsumexp. One minus the rest would cancel to nothing."""
     tail = logits.scatter(-1, ids, -torch.inf).logsumexp(-1, keepdim=True)
     return torch.cat([logits.gather(-1, ids), tail], -1)
 
@@ -60,17 +60,19 @@ def split_logits(logits: Tensor, ids: Tensor) -> Tensor:
 class DenseHead:
     """Computes every logit of a few positions at a time. It serves any head, a soft-capped one included."""
 
-    def __init__(self, module: nn.Module, cap: float | None, tuned: bool) -> None:
+    def __init__(self, module: nn.Module, softcap: float | None, tuned: bool) -> None:
         self._module = module
-        self._cap = cap
-        self._product = PackedLinear(module.get_parameter("weight"), getattr(module, "bias", None)) if tuned else None
+        self._softcap = softcap
+        self._packed_linear = (
+            PackedLinear(module.get_parameter("weight"), getattr(module, "bias", None)) if tuned else None
+        )
 
     def logits(self, hidden: Tensor) -> Tensor:
         multiply: Callable[[Tensor], Tensor] = self._module
-        if self._product is not None:
-            multiply = self._product.differentiable if hidden.requires_grad else self._product.forward
+        if self._packed_linear is not None:
+            multiply = self._packed_linear.differentiable if hidden.requires_grad else self._packed_linear.forward
         logits = multiply(hidden)
-        return logits if self._cap is None else torch.tanh(logits / self._cap) * self._cap
+        return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 
     def categories(self, hidden: Tensor, ids: Tensor) -> Tensor:
         return torch.cat([self._categories(hidden[rows], ids[rows]) for rows in spans(len(hidden), DENSE_ROWS)])
@@ -85,7 +87,7 @@ class DenseHead:
                 parts += torch.autograd.grad(loss, leaf)
         return torch.cat(parts)
 
-    def teach(self, hidden: Tensor) -> TeacherPredictions:
+    def teacher_predictions(self, hidden: Tensor) -> TeacherPredictions:
         return TeacherPredictions(hidden, hidden[:, :0], hidden[:, :0])
 
     def losses(self, hidden: Tensor, teacher: TeacherPredictions, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,14 +105,14 @@ class DenseHead:
         return split_logits(logits - logits.detach().amax(-1, keepdim=True), ids)
 
 
-class _Sweep(NamedTuple):
+class _LogitSummary(NamedTuple):
     picked: Tensor
     normaliser: Tensor
     expected: Tensor
 
 
 class PiecewiseHead:
-    """Never holds more than a piece of the logits.
+    """Computes the logits a piece of the vocabulary at a time, and never holds them all.
 
     Its rows are centred first. That shifts each position's logits by a constant, which no loss sees, and brings them
     near zero, where FP32 is finest.
@@ -124,35 +126,37 @@ class PiecewiseHead:
         return torch.cat([piece.forward(hidden) for piece in self._pieces], -1)
 
     def categories(self, hidden: Tensor, ids: Tensor) -> Tensor:
-        picked, tail, _ = self._sweep(hidden, ids, exclude=True)
+        picked, tail, _ = self._summarize(hidden, ids, exclude=True)
         return torch.cat([picked, tail[:, None]], -1)
 
     def gradient(self, hidden: Tensor, ids: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
         # Each category pulls along its row of the head, and the tail along the mean of its rows.
-        picked, tail, tail_row = self._sweep(hidden, ids, exclude=True, expect=True, dtype=dtype)
+        picked, tail, tail_row = self._summarize(hidden, ids, exclude=True, expect=True, dtype=dtype)
         excess = torch.cat([picked, tail[:, None]], -1).softmax(-1) - targets
         chosen = functional.embedding_bag(ids, self._weight, per_sample_weights=excess[:, :-1].contiguous(), mode="sum")
         return chosen + excess[:, -1:] * tail_row
 
-    def teach(self, hidden: Tensor) -> TeacherPredictions:
-        _, normaliser, expected = self._sweep(hidden, hidden.new_empty(len(hidden), 0, dtype=torch.long), expect=True)
+    def teacher_predictions(self, hidden: Tensor) -> TeacherPredictions:
+        _, normaliser, expected = self._summarize(
+            hidden, hidden.new_empty(len(hidden), 0, dtype=torch.long), expect=True
+        )
         return TeacherPredictions(hidden, normaliser, expected)
 
     def losses(self, hidden: Tensor, teacher: TeacherPredictions, labels: Tensor) -> tuple[Tensor, Tensor]:
         # The head is linear, so the teacher's mean logit error is one dot product and its logits are never needed.
-        picked, normaliser, _ = self._sweep(hidden, labels[:, None])
+        picked, normaliser, _ = self._summarize(hidden, labels[:, None])
         error = ((teacher.hidden - hidden).double() * teacher.expected).sum(-1)
         return normaliser - picked[:, 0], error + (normaliser - teacher.normaliser)
 
-    def _sweep(
+    def _summarize(
         self,
         hidden: Tensor,
         ids: Tensor,
         exclude: bool = False,
         expect: bool = False,
         dtype: torch.dtype = torch.float32,
-    ) -> _Sweep:
-        """The logits of `ids`; the logsumexp of all (or of the others); and, if asked, the softmax's mean row."""
+    ) -> _LogitSummary:
+        """Return the logits of `ids`, the logsumexp of all (or of the others) and, if asked, the softmax's mean row."""
         flat = ids.flatten()
         owners = flat // PIECE
         wanted = owners.argsort(stable=True).split(owners.bincount(minlength=len(self._pieces)).tolist())
@@ -172,4 +176,4 @@ class PiecewiseHead:
             total = total * shrink + weights.sum(-1, keepdim=True)
             if expect:
                 expected = piece.backward(weights, dtype).addcmul_(expected, shrink)
-        return _Sweep(picked.view(ids.shape), (peak + total.log())[:, 0], expected / total)
+        return _LogitSummary(picked.view(ids.shape), (peak + total.log())[:, 0], expected / total)

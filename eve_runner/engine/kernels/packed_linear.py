@@ -1,4 +1,4 @@
-"""Multiplying by a frozen matrix as fast as the processor allows."""
+"""Runs a frozen linear layer on prepacked weights, as fast as the processor allows."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from eve_runner.hardware.environment import has_onednn
 
 PACKED_FOR_ROWS = 1024  # one layout for every batch size, so that a row's bits do not depend on its batch
 LANES = 8
-BULK_ROWS = 384  # from here up, without AVX-512, the stock product is quicker than the prepacked one
+BULK_ROWS = 384  # from here up, without AVX-512, torch's own matmul is quicker than the prepacked one
 
 
 class Epilogue(NamedTuple):
-    """An activation that oneDNN applies before a product's result leaves the registers."""
+    """An activation that oneDNN applies before a matmul's result leaves the registers."""
 
     name: str = "none"
     algorithm: str = ""
@@ -27,7 +27,7 @@ PLAIN = Epilogue()
 
 
 class PackedLinear:
-    """x -> x W^T + b, for a weight [out, in] that does not change. Other layouts of it are made on first use."""
+    """Computes x W^T + b for a weight [out, in] that does not change. Other layouts of it are made on first use."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight = weight
@@ -35,7 +35,7 @@ class PackedLinear:
         self._doubled: dict[int, bool] = {}
 
     def forward(self, inputs: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
-        """An epilogue needs FP32 and oneDNN."""
+        """Apply the layer, with the same bits for a row in any batch under oneDNN. An epilogue needs that, and FP32."""
         if not (has_onednn() and inputs.is_cpu and inputs.dtype == torch.float32):
             return functional.linear(inputs, self.weight, self.bias)
         if epilogue != PLAIN and inputs.numel() > inputs.shape[-1] and not has_quick_epilogues():
@@ -43,7 +43,7 @@ class PackedLinear:
         return self._multiply(inputs, epilogue)
 
     def bulk(self, inputs: Tensor, epilogue: Epilogue = PLAIN) -> Tensor:
-        """As `forward`, for a caller whose batches are fixed, so that a row's bits may depend on its batch."""
+        """Apply the layer by the quickest kernel, for a caller with fixed batches: a row's bits may depend on them."""
         if has_quick_epilogues() or inputs.numel() < BULK_ROWS * inputs.shape[-1]:
             return self.forward(inputs, epilogue)
         outputs = functional.linear(inputs, self.weight, self.bias)
@@ -68,14 +68,17 @@ class PackedLinear:
         return outputs
 
     def backward(self, outputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """y -> y W, multiplied in `dtype`."""
+        """Compute y W, multiplied in `dtype`."""
         if dtype != torch.float32:
             return (outputs.to(dtype) @ self._bfloat16).float()
         return self._transpose.bulk(outputs)
 
     def differentiable(self, inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """Only the backward pass is in `dtype`. Rounding the forward one moves a one-bit model's gradient by half."""
-        outputs: Tensor = _FrozenProduct.apply(inputs, self, dtype)  # type: ignore[no-untyped-call]
+        """Apply the layer under autograd.
+
+        Only the backward pass is in `dtype`. Rounding the forward one moves a one-bit model's gradient by half.
+        """
+        outputs: Tensor = _FrozenLinear.apply(inputs, self, dtype)  # type: ignore[no-untyped-call]
         return outputs
 
     @cached_property
@@ -93,7 +96,7 @@ class PackedLinear:
 
 
 def activate(inputs: Tensor, epilogue: Epilogue) -> Tensor:
-    """An epilogue alone, with the bits that it has when fused, since a product with the identity is exact.
+    """Apply an epilogue alone, with the bits that it has when fused, since a matmul with the identity is exact.
 
     Torch's own functions differ from it, and round the end of each thread's share in another way than the rest.
     """
@@ -104,7 +107,7 @@ def activate(inputs: Tensor, epilogue: Epilogue) -> Tensor:
 
 @cache
 def has_quick_epilogues() -> bool:
-    """With AVX2's sixteen registers an epilogue slows its product by a third, far more than a second pass costs."""
+    """With AVX2's sixteen registers an epilogue slows its matmul by a third, far more than a second pass costs."""
     return bool(torch.backends.cpu.get_cpu_capability() == "AVX512")
 
 
@@ -113,14 +116,14 @@ def _identity() -> PackedLinear:
     return PackedLinear(torch.eye(LANES))
 
 
-class _FrozenProduct(torch.autograd.Function):
+class _FrozenLinear(torch.autograd.Function):
     """The weight takes no gradient, so nothing of the input is kept for the backward pass."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, product: PackedLinear, dtype: torch.dtype) -> Tensor:
-        context.product, context.dtype = product, dtype
-        return product.bulk(inputs).detach()  # not a view, so the model may change it in place
+    def forward(context: Any, inputs: Tensor, linear: PackedLinear, dtype: torch.dtype) -> Tensor:
+        context.linear, context.dtype = linear, dtype
+        return linear.bulk(inputs).detach()  # not a view, so the model may change it in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.product.backward(gradient, context.dtype), None, None
+        return context.linear.backward(gradient, context.dtype), None, None

@@ -1,4 +1,4 @@
-"""Routing a model's linear modules and activations through tuned kernels.
+"""Routes a model's linear modules and activations through tuned kernels.
 
 Only each module's `forward` is replaced, so its parameters, its name and the hooks on it stay as they were.
 """
@@ -30,21 +30,21 @@ ACTIVATIONS: dict[str, tuple[Epilogue, Callable[[Tensor], Tensor]]] = {
 
 
 def weight_of(module: nn.Module, architecture: Architecture) -> Tensor:
-    """A view of a linear module's weight as [out, in]."""
+    """Return a view of a linear module's weight as [out, in]."""
     weight = module.get_parameter("weight").detach()
     return weight.T if architecture.transposed else weight
 
 
 class Kernels:
-    """The tuned route of one model's blocks."""
+    """Runs one model's blocks through packed linears and fused activations."""
 
     def __init__(self, blocks: nn.ModuleList, architecture: Architecture, fused: bool) -> None:
         self._architecture = architecture
         self._fused = fused and has_onednn() and architecture.activated is not None
         self._gradients: torch.dtype | None = None
-        self._products: dict[nn.Module, PackedLinear] = {}
+        self._packed_linears: dict[nn.Module, PackedLinear] = {}
         self._invariant = False
-        self._tapped: Collection[nn.Module] = ()
+        self._hooked: Collection[nn.Module] = ()
         for block in blocks:
             activation = block.get_submodule(architecture.activation)
             epilogue, function = ACTIVATIONS.get(type(activation).__name__, (PLAIN, None))
@@ -58,7 +58,7 @@ class Kernels:
 
     def forget(self, module: nn.Module) -> None:
         """Drop what was derived from a module's parameters, which have changed."""
-        self._products.pop(module, None)
+        self._packed_linears.pop(module, None)
 
     @contextmanager
     def differentiable(self, dtype: torch.dtype) -> Iterator[None]:
@@ -70,33 +70,35 @@ class Kernels:
             self._fused, self._gradients = fused, None
 
     @contextmanager
-    def invariant(self, network: nn.Module, tapped: Collection[nn.Module]) -> Iterator[None]:
-        """Give each row the same bits in any batch, fused or not, and fuse nothing into a `tapped` module's output."""
+    def invariant(self, network: nn.Module, hooked: Collection[nn.Module]) -> Iterator[None]:
+        """Give each row the same bits in any batch, fused or not, and fuse nothing into a `hooked` module's output."""
         outer = self._outer_linears(network)
-        self._invariant, self._tapped = has_onednn(), tapped
+        self._invariant, self._hooked = has_onednn(), hooked
         try:
             for module in outer:
                 module.forward = partial(self._multiply, module, PLAIN)
             yield
         finally:
-            self._invariant, self._tapped = False, ()
+            self._invariant, self._hooked = False, ()
             for module in outer:
                 vars(module).pop("forward", None)
 
     def _outer_linears(self, network: nn.Module) -> list[nn.Module]:
-        """Those beside the blocks, as where OPT projects its embeddings."""
+        """Return the linear modules beside the blocks, as where OPT projects its embeddings."""
         owner = network.get_submodule(self._architecture.blocks.rpartition(".")[0])
         return [module for module in owner.children() if isinstance(module, nn.Linear)]
 
     def _is_fused(self, module: nn.Module | None) -> bool:
-        return self._fused and module not in self._tapped
+        return self._fused and module not in self._hooked
 
     def _multiply(self, module: nn.Module, epilogue: Epilogue, inputs: Tensor) -> Tensor:
-        if module not in self._products:
-            self._products[module] = PackedLinear(weight_of(module, self._architecture), getattr(module, "bias", None))
+        if module not in self._packed_linears:
+            self._packed_linears[module] = PackedLinear(
+                weight_of(module, self._architecture), getattr(module, "bias", None)
+            )
         if self._gradients is not None:
-            return self._products[module].differentiable(inputs, self._gradients)
-        multiply = self._products[module].forward if self._invariant else self._products[module].bulk
+            return self._packed_linears[module].differentiable(inputs, self._gradients)
+        multiply = self._packed_linears[module].forward if self._invariant else self._packed_linears[module].bulk
         return multiply(inputs, epilogue=epilogue if self._is_fused(module) else PLAIN)
 
     def _activate(

@@ -1,4 +1,4 @@
-"""A track is one prompt on its way through a model, with the taps that read and change its activations."""
+"""Defines a token sequence on its way through a model, and the hooks that read and edit its activations."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -32,7 +32,7 @@ HEAD_INPUT, LOGITS = HookPoint(None, INPUT), HookPoint(None, OUTPUT)
 class ActivationHook:
     point: HookPoint
     positions: Sequence[int]
-    """Absolute and ascending. Those past the prompt fire as their tokens are fed back."""
+    """The token positions are absolute and ascending. Those past the prompt fire as their tokens are fed back."""
     fired: int = field(default=0, init=False)
     """How many of the positions have been reached."""
 
@@ -42,7 +42,7 @@ class ActivationHook:
 
 @dataclass(eq=False)
 class Read(ActivationHook):
-    """Copies rows before any edit at the same point."""
+    """A hook that copies activations, before any edit at the same point."""
 
     parts: list[Tensor] = field(default_factory=list, init=False)
 
@@ -54,21 +54,21 @@ class Read(ActivationHook):
 @dataclass(eq=False)
 class Edit(ActivationHook):
     change: Callable[[Tensor, Tensor, slice], Tensor]
-    """From the rows as earlier edits left them, the rows before any edit here, and which of the positions they are."""
+    """Returns new rows, given those that earlier edits left, the unedited ones, and their slice of `positions`."""
     snapshot: Tensor | None = field(default=None, init=False)
-    """The first of its rows before any edit here."""
+    """The first hooked row, as it was before any edit at this point."""
 
 
 @dataclass(eq=False)
 class TokenSequence:
     name: str
     tokens: Sequence[int]
-    taps: list[ActivationHook] = field(default_factory=list)
+    hooks: list[ActivationHook] = field(default_factory=list)
     new_tokens: int = 0
     temperature: float = 0.0
     seed: int = 0
     scored: bool = True
-    """Whether its last position's logits are wanted."""
+    """Whether the last position's logits are wanted."""
     choose: Callable[[Array], int] | None = field(default=None, init=False)
     """Takes each next token from its logits, in place of the greedy or seeded choice."""
     generated: list[int] = field(default_factory=list, init=False)
@@ -81,67 +81,67 @@ class TokenSequence:
 
 
 class PositionRange(NamedTuple):
-    """The positions of a track that one forward pass computes. `number` is the track's place in its batch."""
+    """The positions of a sequence that one forward pass computes. `number` is the sequence's place in its batch."""
 
     number: int
-    track: TokenSequence
+    sequence: TokenSequence
     start: int
     stop: int
 
     @property
     def tokens(self) -> Sequence[int]:
-        return self.track.generated[-1:] if self.start else self.track.tokens
+        return self.sequence.generated[-1:] if self.start else self.sequence.tokens
 
 
 Locate: TypeAlias = Callable[[int, Sequence[int]], Any]
-"""From a track's number and some of its positions to an index of their rows in the tensor at hand."""
+"""Maps a sequence's number and some of its positions to an index of their rows in the tensor at hand."""
 
 
-class Due(NamedTuple):
+class PendingHook(NamedTuple):
     number: int
-    tap: ActivationHook
+    hook: ActivationHook
     which: slice
 
     @property
     def positions(self) -> Sequence[int]:
-        return self.tap.positions[self.which]
+        return self.hook.positions[self.which]
 
 
 class HookDispatch:
-    """The taps that one forward pass reaches, by point."""
+    """Calls the hooks whose positions one forward pass reaches."""
 
-    def __init__(self, windows: Iterable[PositionRange]) -> None:
-        self.due: dict[HookPoint, list[Due]] = defaultdict(list)
-        for number, track, start, stop in windows:
-            for tap in track.taps:
-                which = tap.within(start, stop)
+    def __init__(self, ranges: Iterable[PositionRange]) -> None:
+        self.pending: dict[HookPoint, list[PendingHook]] = defaultdict(list)
+        for number, sequence, start, stop in ranges:
+            for hook in sequence.hooks:
+                which = hook.within(start, stop)
                 if which.start < which.stop:
-                    self.due[tap.point].append(Due(number, tap, which))
+                    self.pending[hook.point].append(PendingHook(number, hook, which))
 
     def fire(self, point: HookPoint, tensor: Tensor, locate: Locate) -> Tensor:
-        """Read, then edit in the order declared. `tensor` is never written to, so it is the snapshot."""
-        if point not in self.due:
+        """Run the reads at `point`, then the edits as declared. `tensor` is never written to, so it is the snapshot."""
+        if point not in self.pending:
             return tensor
         original = current = tensor.reshape(-1, tensor.shape[-1])
-        due = self.due[point]
-        places = [locate(it.number, it.positions) for it in due]
+        pending = self.pending[point]
+        places = [locate(it.number, it.positions) for it in pending]
         index, counts = torch.from_numpy(np.concatenate(places)).to(tensor.device), list(map(len, places))
-        # One gather serves every tap, which matters when hundreds of prompts each want one row.
+        # One gather serves every hook, which matters when hundreds of prompts each want one row.
         gathered = original.index_select(0, index).split(counts)
-        for (_, tap, which), before in zip(due, gathered, strict=True):
-            tap.fired = which.stop
-            if isinstance(tap, Read):
-                tap.parts.append(before)
-        for (_, tap, which), before, own in zip(due, gathered, places, strict=True):
-            if isinstance(tap, Edit):
+        for (_, hook, which), before in zip(pending, gathered, strict=True):
+            hook.fired = which.stop
+            if isinstance(hook, Read):
+                hook.parts.append(before)
+        for (_, hook, which), before, own in zip(pending, gathered, places, strict=True):
+            if isinstance(hook, Edit):
                 current, rows = original.clone() if current is original else current, torch.as_tensor(own)
-                tap.snapshot = before[0] if tap.snapshot is None else tap.snapshot
-                current[rows] = tap.change(current[rows], before, which).to(current.dtype)
+                hook.snapshot = before[0] if hook.snapshot is None else hook.snapshot
+                current[rows] = hook.change(current[rows], before, which).to(current.dtype)
         return current.view(tensor.shape)
 
     @contextmanager
-    def hooked(self, blocks: nn.ModuleList, points: Iterable[HookPoint], locate: Locate) -> Iterator[None]:
-        """Fire at these points of the blocks through hooks, which are gone afterwards whatever happens."""
+    def registered(self, blocks: nn.ModuleList, points: Iterable[HookPoint], locate: Locate) -> Iterator[None]:
+        """Fire at these points of the blocks through torch hooks, which are gone afterwards whatever happens."""
 
         def before(point: HookPoint, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
             return (self.fire(point, inputs[0], locate), *inputs[1:])

@@ -1,4 +1,4 @@
-"""The reference route: transformers' own forward pass and cache, one track at a time, with plain hooks."""
+"""Runs the reference route: transformers' own forward pass and KV cache, one sequence at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,19 +15,21 @@ class ReferencePasses:
         self._model = model
         self._cache: Any = None
 
-    def advance(
-        self, windows: Sequence[PositionRange], firing: HookDispatch, wanted: Sequence[Sequence[int]]
+    def forward(
+        self, ranges: Sequence[PositionRange], dispatch: HookDispatch, wanted: Sequence[Sequence[int]]
     ) -> Tensor:
-        """What enters the head at the `wanted` positions."""
-        (window,) = windows
+        """Return the head's input at the `wanted` positions."""
+        (position_range,) = ranges
         network = self._model.network
 
         def locate(_: int, positions: Sequence[int]) -> list[int]:
-            return [position - window.start for position in positions]
+            return [position - position_range.start for position in positions]
 
-        with firing.hooked(self._model.blocks, [point for point in firing.due if point.layer is not None], locate):
-            tokens = torch.tensor([window.tokens], device=self._model.device)
-            output = network.base_model(tokens, cache=self._cache, use_cache=window.track.new_tokens > 0)
+        with dispatch.registered(
+            self._model.blocks, [point for point in dispatch.pending if point.layer is not None], locate
+        ):
+            tokens = torch.tensor([position_range.tokens], device=self._model.device)
+            output = network.base_model(tokens, cache=self._cache, use_cache=position_range.sequence.new_tokens > 0)
         self._cache = output.cache
         hidden: Tensor = output.last_hidden_state[0, locate(0, wanted[0])]
         return hidden

@@ -1,4 +1,4 @@
-"""One forward pass, from its windows to the head and the choice of each track's next token."""
+"""Takes one forward pass through the head, and samples each sequence's next token."""
 
 from collections.abc import Collection, Sequence
 from typing import Protocol
@@ -22,39 +22,39 @@ from eve_runner.engine.passes.hooks import (
 from eve_runner.errors import EveError
 
 
-class Passes(Protocol):
-    def advance(
-        self, windows: Sequence[PositionRange], firing: HookDispatch, wanted: Sequence[Sequence[int]]
+class ForwardPasses(Protocol):
+    def forward(
+        self, ranges: Sequence[PositionRange], dispatch: HookDispatch, wanted: Sequence[Sequence[int]]
     ) -> Tensor:
-        """What enters the head at the `wanted` positions of each window, in order."""
+        """Return the head's input at the `wanted` positions of each range, in order."""
 
 
-def advance(model: Model, passes: Passes, windows: Sequence[PositionRange]) -> list[PositionRange]:
-    """Run one pass, and give the next window of each track whose new token has to be fed back."""
-    firing = HookDispatch(windows)
-    wanted = _positions(windows, firing, (HEAD_INPUT, LOGITS))
+def advance(model: Model, passes: ForwardPasses, ranges: Sequence[PositionRange]) -> list[PositionRange]:
+    """Run one pass, and return the next range of each sequence whose new token has to be fed back."""
+    dispatch = HookDispatch(ranges)
+    wanted = _positions(ranges, dispatch, (HEAD_INPUT, LOGITS))
     locate = _locator(wanted)
-    hidden = firing.fire(HEAD_INPUT, passes.advance(windows, firing, list(wanted.values())), locate)
-    scored = [window for window in windows if window.track.scored]
+    hidden = dispatch.fire(HEAD_INPUT, passes.forward(ranges, dispatch, list(wanted.values())), locate)
+    scored = [position_range for position_range in ranges if position_range.sequence.scored]
     if not scored:
         return []
-    wanted = _positions(scored, firing, (LOGITS,))
+    wanted = _positions(scored, dispatch, (LOGITS,))
     rows = [row for number, positions in wanted.items() for row in locate(number, positions)]
     locate = _locator(wanted)
-    logits = firing.fire(LOGITS, logits_of(model, hidden[rows]), locate).float().cpu().numpy()
+    logits = dispatch.fire(LOGITS, logits_of(model, hidden[rows]), locate).float().cpu().numpy()
     ends = end_tokens(model)
-    going = [it for it in scored if _choose(it.track, logits[locate(it.number, [it.stop - 1])[0]], ends)]
-    return [PositionRange(number, track, stop, stop + 1) for number, track, _, stop in going]
+    continuing = [it for it in scored if _choose(it.sequence, logits[locate(it.number, [it.stop - 1])[0]], ends)]
+    return [PositionRange(number, sequence, stop, stop + 1) for number, sequence, _, stop in continuing]
 
 
 def logits_of(model: Model, hidden: Tensor, ids: Sequence[int] | None = None) -> Tensor:
-    """[rows, vocabulary], or the columns `ids`, for which the fused route reads no other row of the head."""
+    """Return the logits, [rows, vocabulary]. Given `ids`, return those columns: the fused route reads no others."""
     module = model.network.get_submodule(model.architecture.head)
-    cap = model.logit_cap
-    if ids is not None and model.mode == "planned-fused" and cap is None and module.bias is None:
+    softcap = model.logit_cap
+    if ids is not None and model.mode == "planned-fused" and softcap is None and module.bias is None:
         return (hidden[:, None].double() * module.get_parameter("weight")[list(ids)]).sum(-1).float()
     # A candidate may bring its own head. The kept one holds its weight, so that id cannot be another's.
-    head = model.keep("every logit", id(module.weight), lambda: DenseHead(module, cap, tuned=model.tuned))
+    head = model.keep("every logit", id(module.weight), lambda: DenseHead(module, softcap, tuned=model.tuned))
     logits = head.logits(hidden) if model.is_invariant else torch.cat([head.logits(row) for row in hidden.split(1)])
     return logits if ids is None else logits[:, list(ids)]
 
@@ -65,39 +65,41 @@ def end_tokens(model: Model) -> list[int]:
 
 
 def cumulative_weights(logits: Array, temperature: float) -> Array:
-    """A draw picks the token whose stretch of these holds it."""
+    """Return the running sum of the unnormalised probabilities. A draw picks the token whose stretch holds it."""
     cumulative: Array = np.exp((logits.astype(np.float64) - logits.max()) / temperature).cumsum()
     return cumulative
 
 
-def _choose(track: TokenSequence, logits: Array, ends: Collection[int]) -> bool:
-    """Take the next token, if one is due. Whether it has to be fed back."""
+def _choose(sequence: TokenSequence, logits: Array, ends: Collection[int]) -> bool:
+    """Take the next token, if one is due, and return whether it has to be fed back."""
     if not np.isfinite(logits).all():
-        raise EveError(f"{track.name}: the logits are not finite after {len(track.generated)} generated tokens")
-    if track.generated and len(track.generated) == track.new_tokens:
-        return False  # this pass was only for the taps on the last token
+        raise EveError(f"{sequence.name}: the logits are not finite after {len(sequence.generated)} generated tokens")
+    if sequence.generated and len(sequence.generated) == sequence.new_tokens:
+        return False  # this pass was only for the hooks on the last token
     token = int(logits.argmax())
-    track.top = token, float(logits[token])
-    if track.choose:
-        token = track.choose(logits)
-    elif track.new_tokens and track.temperature:
-        cumulative = cumulative_weights(logits, track.temperature)
-        token = int(cumulative.searchsorted(track.random.random() * cumulative[-1], side="right"))
-    if not track.new_tokens or token in ends:
+    sequence.top = token, float(logits[token])
+    if sequence.choose:
+        token = sequence.choose(logits)
+    elif sequence.new_tokens and sequence.temperature:
+        cumulative = cumulative_weights(logits, sequence.temperature)
+        token = int(cumulative.searchsorted(sequence.random.random() * cumulative[-1], side="right"))
+    if not sequence.new_tokens or token in ends:
         return False
-    track.generated.append(token)
-    position = len(track.tokens) + len(track.generated) - 1
-    return len(track.generated) < track.new_tokens or any(tap.positions[-1] == position for tap in track.taps)
+    sequence.generated.append(token)
+    position = len(sequence.tokens) + len(sequence.generated) - 1
+    return len(sequence.generated) < sequence.new_tokens or any(
+        hook.positions[-1] == position for hook in sequence.hooks
+    )
 
 
 def _positions(
-    windows: Sequence[PositionRange], firing: HookDispatch, points: Sequence[HookPoint]
+    ranges: Sequence[PositionRange], dispatch: HookDispatch, points: Sequence[HookPoint]
 ) -> dict[int, list[int]]:
-    """By track: its last position, and those that are tapped at these points."""
-    wanted = {window.number: {window.stop - 1} for window in windows}
+    """Return, by sequence, its last position and those that are hooked at these points."""
+    wanted = {position_range.number: {position_range.stop - 1} for position_range in ranges}
     for point in points:
-        for due in firing.due.get(point, ()):
-            wanted[due.number].update(due.positions)
+        for pending in dispatch.pending.get(point, ()):
+            wanted[pending.number].update(pending.positions)
     return {number: sorted(positions) for number, positions in wanted.items()}
 
 

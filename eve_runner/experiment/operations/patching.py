@@ -79,7 +79,7 @@ def _unpatched(model: Model, table: Patching, runs: Sequence[tuple[AlignedPair, 
         return _track(pair, tokens, [Read(point, range(len(tokens))) for point in points])
 
     for (pair, tokens), done in zip(runs, run_sequences(model, (track(*run) for run in runs), fixed=True), strict=True):
-        *rows, final = (tap.rows for tap in done.taps if isinstance(tap, Read))
+        *rows, final = (tap.rows for tap in done.hooks if isinstance(tap, Read))
         sites = {site: torch.stack(rows[at * len(layers) :][: len(layers)]) for at, site in enumerate(table.sites)}
         yield _Unpatched(tokens, _differences(model, pair, final).item(), sites)
 
@@ -108,7 +108,7 @@ def _sweep(
                     yield _track(pair, base.tokens, [edit])
 
     finals = [
-        tap.rows for done in run_sequences(model, tracks(), fixed=True) for tap in done.taps if isinstance(tap, Read)
+        tap.rows for done in run_sequences(model, tracks(), fixed=True) for tap in done.hooks if isinstance(tap, Read)
     ]
     differences = _differences(model, pair, torch.cat(finals)).tolist() if finals else []
     for (grid, *cell), difference in zip(cells, differences, strict=True):

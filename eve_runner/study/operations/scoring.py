@@ -33,7 +33,7 @@ def score(job: Job, _: Parameters) -> Losses:
 def evaluate_teacher(job: Job, _: ReplicationParameters) -> FreshTeacher:
     nll, stored = [], []
     for batch in batches(job, 0):
-        teacher = job.model.head.teach(batch.finish(job.model))
+        teacher = job.model.head.teacher_predictions(batch.finish(job.model))
         nll += fresh_losses(job.model, batch.tokens, teacher.hidden, teacher).nll
         stored.append([job.tx.put_array(part).as_private() for part in teacher])
     return FreshTeacher(job.tx.put_record(_finite(Losses(kl=[], nll=nll))), stored)
