@@ -24,7 +24,7 @@ from eve_runner.graph.progress import Progress
 from eve_runner.graph.step import Step
 from eve_runner.graph.workspace import Workspace
 from eve_runner.spec.reading import SpecDocument
-from eve_runner.study.export.files import save_dense
+from eve_runner.study.export.candidate import dense_model
 from eve_runner.study.records import stored
 from eve_runner.study.records.candidates import replacements
 from eve_runner.study.run import stages
@@ -105,7 +105,8 @@ def main(model: str, corpus: Path, contexts: int, rounds: int, folder: Path) -> 
         return lambda: Executor(workspace, 0, Progress(shown=False), memoize=False).output(step)
 
     score, fit = afresh(graph.score("base")), afresh(graph.checkpoints["base+repair@1"])
-    save_dense(study.pinned, replacements(store, prepared.output(graph.envelopes["base"])), folder / "model")
+    decoded = replacements(store, prepared.output(graph.envelopes["base"]))
+    dense_model(study.pinned, decoded).save_pretrained(folder / "model")
     plain = AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32).requires_grad_(False)
     architecture, sizes = study.pinned.architecture, protocol.model.dimensions
     down = plain.get_submodule(f"{architecture.blocks}.0.{architecture.linear('down').path}")

@@ -19,8 +19,17 @@ from .contracts import (
     Statistics as Statistics,
 )
 from .errors import FrameError as FrameError, PluginError as PluginError
+from .exports import ExportedCandidate as ExportedCandidate, ExportFormat as ExportFormat
 from .files import PinnedFile as PinnedFile
 from .hookspecs import hookimpl as hookimpl
+from .metrics.metric import Answers as Answers, Metric as Metric
+from .operations.operation import Operation as Operation
 from .registry import Registry as Registry, installed as installed, use_plugin as use_plugin
+from .sites.architecture import (
+    Architecture as Architecture,
+    ConfigKeys as ConfigKeys,
+    Dimensions as Dimensions,
+    Linear as Linear,
+)
 from .sites.site import Descriptor as Descriptor, HookSite as HookSite, Location as Location
 from .wire import FrameReader as FrameReader, FrameWriter as FrameWriter

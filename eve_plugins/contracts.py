@@ -38,23 +38,28 @@ Statistics: TypeAlias = Mapping[Statistic, Array]
 
 
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Base of a family's options, which are the extra keys of its table in a spec."""
+    """A subclass declares a plugin's options, which are the extra keys of its table in a spec."""
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-class Family(ABC, Generic[OptionsT]):
-    """What quantizers and repairs have in common."""
+class Configurable(ABC, Generic[OptionsT]):
+    """A user chooses one of these by its name, and gives it options."""
 
     name: ClassVar[str]
+    options: ClassVar[type[Options]] = Options
+    sample_options: ClassVar[Mapping[str, Any]] = {}
+    """`eve plugins check` uses these where the defaults are not enough."""
+
+
+class Family(Configurable[OptionsT]):
+    """Quantizers and repairs have these members in common."""
+
     wire_version: ClassVar[int] = 1
     """Raise it whenever `decode` would give other bits for the same frame."""
-    options: ClassVar[type[Options]] = Options
     needs: ClassVar[tuple[Statistic, ...]] = ()
     """The statistics that the family is handed; it sees no others."""
-    sample_options: ClassVar[Mapping[str, Any]] = {}
-    """What `eve plugins check` uses, where the defaults are not enough."""
 
     def wants(self, options: OptionsT) -> tuple[Statistic, ...]:
         """Override this where the options decide which of `needs` are worth collecting."""

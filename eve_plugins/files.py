@@ -64,6 +64,16 @@ def file_paths(table: Any, options: type, field: str = "") -> dict[str, str]:
     return dict(_file_paths(table, inspect.type_info(options), field))
 
 
+def holds_file(kind: object, within: tuple[int, ...] = ()) -> bool:
+    """Tell whether a type, as `msgspec.inspect` describes it, has a PinnedFile anywhere inside."""
+    if isinstance(kind, inspect.StructType) and issubclass(kind.cls, PinnedFile):
+        return True
+    parts = msgspec.structs.astuple(kind) if isinstance(kind, inspect.Type | inspect.Field) else kind
+    if not isinstance(parts, tuple) or id(kind) in within:  # a type may contain itself
+        return False
+    return any(holds_file(part, (*within, id(kind))) for part in parts)
+
+
 def with_pins(table: T, pins: Mapping[str, PinnedFile], field: str = "") -> T:
     """`table` as its options' type takes it. `pins` is by field."""
     return substitute(table, msgspec.to_builtins(pins), field)

@@ -1,10 +1,14 @@
 """The hooks that a module in the `eve` entry-point group may implement."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pluggy
 
 from eve_plugins.contracts import AnyQuantizer, AnyRepair
+from eve_plugins.exports import ExportFormat
+from eve_plugins.metrics.metric import Metric
+from eve_plugins.operations.operation import Operation
 from eve_plugins.sites.architecture import Architecture
 from eve_plugins.sites.site import HookSite
 
@@ -16,23 +20,41 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 
 @hookspec
 def eve_quantizers() -> Sequence[AnyQuantizer]:
-    """Quantizer families. List an old wire version beside the new one to keep its frames readable."""
+    """Return quantizer families. List an old wire version beside the new one to keep its frames readable."""
     raise NotImplementedError
 
 
 @hookspec
 def eve_repairs() -> Sequence[AnyRepair]:
-    """Repair families."""
+    """Return repair families."""
     raise NotImplementedError
 
 
 @hookspec
 def eve_architectures() -> Sequence[Architecture]:
-    """Architecture tables, one for each `model_type` of transformers."""
+    """Return architecture tables, one for each `model_type` of transformers."""
     raise NotImplementedError
 
 
 @hookspec
 def eve_sites() -> Sequence[HookSite]:
-    """Hook sites: the tensors that an experiment can capture and change."""
+    """Return hook sites: the tensors that an experiment can capture and change."""
+    raise NotImplementedError
+
+
+@hookspec
+def eve_operations() -> Sequence[Operation[Any]]:
+    """Return operations, which interventions apply to rows."""
+    raise NotImplementedError
+
+
+@hookspec
+def eve_metrics() -> Sequence[Metric[Any]]:
+    """Return metrics, which patching and a sweep's effect measure."""
+    raise NotImplementedError
+
+
+@hookspec
+def eve_export_formats() -> Sequence[ExportFormat[Any]]:
+    """Return formats, in which `eve export` writes a study's candidate."""
     raise NotImplementedError

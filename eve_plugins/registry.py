@@ -9,11 +9,13 @@ from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 import pluggy
+from msgspec import inspect
 
 from eve_plugins import hookspecs, local
 from eve_plugins.contracts import (
     AnyQuantizer,
     AnyRepair,
+    Configurable,
     Family,
     GroupQuantizer,
     Options,
@@ -23,6 +25,10 @@ from eve_plugins.contracts import (
     Statistic,
 )
 from eve_plugins.errors import NotInstalled, PluginError, suggest
+from eve_plugins.exports import ExportFormat
+from eve_plugins.files import holds_file
+from eve_plugins.metrics.metric import Metric
+from eve_plugins.operations.operation import Operation
 from eve_plugins.sites.architecture import Architecture
 from eve_plugins.sites.site import HookSite
 
@@ -34,7 +40,12 @@ KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "eve_repairs": ("repair", (Repair, Retuning)),
     "eve_architectures": ("architecture", (Architecture,)),
     "eve_sites": ("site", (HookSite,)),
+    "eve_operations": ("operation", (Operation,)),
+    "eve_metrics": ("metric", (Metric,)),
+    "eve_export_formats": ("format", (ExportFormat,)),
 }
+RESERVED_OPTIONS = ("kind", "version")
+"""These keys share a table with the options of an operation, a metric or a format."""
 
 
 class Provided(msgspec.Struct, Generic[T], frozen=True):
@@ -89,7 +100,8 @@ class Registry:
             raise PluginError(f"{kind} {name!r} is provided more than once, by {' and '.join(packages)}; uninstall one")
         by_version = {item.version: item for item in named}
         if version is not None and version not in by_version:
-            raise NotInstalled(f"{kind} {name!r} has no wire version {version} here, only {sorted(by_version)}")
+            word = "wire version" if isinstance(named[0].value, Family) else "version"
+            raise NotInstalled(f"{kind} {name!r} has no {word} {version} here, only {sorted(by_version)}")
         return by_version[max(by_version) if version is None else version]
 
 
@@ -105,19 +117,44 @@ def _provided(plugin: object, package: str) -> list[Provided[Any]]:
             for value in values:
                 if not isinstance(value, expected):
                     raise PluginError(f"{hook} returned {value!r}, which is no instance of {expected[0].__name__}")
-                if isinstance(value, Family):
-                    _check_family(value)
+                if isinstance(value, Configurable):
+                    _check_declarations(value)
                 named: Any = value
-                provided.append(Provided(kind, named.name, getattr(value, "wire_version", 1), package, value))
+                version = getattr(value, "wire_version" if isinstance(value, Family) else "version", 1)
+                provided.append(Provided(kind, named.name, version, package, value))
     return provided
 
 
-def _check_family(family: Family[Any]) -> None:
-    who = type(family).__name__
-    if not isinstance(getattr(family, "name", None), str):
+def _check_declarations(value: Configurable[Any]) -> None:
+    who = type(value).__name__
+    if not isinstance(getattr(value, "name", None), str):
         raise PluginError(f"{who} has no `name`")
-    if not (isinstance(family.options, type) and issubclass(family.options, Options)):
+    if not (isinstance(value.options, type) and issubclass(value.options, Options)):
         raise PluginError(f"the `options` of {who} are no subclass of Options")
+    if isinstance(value, Family):
+        _check_needs(who, value)
+    elif isinstance(value, Operation | Metric | ExportFormat):
+        _check_table_keys(who, value)
+
+
+def _check_table_keys(who: str, value: Operation[Any] | Metric[Any] | ExportFormat[Any]) -> None:
+    if type(value.version) is not int or value.version < 1:
+        raise PluginError(f"the `version` of {who} must be an integer from 1, not {value.version!r}")
+    options = inspect.type_info(value.options)
+    assert isinstance(options, inspect.StructType)
+    fields = {
+        it.encode_name: it.type.type if isinstance(it.type, inspect.Metadata) else it.type for it in options.fields
+    }
+    for key in fields.keys() & RESERVED_OPTIONS:
+        raise PluginError(f"{who} has an option called `{key}`, which is a key of Eve's; rename it")
+    if holds_file(options):
+        raise PluginError(f"{who} has a PinnedFile option, which only quantizers and repairs can have")
+    strength = value.strength if isinstance(value, Operation) else None
+    if strength is not None and not isinstance(fields.get(strength), inspect.FloatType):
+        raise PluginError(f"the `strength` of {who} is {strength!r}, which names no option of the type float")
+
+
+def _check_needs(who: str, family: Family[Any]) -> None:
     if isinstance(family.needs, str):
         raise PluginError(f"the `needs` of {who} must be a tuple: ({family.needs!r},)")
     for statistic in set(family.needs) - set(get_args(Statistic)):

@@ -18,7 +18,7 @@ from typing import Any
 
 import msgspec
 
-from eve_plugins.contracts import Family, Options
+from eve_plugins.contracts import Configurable, Options
 from eve_plugins.errors import PluginError
 from eve_plugins.files import strings
 
@@ -34,7 +34,7 @@ _caught: dict[tuple[type, str, str], Path] = {}
 
 
 @contextmanager
-def watched(family: Family[Any], options: Options) -> Iterator[None]:
+def watched(family: Configurable[Any], options: Options) -> Iterator[None]:
     """Around each call that hands a family its options."""
     names = list(_names(msgspec.to_builtins(options)))
     opened: list[Path] = []
@@ -95,7 +95,7 @@ def _is_named(opened: Path, pattern: str) -> bool:
     return not named.isdisjoint([real, *real.parents, *opened.parents])
 
 
-def _is_hashed_or_installed(opened: Path, family: Family[Any]) -> bool:
+def _is_hashed_or_installed(opened: Path, family: Configurable[Any]) -> bool:
     """Code, the data of the family's own package, and what libraries read of themselves and of the system."""
     package = sys.modules.get(type(family).__module__.partition(".")[0])
     libraries = [it for it in sys.path if Path(it).name in ("site-packages", "dist-packages")]

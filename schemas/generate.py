@@ -8,6 +8,7 @@ import msgspec
 
 import eve_runner
 import eve_store
+from eve_plugins import installed
 from eve_runner.experiment.spec.experiment import ExperimentSpec
 from eve_runner.study.spec.tables import FAMILY_TABLES, StudySpec
 from eve_store import Record, Report
@@ -35,12 +36,30 @@ def study_spec() -> dict:
     return schema
 
 
+def experiment_spec() -> dict:
+    """Describe the options of the built-in operations and metrics. A plugin's table may hold any keys."""
+    schema = msgspec.json.schema(ExperimentSpec)
+    for kind, tables in {"operation": ["Intervention"], "metric": ["Patching", "Effect"]}.items():
+        keys = {"kind": {"type": "string"}, "version": {"type": "integer", "minimum": 1}}
+        cases = []
+        for it in (it for it in installed().provided if it.kind == kind and it.package == "eve_plugins"):
+            options = msgspec.json.schema(it.value.options)["$defs"][it.value.options.__name__]
+            options = {key: options[key] for key in ("required", "additionalProperties")} | {
+                "properties": keys | options["properties"]
+            }
+            cases.append({"if": {"properties": {"kind": {"const": it.name}}}, "then": options})
+        schema["$defs"][kind.title()] = {"type": "object", "properties": keys, "required": ["kind"], "allOf": cases}
+        for table in tables:
+            schema["$defs"][table]["properties"][kind] = {"$ref": f"#/$defs/{kind.title()}"}
+    return schema
+
+
 def schemas() -> dict[str, bytes]:
     """By path, from this folder."""
     found = {
         "store/verify-report": msgspec.json.schema(Report),
         "runner/study-spec": study_spec(),
-        "runner/experiment-spec": msgspec.json.schema(ExperimentSpec),
+        "runner/experiment-spec": experiment_spec(),
     }
     for folder, package in (("store", eve_store), ("runner", eve_runner)):
         kinds = (kind for kind in records(package) if kind_of(kind).startswith("eve."))

@@ -16,6 +16,7 @@ from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.results.inspection import swept_outputs, view_input, view_points
 from eve_runner.experiment.results.patches import pair_effects, view_patching
 from eve_runner.experiment.run.running import Computed, save
+from eve_runner.experiment.spec.analyses import metric_label
 from eve_runner.runs.outcomes import Run
 from eve_runner.spec.reading import convert
 from eve_runner.spec.tables import Header
@@ -96,7 +97,8 @@ class SessionResult:
         data |= {name: ("pair", [it[at] for it in run.baselines()]) for at, name in enumerate(view.baselines)}
         labels = dict(zip(axes, (view.layers, view.positions, view.heads), strict=False))
         others = {"pair": [pair.clean for pair in run.pairs()], "token": ("position", view.tokens)}
-        return Dataset(data, {**labels, **others}, {"site": site, "method": view.method} | _why(view.no_interval))
+        attributes = {"site": site, "method": view.method, "metric": metric_label(view.metric)}
+        return Dataset(data, {**labels, **others}, attributes | _why(view.no_interval))
 
     def sweep(self) -> Dataset:
         """What `inspect` lists for each point, over the axes that are swept."""
@@ -118,11 +120,13 @@ class SessionResult:
         axes = {axis: values for axis, values in axes.items() if values != [None]}
         shape = [len(values) for values in axes.values()]
         data = {name: (list(axes), np.array(it, float).reshape(shape)) for name, it in columns.items()}
+        metric = self.findings.protocol.sweep_metric
+        attributes = ({"metric": metric_label(metric)} if metric else {}) | _why(no_interval)
         if not self.findings.protocol.generation.max_new_tokens:
-            return Dataset(data, axes, _why(no_interval))
+            return Dataset(data, axes, attributes)
         texts = np.array([it.generated_text for it in swept_outputs(self.findings)], object)
         data["generated"] = [*axes, "input"], texts.reshape(*shape, -1)
-        return Dataset(data, axes | {"input": list(self._answers)}, _why(no_interval))
+        return Dataset(data, axes | {"input": list(self._answers)}, attributes)
 
     def lens(self, input: str) -> Dataset:
         """Over position and layer: the likeliest tokens, the targets' ranks, the entropy and the divergence."""

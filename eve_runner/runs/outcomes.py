@@ -116,6 +116,8 @@ class Reproduction(msgspec.Struct, frozen=True, kw_only=True):
 class Export(msgspec.Struct, frozen=True, kw_only=True):
     directory: str
     files: list[str]
+    format: dict[str, object] | None = None
+    """For a candidate, this holds the format's `kind`, `version` and options."""
 
     def text(self) -> str:
         return f"wrote {len(self.files)} files to {self.directory}"

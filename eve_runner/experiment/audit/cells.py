@@ -10,7 +10,7 @@ from eve_runner.experiment.operations.patching import average, patch
 from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.records.stored import Pairs
-from eve_runner.experiment.spec.analyses import Patching
+from eve_runner.experiment.spec.analyses import Patching, metric_label, metric_of
 from eve_runner.graph.workspace import Workspace
 from eve_runner.runs.audit.auditor import compute
 from eve_runner.runs.audit.sample import AuditSample
@@ -54,9 +54,10 @@ class Cells:
         chosen = store.put(Pairs([pairs[at] for at in numbers]))
         patched = compute(self._workspace, route, patch, table, pairs=chosen, **inputs)
         grids, baselines = {site: store.read_array(link) for site, link in patched.sites.items()}, self._run.baselines()
+        unpatched = f"unpatched {metric_label(metric_of(table))}"
         for at, number in enumerate(numbers):
             name = f"the pair of {pairs[number].clean}"
-            readings = [Reading("unpatched logit difference", name, baselines[number], patched.baselines[at])]
+            readings = [Reading(unpatched, name, baselines[number], patched.baselines[at])]
             for site, values in self._recorded.items():
                 recorded, measured = values[number, self._depths][:, self._places], grids[site][at]
                 depth, place, *head = np.unravel_index(np.abs(recorded - measured).argmax(), measured.shape)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.results.comparison import ExperimentComparison
 from eve_runner.experiment.results.differences import Distance
+from eve_runner.experiment.spec.analyses import DEFAULT_METRIC, metric_label, metric_of
 from eve_runner.runs.audit.findings import Finding, equality, gap
 
 
@@ -18,9 +19,9 @@ def compare_figures(
             yield Finding("capture", where, _share(it.distance), tolerance)
     for site, distance in comparison.patching.items():
         yield Finding("patched cell", site, _share(distance) if distance else float("inf"), tolerance)
-    if first.patching:
+    if table := first.protocol.patching:
         off = gap(first.baselines(), second.baselines(), relative=True)
-        yield Finding("unpatched logit difference", "the pairs", off, tolerance)
+        yield Finding(f"unpatched {metric_label(metric_of(table))}", "the pairs", off, tolerance)
     points = list(zip(first.sweep.points, second.sweep.points, strict=True)) if first.sweep and second.sweep else []
     for old, new in points:
         yield Finding(
@@ -52,7 +53,7 @@ def _measurements(run: RecordedExperiment, answer: Answer) -> tuple[dict[str, ob
     }
     numbers: dict[str, list[float | None]] = {
         "final top logit": [output.final_top1.logit],
-        "logit difference": [output.logit_difference],
+        metric_label(run.protocol.sweep_metric or DEFAULT_METRIC): [output.logit_difference],
         "lens log-probabilities": [it.log_probability for it in guesses],
         "lens entropy and KL": [value for it in readings for value in (it.entropy, it.divergence)],
     }

@@ -21,7 +21,7 @@ from eve_runner.experiment.operations.passes import HookedPrompt, given_rows, su
 from eve_runner.experiment.operations.subject import under_study
 from eve_runner.experiment.records.stored import Captured, CaptureSummary, LensReadings, Output, Prompt
 from eve_runner.experiment.resolve.steps import PassParameters
-from eve_runner.experiment.spec.analyses import Lens
+from eve_runner.experiment.spec.analyses import Lens, metric_label
 from eve_runner.experiment.spec.hooks import Intervention
 from eve_runner.graph.step import Job
 from eve_store import Reader
@@ -61,9 +61,9 @@ def measure_outputs(
             if claim.output.events:
                 snapshots.setdefault(claim.name, tapped.events == claim.output.events)
             readings = list(follower.readings())
-            if tapped.logit_difference is not None:
-                differences = [claim.output.logit_difference], [tapped.logit_difference]
-                readings.append(Reading("logit difference", claim.name, *differences))
+            if tapped.metric_value is not None:
+                values = [claim.output.logit_difference], [tapped.metric_value]
+                readings.append(Reading(metric_label(passes.metric), claim.name, *values))
             for captured in claim.output.captures:
                 readings += _capture(job.store, claim.name, captured, tapped.captured(captured.id).numpy())
             if passes.lens and claim.output.lens:

@@ -15,6 +15,7 @@ from eve_runner.engine.passes.hooks import LOGITS, OUTPUT, ActivationHook, Edit,
 from eve_runner.errors import EveError
 from eve_runner.experiment.operations.edits import change
 from eve_runner.experiment.operations.lens import read_lens
+from eve_runner.experiment.operations.metrics import PromptMetric
 from eve_runner.experiment.operations.subject import point_of, under_study
 from eve_runner.experiment.records import stored
 from eve_runner.experiment.records.sites import head_columns, layers_of, listed, positions_of
@@ -24,6 +25,7 @@ from eve_runner.experiment.resolve.steps import PassParameters
 from eve_runner.experiment.spec.hooks import Capture, CurrentRun, Hook, Intervention, is_open_ended
 from eve_runner.graph.executor import step_seed
 from eve_runner.graph.step import Job
+from eve_runner.spec.plugin_tables import load_table
 
 
 def run(job: Job, passes: PassParameters) -> stored.OutputSets:
@@ -83,15 +85,14 @@ class HookedPrompt:
             }
         taps: list[ActivationHook] = [read for reads in self._reads.values() for read in reads.values()]
         taps += [edit for _, edits in self._edits for edit in edits]
-        self._difference: list[float] = []
+        name = f"the input {prompt.id}"
+        self._measured: list[float] = []
         if prompt.contrast:
+            metric = PromptMetric(passes.metric, name, *prompt.contrast, model.dimensions.vocabulary)
             # An edit that changes nothing, and the last of them, since a read would miss edits to the logits.
-            self._effect = Edit(
-                LOGITS, prompt.selections[EFFECT].positions, partial(_note, prompt.contrast, self._difference)
-            )
+            self._effect = Edit(LOGITS, prompt.selections[EFFECT].positions, partial(_note, metric, self._measured))
             taps.append(self._effect)
         generation, seed = passes.generation, step_seed(passes.sampling_seed, prompt.id)
-        name = f"the input {prompt.id}"
         self.track = TokenSequence(
             name, prompt.tokens.ids, taps, generation.max_new_tokens, generation.temperature, seed
         )
@@ -101,8 +102,8 @@ class HookedPrompt:
         return self._reads.get(LENS, {})
 
     @property
-    def logit_difference(self) -> float | None:
-        return self._difference[0] if self._difference else None
+    def metric_value(self) -> float | None:
+        return self._measured[0] if self._measured else None
 
     @property
     def events(self) -> list[stored.Event]:
@@ -135,7 +136,7 @@ class HookedPrompt:
             captures=[self._store(job, capture) for capture in self._captures.values()],
             events=self.events,
             lens=lens,
-            logit_difference=self.logit_difference,
+            logit_difference=self.metric_value,
         )
 
     def _place(self, hook: Hook, layer: int) -> tuple[HookPoint, Sequence[int]]:
@@ -147,8 +148,9 @@ class HookedPrompt:
         return None if hook.heads is None else head_columns(hook.site, listed(hook.heads), self._model.dimensions)
 
     def _edits_of(self, hook: Intervention) -> list[Edit]:
+        operation, options = load_table("operation", hook.operation)
         return [
-            Edit(*self._place(hook, layer), change(hook.operation, self._source(hook, taken), self._columns(hook)))
+            Edit(*self._place(hook, layer), change(operation, options, self._source(hook, taken), self._columns(hook)))
             for layer, taken in zip(layers_of(hook), source_layers(hook), strict=True)
         ]
 
@@ -190,9 +192,8 @@ def _rows(read: Read, columns: list[int] | None) -> Tensor:
     return read.rows if columns is None else read.rows[:, columns]
 
 
-def _note(contrast: tuple[int, int], differences: list[float], logits: Tensor, *_: object) -> Tensor:
-    target, foil = logits[0, list(contrast)].tolist()
-    differences.append(target - foil)
+def _note(metric: PromptMetric, values: list[float], logits: Tensor, *_: object) -> Tensor:
+    values.append(metric.measure(logits if metric.tokens is None else logits[:, metric.tokens]).item())
     return logits
 
 
@@ -203,7 +204,7 @@ def _event(hook: Intervention, edit: Edit) -> stored.Event:
         site=hook.site,
         layer=edit.point.layer or 0,
         positions=list(edit.positions[: edit.fired]),
-        operation=hook.operation.kind,
+        operation=hook.operation["kind"],
         source=hook.source.kind if hook.source else None,
         snapshot=hashlib.sha256(edit.snapshot.float().cpu().numpy().tobytes()).hexdigest(),
     )

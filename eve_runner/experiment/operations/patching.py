@@ -13,15 +13,16 @@ from eve_runner.engine.model import Model
 from eve_runner.engine.passes.decode import run_sequences
 from eve_runner.engine.passes.hooks import HEAD_INPUT, ActivationHook, Edit, Read, TokenSequence
 from eve_runner.engine.passes.sampling import logits_of
-from eve_runner.errors import EveError
+from eve_runner.experiment.operations.metrics import PromptMetric
 from eve_runner.experiment.operations.subject import point_of, under_study
 from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.records.stored import AlignedPair, Pairs, PatchedPairs
-from eve_runner.experiment.spec.analyses import Patching
+from eve_runner.experiment.spec.analyses import Patching, metric_of
 from eve_runner.graph.step import Job
 from eve_store import Link, Record
 
 HELD_ROWS = 512  # of the pairs whose unpatched activations are held at once
+LOGIT_ROWS, WHOLE_LOGIT_ROWS = 256, 64  # measured at once; a metric gets the whole vocabulary in FP64
 
 
 class Means(Record, tag="eve.patching-means.v1", frozen=True):
@@ -31,7 +32,7 @@ class Means(Record, tag="eve.patching-means.v1", frozen=True):
 
 class _Unpatched(NamedTuple):
     tokens: list[int]
-    difference: float
+    value: float
     sites: dict[str, Tensor]
     """[layers, tokens, width]"""
 
@@ -63,7 +64,7 @@ def patch(job: Job, table: Patching) -> PatchedPairs:
             runs += _unpatched(model, table, corrupteds if runs else cleans + corrupteds)
             for pair, first, second in zip(group, runs, runs[len(group) :], strict=False):
                 source, base = (first, second) if table.method in ("denoising", "teacher") else (second, first)
-                baselines.append((first.difference, second.difference))
+                baselines.append((first.value, second.value))
                 grids.append(_sweep(model, table, pair, base, source, means))
                 job.report(len(grids) / len(pairs))
     return PatchedPairs(
@@ -81,7 +82,7 @@ def _unpatched(model: Model, table: Patching, runs: Sequence[tuple[AlignedPair, 
     for (pair, tokens), done in zip(runs, run_sequences(model, (track(*run) for run in runs), fixed=True), strict=True):
         *rows, final = (tap.rows for tap in done.hooks if isinstance(tap, Read))
         sites = {site: torch.stack(rows[at * len(layers) :][: len(layers)]) for at, site in enumerate(table.sites)}
-        yield _Unpatched(tokens, _differences(model, pair, final).item(), sites)
+        yield _Unpatched(tokens, _measure(model, table, pair, final).item(), sites)
 
 
 def _sweep(
@@ -94,7 +95,7 @@ def _sweep(
         for site in table.sites:
             per_head = installed().site(site).value.descriptor.per_head
             parts, heads = (model.dimensions.heads, listed(table.heads)) if per_head else (1, [0])
-            grid = torch.full((len(layers), len(pair.positions), len(heads)), base.difference)
+            grid = torch.full((len(layers), len(pair.positions), len(heads)), base.value)
             grids[site] = grid if per_head else grid[..., 0]
             for place, positions in enumerate(pair.positions):
                 present = base.sites[site][:, positions]
@@ -110,9 +111,9 @@ def _sweep(
     finals = [
         tap.rows for done in run_sequences(model, tracks(), fixed=True) for tap in done.hooks if isinstance(tap, Read)
     ]
-    differences = _differences(model, pair, torch.cat(finals)).tolist() if finals else []
-    for (grid, *cell), difference in zip(cells, differences, strict=True):
-        grid[tuple(cell)] = difference
+    values = _measure(model, table, pair, torch.cat(finals)).tolist() if finals else []
+    for (grid, *cell), value in zip(cells, values, strict=True):
+        grid[tuple(cell)] = value
     return grids
 
 
@@ -127,8 +128,9 @@ def _write(parts: int, part: int, given: Tensor, rows: Tensor, *_: object) -> Te
     return rows
 
 
-def _differences(model: Model, pair: AlignedPair, hidden: Tensor) -> Tensor:
-    logits = torch.cat([logits_of(model, part, (pair.target, pair.foil)) for part in hidden.split(256)])
-    if not logits.isfinite().all():
-        raise EveError(f"the pair of {pair.clean}: the logits are not finite")
-    return logits[:, 0] - logits[:, 1]
+def _measure(model: Model, table: Patching, pair: AlignedPair, hidden: Tensor) -> Tensor:
+    """Return the metric for each row that enters the head, in FP32 as the grids store it."""
+    name = f"the pair of {pair.clean}"
+    metric = PromptMetric(metric_of(table), name, pair.target, pair.foil, model.dimensions.vocabulary)
+    parts = hidden.split(WHOLE_LOGIT_ROWS if metric.tokens is None else LOGIT_ROWS)
+    return torch.cat([metric.measure(logits_of(model, part, metric.tokens)) for part in parts]).float()

@@ -70,7 +70,7 @@ class Findings:
         return [pair for link in self.protocol.pairs for pair in self.store.load(link, stored.Pairs).pairs]
 
     def baselines(self) -> list[tuple[float, float]]:
-        """Each pair's logit differences without a patch."""
+        """Return the metric's two values for each pair, without a patch."""
         return [pair for piece in self._pieces for pair in piece.baselines]
 
     def patched(self, site: str) -> Array:

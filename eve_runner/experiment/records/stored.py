@@ -12,12 +12,13 @@ from msgspec import Struct
 from eve_plugins.sites.site import Descriptor
 from eve_runner.experiment.records.selection import TokenSelection
 from eve_runner.experiment.records.tokens import TextSpan, Tokenized
-from eve_runner.experiment.spec.analyses import Lens, Patching, Sweep, SweepPoint
+from eve_runner.experiment.spec.analyses import Lens, Patching, Sweep, SweepPoint, metric_of
 from eve_runner.experiment.spec.experiment import Generation
 from eve_runner.experiment.spec.hooks import Capture, Intervention
 from eve_runner.inputs.model import ModelPin
 from eve_runner.inputs.pins import FilePin
 from eve_runner.runs.receipt import Receipt
+from eve_runner.spec.plugin_tables import PluginTable
 from eve_runner.spec.tables import Mode
 from eve_store import Link, Record
 
@@ -90,6 +91,10 @@ class ExperimentProtocol(Record, tag="eve.experiment-protocol.v1", frozen=True, 
     lens: Lens | None
 
     @property
+    def sweep_metric(self) -> PluginTable | None:
+        return metric_of(self.sweep.effect) if self.sweep and self.sweep.effect else None
+
+    @property
     def runs_inputs(self) -> bool:
         """A spec that only patches has no use for an ordinary pass over its inputs."""
         return not self.patching or bool(self.captures or self.lens or self.generation.max_new_tokens)
@@ -143,7 +148,7 @@ class Output(Struct, frozen=True):
     events: list[Event]
     lens: Link | None
     logit_difference: float | None
-    """Target minus foil, for a sweep's effect."""
+    """This holds the metric of a sweep's effect, whichever that is."""
 
 
 class Outputs(Record, tag="eve.outputs.v1", frozen=True):
@@ -206,7 +211,7 @@ class Shard(Struct, frozen=True):
 
 
 class PatchedPairs(Record, tag="eve.patched-pairs.v1", frozen=True):
-    """Logit differences of a few pairs."""
+    """This holds the metric's values for a few pairs."""
 
     baselines: list[tuple[float, float]]
     """Without any patch, in the order of `PatchingResult.baseline_names`."""
@@ -233,7 +238,7 @@ class PatchingResult(Record, tag="eve.patching.v1", frozen=True, kw_only=True):
 
 
 class EffectSize(Struct, frozen=True):
-    """The change from the baseline in target minus foil, over the inputs. One input gives only a mean."""
+    """This sums up the metric's change from the baseline, over the inputs. One input gives only a mean."""
 
     changes: list[float]
     mean: float

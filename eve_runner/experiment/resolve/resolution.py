@@ -18,8 +18,10 @@ from eve_runner.experiment.spec.analyses import variants
 from eve_runner.experiment.spec.collapses import refuse_collapsed_positions
 from eve_runner.experiment.spec.experiment import CandidateTable, ExperimentSpec
 from eve_runner.experiment.spec.hooks import Bundle
+from eve_runner.experiment.spec.plugins import named_plugins
 from eve_runner.experiment.spec.validation import check_input_ids, read_spec
 from eve_runner.inputs.pins import Source
+from eve_runner.spec.plugin_tables import provider_of
 from eve_runner.spec.reading import Default, SpecDocument
 from eve_store import Link, Reader, StoreError, link_to
 
@@ -83,6 +85,7 @@ def resolve(
             sources.check(field, variant, captures, addressed(hook, prompts))
 
     candidate, envelope, packages = _candidate(spec.model.candidate, store, subject)
+    providers = [*sites.values(), *(provider_of(*it) for it in named_plugins(edits, patching, sweep))]
     sharded = shards(list(prompts.values()))
     bundles = {hook.id: link_to(sources.rows[hook.id]) for hook in edits if isinstance(hook.source, Bundle)}
     protocol = ExperimentProtocol(
@@ -113,7 +116,7 @@ def resolve(
         input_files=input_files,
         envelope=envelope,
         study=store.resolve(spec.model.candidate.ref).id if spec.model.candidate else None,
-        packages=tuple(sorted({*packages, *(site.package for site in sites.values())})),
+        packages=tuple(sorted({*packages, *(it.package for it in providers)})),
         route=route_of(spec.execution.mode, protocol, subject.pinned.architecture),
     )
 

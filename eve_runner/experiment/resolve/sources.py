@@ -21,6 +21,7 @@ from eve_runner.experiment.spec.hooks import Capture, Intervention
 from eve_runner.inputs.pins import Source, locate, pin_file
 from eve_runner.inputs.vectors import read_vector
 from eve_runner.runs.provenance import Provenance
+from eve_runner.spec.plugin_tables import load_table
 from eve_runner.spec.tables import require_pin
 from eve_store import Link, Reader, StoreError
 
@@ -98,8 +99,9 @@ class Sources:
             raise SpecError(field, f"the rows are past the limit of {MAX_SOURCE_BYTES // 2**20} MiB for one source")
         if not (np.abs(rows) <= np.finfo(np.float32).max).all():
             raise SpecError(field, "holds a value that is not finite in FP32")
-        if hooks.needs_direction(hook.operation) and not rows.any(-1).all():
-            raise SpecError(field, f"a zero vector has no direction, which {hook.operation.kind} needs")
+        operation, options = load_table("operation", hook.operation)
+        if operation.needs_direction(options) and not rows.any(-1).all():
+            raise SpecError(field, f"a zero vector has no direction, which {operation.name} needs")
         self.rows[hook.id] = pack_rows(layers, rows)
 
     def _vector_file(self, field: str, hook: Intervention, source: hooks.VectorFile) -> hooks.VectorFile:

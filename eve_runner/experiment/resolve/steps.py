@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.records.stored import Pairs, Prompts, shard_step
 from eve_runner.experiment.resolve.resolution import Experiment
-from eve_runner.experiment.spec.analyses import Lens, Patching, intervention_sets
+from eve_runner.experiment.spec.analyses import DEFAULT_METRIC, Lens, Patching, intervention_sets, metric_of
 from eve_runner.experiment.spec.experiment import Generation
 from eve_runner.experiment.spec.hooks import Capture, Contrastive, InlineVector, Intervention
+from eve_runner.experiment.spec.plugins import at_strength
 from eve_runner.graph.step import Step
 from eve_runner.hardware.placement import place
+from eve_runner.spec.plugin_tables import PluginTable
 from eve_store import Link, link_to
 
 OPERATIONS = "eve_runner.experiment.operations"
@@ -27,6 +29,8 @@ class PassParameters(msgspec.Struct, frozen=True, kw_only=True):
     generation: Generation = Generation()
     lens: Lens | None = None
     sampling_seed: int = 0
+    metric: PluginTable = msgspec.field(default_factory=DEFAULT_METRIC.copy)
+    """It measures the prompts that a sweep's effect lists."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ def build(experiment: Experiment) -> Graph:
     protocol, maker = experiment.protocol, _Maker(experiment)
     rows: dict[str, Step | Link] = {id: link_to(record) for id, record in experiment.sources.rows.items()}
     rows |= {id: maker.direction(id, *contrast) for id, contrast in experiment.sources.contrasts.items()}
+    effect = protocol.sweep.effect if protocol.sweep else None
     groups = [
         PassParameters(
             captures=[replace(it, inputs="all") for it in protocol.captures],
@@ -66,8 +71,9 @@ def build(experiment: Experiment) -> Graph:
             generation=protocol.generation,
             lens=protocol.lens and replace(protocol.lens, inputs="all"),
             sampling_seed=protocol.seed if protocol.generation.temperature else 0,
+            metric=metric_of(effect) if effect else DEFAULT_METRIC,
         )
-        for sets in intervention_sets(list(map(_slim, protocol.interventions)), protocol.sweep)
+        for sets in intervention_sets(list(map(_slim, protocol.interventions)), protocol.sweep, at_strength)
     ]
     shards = []
     for number, (shard, link) in enumerate(zip(experiment.prompts, protocol.prompts, strict=True)):
@@ -115,7 +121,9 @@ class _Maker:
     def patching(self, table: Patching) -> list[Step]:
         experiment = self._experiment
         # Intervals are drawn from the steps' outputs, so other settings for them recompute nothing.
-        axes = Patching(method=table.method, sites=table.sites, layers=table.layers, heads=table.heads)
+        axes = Patching(
+            method=table.method, sites=table.sites, layers=table.layers, heads=table.heads, metric=table.metric
+        )
         means: dict[str, Step | Link] = {}
         if table.method == "mean-ablation":
             groups = {f"pairs/{number}": link for number, link in enumerate(experiment.protocol.pairs)}

@@ -54,7 +54,7 @@ def put_patching(tx: Transaction, table: Patching, pieces: list[Link]) -> Link:
 
 
 def site_figures(table: Intervals, values: Array) -> tuple[Array, Array | None, Array | None]:
-    """What a `PatchedSite` links to, from each pair's logit differences."""
+    """Derive what a `PatchedSite` links to from each pair's values of the metric."""
     mean = values.mean(0, np.float64).astype(np.float32)
     if len(values) == 1:
         return mean, None, None

@@ -12,6 +12,7 @@ from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.records.stored import Captured, Event
 from eve_runner.experiment.results.differences import EXACT, Distance, distance, first_divergence
 from eve_runner.experiment.results.inspection import SHOWN, ranges
+from eve_runner.experiment.spec.analyses import metric_of
 from eve_runner.runs.compare import compare_runs
 from eve_runner.runs.outcomes import Comparison
 from eve_store import Link, Reader
@@ -69,7 +70,7 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
     captures: list[CaptureComparison]
     interventions: list[InterventionComparison]
     patching: dict[str, Distance | None]
-    """By site, over every pair. None where only one run has the site, or their axes differ."""
+    """By site, over every pair. None where only one run has the site, or their axes or metrics differ."""
 
     def text(self) -> str:
         differing = [name.replace("_", " ") for name, same in msgspec.structs.asdict(self.identity).items() if not same]
@@ -247,7 +248,8 @@ def _compare_events(first: list[Event], second: list[Event]) -> Iterator[Interve
 def _compare_patching(first: RecordedExperiment, second: RecordedExperiment) -> dict[str, Distance | None]:
     ours, theirs = first.patching, second.patching
     gaps: dict[str, Distance | None] = {site: None for it in (ours, theirs) if it for site in it.sites}
-    if not ours or not theirs:
+    metrics = [metric_of(it) for it in (first.protocol.patching, second.protocol.patching) if it]
+    if not ours or not theirs or metrics[0] != metrics[-1]:
         return gaps
     if first.result.patching == second.result.patching:
         return dict.fromkeys(gaps, EXACT)

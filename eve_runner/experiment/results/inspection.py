@@ -10,7 +10,9 @@ from eve_runner.experiment.records import stored
 from eve_runner.experiment.records.recorded import Answer, Findings, RecordedExperiment
 from eve_runner.experiment.records.selection import TokenSelection, printable
 from eve_runner.experiment.results.patches import PatchingView, view_patching
+from eve_runner.experiment.spec.analyses import metric_label
 from eve_runner.intervals import too_few
+from eve_runner.spec.plugin_tables import PluginTable
 
 SHOWN = 20
 
@@ -79,6 +81,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     """Under a sweep, the baseline's."""
     patching: PatchingView | None
     sweep: list[stored.PointSummary] | None
+    sweep_metric: PluginTable | None
+    """The points' effects are changes in this."""
     sweep_no_interval: str | None
     """Why the points' effects have none."""
     sweep_outputs: list[SweptOutput] | None
@@ -99,7 +103,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
         sections += map(_input_text, self.inputs[:SHOWN])
         if len(self.inputs) > SHOWN:
             sections.append(f"and {len(self.inputs) - SHOWN:,} more inputs, which --json lists")
-        sections += [_sweep_text(self.sweep, self.sweep_no_interval)] if self.sweep else []
+        sections += [_sweep_text(self.sweep, self.sweep_metric, self.sweep_no_interval)] if self.sweep else []
         sections += [_swept_text(self.sweep_outputs)] if self.sweep_outputs else []
         sections += ["\n".join(self.patching.lines())] if self.patching else []
         return "\n\n".join(sections)
@@ -119,6 +123,7 @@ def inspect_run(run: RecordedExperiment) -> Inspection:
         inputs=[view_input(run, answer) for answer in run.answers()],
         patching=view_patching(run, table, run.patching) if table and run.patching else None,
         sweep=points or None,
+        sweep_metric=run.protocol.sweep_metric,
         sweep_no_interval=no_interval,
         sweep_outputs=list(swept_outputs(run)) or None,
     )
@@ -208,14 +213,15 @@ def _quoted(guesses: list[GuessView]) -> str:
     return " ".join(f'"{printable(guess.token)}"' for guess in guesses)
 
 
-def _sweep_text(points: list[stored.PointSummary], no_interval: str | None) -> str:
+def _sweep_text(points: list[stored.PointSummary], metric: PluginTable | None, no_interval: str | None) -> str:
     header = ["point", "outputs changed", "first divergence", "peak relative L2"]
     rows: list[list[object]] = []
     for it in points:
         rows.append([it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2])
         rows[-1] += [it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test] if it.effect else []
     table = text.table(header + (["effect", "low", "high", "sign test p"] if points[0].effect else []), rows)
-    return f"{table}\n{no_interval}" if no_interval else table
+    measured = f"The effect is the change in {metric_label(metric)}." if metric else None
+    return "\n".join(filter(None, [table, measured, no_interval]))
 
 
 def _swept_text(outputs: list[SweptOutput]) -> str:

@@ -12,8 +12,9 @@ from eve_runner import terminal
 from eve_runner.experiment.records import stored as records
 from eve_runner.experiment.records.recorded import Findings
 from eve_runner.experiment.records.selection import token_texts
-from eve_runner.experiment.spec.analyses import Patching
+from eve_runner.experiment.spec.analyses import Patching, metric_label, metric_of
 from eve_runner.intervals import bootstrap, too_few
+from eve_runner.spec.plugin_tables import PluginTable
 
 # The baseline that each method's patches start from.
 STARTS = {"denoising": "corrupted", "noising": "clean", "mean-ablation": "clean", "teacher": "candidate"}
@@ -37,6 +38,7 @@ class Patch(NamedTuple):
 
 class PatchingView(Struct, frozen=True, kw_only=True):
     method: str
+    metric: PluginTable
     pairs: int
     layers: list[int]
     positions: list[int | str]
@@ -47,11 +49,11 @@ class PatchingView(Struct, frozen=True, kw_only=True):
     start: str
     """The baseline that is patched, and that effects are taken from."""
     effect: Grids
-    """The mean over the pairs of the patched logit difference less the same pair's unpatched one."""
+    """The mean over the pairs of the patched metric less the same pair's unpatched one."""
     effect_low: Grids | None
     effect_high: Grids | None
     logit_difference: Grids
-    """The mean over the pairs."""
+    """This holds the mean of `metric` over the pairs, whichever metric that is."""
     low: Grids | None
     """With `high`, it bounds `logit_difference`. It is mostly the spread between prompts, so it tells of no effect."""
     high: Grids | None
@@ -76,7 +78,7 @@ class PatchingView(Struct, frozen=True, kw_only=True):
 
     def lines(self) -> Iterator[str]:
         baselines = ", ".join(f"{name} {value:.4f}" for name, value in self.baselines.items())
-        yield f"logit difference, {self.method}, mean of {self.pairs} pair(s); unpatched: {baselines}"
+        yield f"{metric_label(self.metric)}, {self.method}, mean of {self.pairs} pair(s); unpatched: {baselines}"
         labels = [
             f'{at} "{it}"' if isinstance(at, int) else at for at, it in zip(self.positions, self.tokens, strict=True)
         ]
@@ -119,6 +121,7 @@ def view_patching(run: Findings, table: Patching, result: records.PatchingResult
             )
     return PatchingView(
         method=table.method,
+        metric=metric_of(table),
         pairs=len(baselines),
         layers=result.layers,
         positions=result.positions,
@@ -138,6 +141,6 @@ def view_patching(run: Findings, table: Patching, result: records.PatchingResult
 
 
 def pair_effects(run: Findings, table: Patching, result: records.PatchingResult, site: str) -> Array:
-    """As `Findings.patched`, less each pair's own unpatched logit difference."""
+    """Subtract each pair's own unpatched value from what `Findings.patched` gives."""
     unpatched = np.array(run.baselines())[:, result.baseline_names.index(STARTS[table.method])]
     return np.asarray((run.patched(site).T - unpatched).T)

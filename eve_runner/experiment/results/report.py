@@ -69,7 +69,7 @@ def _prompts(run: RecordedExperiment, answers: list[Answer]) -> Iterator[Block]:
     for prompt in prompts:
         for id, selection in prompt.selections.items():
             if hook := hooks.get(id):
-                action = type(edits[id].operation).__struct_config__.tag if id in edits else "capture"
+                action = edits[id].operation["kind"] if id in edits else "capture"
                 layers = ranges(hook.layers) if isinstance(hook.layers, list) else str(hook.layers)
                 positions, tokens = ranges(selection.positions), selected_text(prompt, selection.positions)
                 if sweep and sweep.layers and id in moved:

@@ -13,6 +13,7 @@ from eve_runner.experiment.records.selection import token_texts
 from eve_runner.experiment.records.stored import PointSummary
 from eve_runner.experiment.results.inspection import LensView, swept_outputs, view_input, view_points
 from eve_runner.experiment.results.patches import view_patching
+from eve_runner.experiment.spec.analyses import DEFAULT_METRIC, metric_label
 from eve_runner.report.charts.axes import Chart, Series, line_charts
 from eve_runner.report.charts.heat_maps import HeatMap, heat_maps
 from eve_runner.report.document import Block, Figure, Heading, ResultTable, counted, out_of, written
@@ -30,8 +31,10 @@ def patching_section(run: RecordedExperiment) -> Iterator[Block]:
         f"{_token(it)} {at}" if isinstance(at, int) else at for at, it in zip(view.positions, view.tokens, strict=True)
     ]
     layers = [str(layer) for layer in view.layers]
+    label = metric_label(view.metric)
+    measured = "The logit of the target less that of the foil" if view.metric == DEFAULT_METRIC else f"The {label}"
     what = (
-        f"The logit of the target less that of the foil, as its mean change from the {view.start} run "
+        f"{measured}, as its mean change from the {view.start} run "
         f"({view.method}, {counted(view.pairs, 'pair')}). "
         f"Unpatched, it is {baselines}."
     )
@@ -52,7 +55,7 @@ def patching_section(run: RecordedExperiment) -> Iterator[Block]:
         )
         caption = f"{what if site == next(iter(changes)) else f'The same at {site}, on its own scale.'}{some}"
         yield Figure(f"patching-{site}", caption, heat_maps(grids, -high, high))
-    header = ("site", "layer", "position", "token", "head", "change", "change low", "change high", "logit difference")
+    header = ("site", "layer", "position", "token", "head", "change", "change low", "change high", label)
     caption = f"The patches by the size of their change from each pair's own {view.start} run. {view.interval}"
     yield ResultTable("patching", caption, header, view.patches(), ["token"], shown=8)
 
@@ -69,6 +72,7 @@ def sweep_section(run: RecordedExperiment) -> Iterator[Block]:
     points, no_interval = view_points(run)
     settings = [msgspec.structs.asdict(it.point) for it in points]
     across = next((name for name in settings[0] if len({it[name] for it in settings}) > 1), None)
+    label = metric_label(run.protocol.sweep_metric or DEFAULT_METRIC)
     yield Heading("Sweep")
     if across:
         lines: dict[str, list[tuple[float, PointSummary]]] = defaultdict(list)
@@ -78,14 +82,19 @@ def sweep_section(run: RecordedExperiment) -> Iterator[Block]:
         drawn = {label: sorted(line, key=lambda pair: pair[0]) for label, line in list(lines.items())[:MOST_LINES]}
         caption = f"Each point of the sweep against its baseline.{out_of(len(drawn), len(lines), 'line')}"
         caption += " Bars are bootstrap intervals over the inputs." if points[0].effect and not no_interval else ""
-        yield Figure("sweep", caption, line_charts(list(_sweep_charts(across, drawn))))
+        yield Figure("sweep", caption, line_charts(list(_sweep_charts(across, drawn, label))))
     rows = []
     for it in points:
         effect = (it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test) if it.effect else ()
         rows.append((it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2, *effect))
     header = ("point", "outputs changed", "parts at step", "peak relative L2", "effect", "low", "high", "sign test p")
+    measured = f" The effect is the change in {label}." if points[0].effect else ""
     yield ResultTable(
-        "sweep", f"The points of the sweep. {no_interval or ''}".strip(), header[: len(rows[0])], rows, shown=32
+        "sweep",
+        f"The points of the sweep.{measured} {no_interval or ''}".strip(),
+        header[: len(rows[0])],
+        rows,
+        shown=32,
     )
     columns = ("point", "input", "generated", "final top token", "its logit")
     outputs = [msgspec.structs.astuple(it) for it in swept_outputs(run)]
@@ -93,7 +102,7 @@ def sweep_section(run: RecordedExperiment) -> Iterator[Block]:
     yield ResultTable("sweep-outputs", caption, columns, outputs, columns[2:4], shown=32)
 
 
-def _sweep_charts(across: str, lines: dict[str, list[tuple[float, PointSummary]]]) -> Iterator[Chart]:
+def _sweep_charts(across: str, lines: dict[str, list[tuple[float, PointSummary]]], metric: str) -> Iterator[Chart]:
     effects, peaks, changed = [], [], []
     for label, line in lines.items():
         sizes = [(x, it.effect) for x, it in line if it.effect]
@@ -104,7 +113,7 @@ def _sweep_charts(across: str, lines: dict[str, list[tuple[float, PointSummary]]
     if any(series.points for series in peaks):
         yield Chart(f"Divergence by {across}", across, "peak relative L2", peaks)
     if effects[0].points:
-        yield Chart("Effect", across, "change in target minus foil", effects)
+        yield Chart("Effect", across, f"change in {metric}", effects)
     else:
         yield Chart("Outputs changed", across, "inputs", changed)
 

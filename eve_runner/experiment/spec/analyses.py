@@ -1,20 +1,23 @@
 """The tables that ask for more than one pass an input: patching, sweeps and the logit lens."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import replace
 
-from eve_runner.experiment.spec.hooks import Bundle, InputIds, Interpolate, Intervention, Operation, Scale, Steer
+from eve_runner.experiment.spec.hooks import Bundle, InputIds, Intervention
 from eve_runner.experiment.spec.selectors import AbsoluteToken, Indices, PromptFinal, Selector, Text
+from eve_runner.spec.plugin_tables import PluginTable, options_of
 from eve_runner.spec.tables import Count, Id, Table
 
 Token: TypeAlias = Count | Text
 """An id, or text that is one token."""
 
 POINTS_A_STEP = 32
+DEFAULT_METRIC: PluginTable = {"kind": "logit-difference"}
 
 
 class Intervals(Table, frozen=True, kw_only=True):
@@ -46,6 +49,7 @@ class Patching(Intervals, frozen=True, kw_only=True):
     layers: Indices = "all"
     positions: Literal["all"] | Annotated[list[Count | Id], Meta(min_length=1)] = "all"
     heads: Indices = "all"
+    metric: PluginTable | UnsetType = UNSET
 
     @property
     def fields(self) -> dict[str, Pair]:
@@ -67,6 +71,17 @@ class Effect(Intervals, frozen=True, kw_only=True):
     targets: Annotated[list[Target], Meta(min_length=1)]
     capture: Id | None = None
     """A capture of the logits whose token is read instead of the prompt's last."""
+    metric: PluginTable | UnsetType = UNSET
+
+
+def metric_of(table: Patching | Effect) -> PluginTable:
+    return DEFAULT_METRIC if table.metric is UNSET else table.metric
+
+
+def metric_label(metric: PluginTable) -> str:
+    """Name a metric for a reader, as in `logit difference` or `rank (top=5)`. Its plugin need not be installed."""
+    options = ", ".join(f"{key}={value!r:.40}" for key, value in sorted(options_of(metric).items()))
+    return str(metric["kind"]).replace("-", " ") + (f" ({options})" if options else "")
 
 
 class SweepPoint(msgspec.Struct, frozen=True):
@@ -100,6 +115,7 @@ class Sweep(Table, frozen=True, kw_only=True):
         return [SweepPoint(*values) for values in product(*(dict.fromkeys(axis or [None]) for axis in axes))]
 
     def moved(self, hook: Intervention, point: SweepPoint) -> Intervention:
+        """Put the intervention at the point's layer, position and head. Only a plugin can set its strength."""
         if not self.moves(hook):
             return hook
         if point.layer is not None:
@@ -110,18 +126,7 @@ class Sweep(Table, frozen=True, kw_only=True):
             hook = replace(hook, tokens=AbsoluteToken(point.position))
         if point.head is not None:
             hook = replace(hook, heads=[point.head])
-        if point.alpha is not None and isinstance(hook.operation, Scale):
-            hook = replace(hook, operation=Scale(point.alpha))
-        if point.alpha is not None and isinstance(hook.operation, Interpolate | Steer):
-            hook = replace(hook, operation=replace(hook.operation, alpha=point.alpha))
         return hook
-
-
-def strength(operation: Operation) -> float | None:
-    """What `sweep.alphas` sets, in an operation that has it."""
-    if isinstance(operation, Scale):
-        return operation.factor
-    return operation.alpha if isinstance(operation, Interpolate | Steer) else None
 
 
 def variants(hook: Intervention, sweep: Sweep | None) -> list[Intervention]:
@@ -129,11 +134,23 @@ def variants(hook: Intervention, sweep: Sweep | None) -> list[Intervention]:
     return [sweep.moved(hook, point) for point in sweep.points()] if sweep and sweep.moves(hook) else [hook]
 
 
-def intervention_sets(interventions: list[Intervention], sweep: Sweep | None) -> list[list[list[Intervention]]]:
-    """The sets of interventions that each input runs under, in groups of one step each. A sweep starts with none."""
+def intervention_sets(
+    interventions: list[Intervention],
+    sweep: Sweep | None,
+    at_strength: Callable[[Intervention, float], Intervention] = lambda hook, _: hook,
+) -> list[list[list[Intervention]]]:
+    """Return the sets of interventions that each input runs under, in groups of one step each.
+
+    A sweep starts with an empty set. Without `at_strength`, strengths stay as written and no plugin is needed.
+    """
     if sweep is None:
         return [[interventions]]
-    sets = [[sweep.moved(hook, point) for hook in interventions] for point in sweep.points()]
+
+    def applied(point: SweepPoint, hook: Intervention) -> Intervention:
+        moved = sweep.moved(hook, point)
+        return at_strength(moved, point.alpha) if point.alpha is not None and sweep.moves(hook) else moved
+
+    sets = [[applied(point, hook) for hook in interventions] for point in sweep.points()]
     return [[[]], *(sets[at : at + POINTS_A_STEP] for at in range(0, len(sets), POINTS_A_STEP))]
 
 

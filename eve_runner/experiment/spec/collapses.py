@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from eve_runner.errors import SpecError
-from eve_runner.experiment.spec.analyses import Sweep, strength
+from eve_runner.experiment.spec.analyses import Sweep
 from eve_runner.experiment.spec.hooks import Intervention
+from eve_runner.experiment.spec.plugins import strength
 from eve_runner.experiment.spec.selectors import AllTokens, Indices, Range
 from eve_store import some_of
 

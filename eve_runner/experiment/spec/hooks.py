@@ -1,10 +1,11 @@
-"""Captures and interventions, with their operations and sources."""
+"""Captures and interventions, with their sources."""
 
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
 from eve_runner.experiment.spec.selectors import AllTokens, Indices, Kind, PromptFinal, Selector, Text
+from eve_runner.spec.plugin_tables import PluginTable
 from eve_runner.spec.tables import Count, Id, Sha256, Table
 
 InputIds: TypeAlias = Literal["all"] | Annotated[list[Id], Meta(min_length=1)]
@@ -26,41 +27,8 @@ class Capture(Hook, frozen=True, kw_only=True):
     private: bool = False
 
 
-class Replace(Kind, tag="replace", frozen=True):
-    pass
-
-
 class Zero(Kind, tag="zero", frozen=True):
-    """An operation, and also a source."""
-
-
-class Scale(Kind, tag="scale", frozen=True):
-    factor: float
-
-
-class Interpolate(Kind, tag="interpolate", frozen=True):
-    alpha: float
-
-
-class AddDelta(Kind, tag="add-delta", frozen=True):
     pass
-
-
-class RestoreOriginal(Kind, tag="restore-original", frozen=True):
-    pass
-
-
-class Steer(Kind, tag="steer", frozen=True):
-    alpha: float
-    normalize: Literal["none", "unit", "match-residual-norm"] = "none"
-
-
-class AblateProjection(Kind, tag="ablate-projection", frozen=True):
-    pass
-
-
-Operation: TypeAlias = Replace | Zero | Scale | Interpolate | AddDelta | RestoreOriginal | Steer | AblateProjection
-SOURCELESS = (Zero, Scale, RestoreOriginal)
 
 
 class InlineVector(Kind, tag="inline-vector", frozen=True):
@@ -104,15 +72,10 @@ class Compatibility(Table, frozen=True, kw_only=True):
 
 
 class Intervention(Hook, frozen=True, kw_only=True):
-    operation: Operation
+    operation: PluginTable
     source: RowSource | None = None
     shape_policy: Literal["strict", "allow-dtype-cast"] = "strict"
     compatibility: Compatibility = Compatibility()
-
-
-def needs_direction(operation: Operation) -> bool:
-    """Whether the source is scaled to unit length."""
-    return isinstance(operation, AblateProjection) or (isinstance(operation, Steer) and operation.normalize != "none")
 
 
 def is_open_ended(hook: Hook) -> bool:

@@ -7,10 +7,12 @@ from eve_plugins.errors import suggest
 from eve_plugins.sites.site import Descriptor
 from eve_runner.errors import SpecError
 from eve_runner.experiment.spec import hooks
-from eve_runner.experiment.spec.analyses import Patching, Sweep, strength
+from eve_runner.experiment.spec.analyses import Patching, Sweep
 from eve_runner.experiment.spec.collapses import refuse_collapse
 from eve_runner.experiment.spec.experiment import ExperimentSpec, Input
+from eve_runner.experiment.spec.plugins import check_strengths, resolve_plugins, strength
 from eve_runner.experiment.spec.selectors import AllTokens, ByteSpan, GeneratedStep, Selector, check_range
+from eve_runner.spec.plugin_tables import provider_of
 from eve_runner.spec.reading import Default, SpecDocument, convert
 from eve_runner.spec.tables import require_unique
 
@@ -20,6 +22,7 @@ BUILT_IN_POSITIONS = ("end", "every")
 def read_spec(document: SpecDocument, recorded: bool = False) -> tuple[ExperimentSpec, list[Default]]:
     """The `recorded` spec of a stored run is spared what would only mislead the author of a new one."""
     spec, defaults = convert(document.table, ExperimentSpec)
+    spec, plugin_defaults = resolve_plugins(spec, recorded)
     spec.model.check()
     if spec.experiment.seed >= 2**64:
         raise SpecError("experiment.seed", "must fit in 64 bits")
@@ -44,7 +47,7 @@ def read_spec(document: SpecDocument, recorded: bool = False) -> tuple[Experimen
         _check_selector("lens.tokens", spec.lens.tokens, spec.generation.max_new_tokens)
     if len(inline) == len(spec.inputs):
         check_input_ids(spec, set(inline.values()))
-    return spec, defaults
+    return spec, defaults + plugin_defaults
 
 
 def check_input_ids(spec: ExperimentSpec, ids: Collection[str]) -> None:
@@ -115,9 +118,9 @@ def _check_hook(field: str, hook: hooks.Hook, spec: ExperimentSpec) -> None:
 
 
 def _check_source(field: str, hook: hooks.Intervention, spec: ExperimentSpec) -> None:
-    source = hook.source
-    if isinstance(hook.operation, hooks.SOURCELESS) != (source is None):
-        raise SpecError(field, f"the operation {hook.operation.kind} {'takes no' if source else 'needs a'} source")
+    source, operation = hook.source, provider_of("operation", hook.operation).value
+    if operation.takes_source == (source is None):
+        raise SpecError(field, f"the operation {operation.name} {'takes no' if source else 'needs a'} source")
     if isinstance(source, hooks.Contrastive):
         _check_selector(f"{field}.tokens", source.tokens, 0)
     if isinstance(source, hooks.CurrentRun):
@@ -179,12 +182,14 @@ def _check_sweep(table: Sweep, spec: ExperimentSpec) -> None:
             raise SpecError(f"sweep.interventions[{index}]", f"no intervention has the id {id!r}; {suggest(id, ids)}")
     moved = [hook for hook in spec.interventions if table.moves(hook)]
     for hook in moved:
+        check_strengths(hook, table.alphas or ())
         site = describe_site("sweep", hook.site)
         for key, possible in (("layers", site.per_layer), ("heads", site.per_head)):
             if getattr(table, key) is not None and not possible:
                 raise SpecError(f"sweep.{key}", f"the intervention {hook.id} is at {site.name}, which has no {key}")
     if table.alphas and all(strength(it.operation) is None for it in moved):
-        raise SpecError("sweep.alphas", "no swept intervention has a strength; use scale, interpolate or steer")
+        able = sorted({it.name for it in installed().provided if it.kind == "operation" and it.value.strength})
+        raise SpecError("sweep.alphas", f"no swept intervention has a strength; use one of: {', '.join(able)}")
     if effect := table.effect:
         require_unique((f"sweep.effect.targets[{index}].input", it.input) for index, it in enumerate(effect.targets))
         logits = [capture.id for capture in spec.captures if capture.site == "logits"]

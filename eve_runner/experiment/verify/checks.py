@@ -10,7 +10,7 @@ from eve_runner.experiment.records.selection import select
 from eve_runner.experiment.records.sites import layers_of, positions_of
 from eve_runner.experiment.records.stored import EFFECT, LENS
 from eve_runner.experiment.spec.analyses import intervention_sets
-from eve_runner.experiment.spec.hooks import SOURCELESS, Bundle, CurrentRun, Intervention
+from eve_runner.experiment.spec.hooks import Bundle, CurrentRun, Intervention
 from eve_runner.experiment.verify.figures import figure_checks
 from eve_runner.experiment.verify.files import check_files
 from eve_runner.experiment.verify.protocol import ProtocolChecks
@@ -51,6 +51,8 @@ def check_experiment(context: CheckContext, link: Link) -> Iterator[Check]:
     yield from (run_check(name, check) for name, check in named.items())
     # The rest are those that the protocol calls for, and "result schema" has told of one that cannot be read.
     with suppress(StoreError):
+        if run.protocol.interventions or run.protocol.patching:
+            yield run_check("operations and metrics", terms.operations_and_metrics)
         if run.protocol.bundle_rows:
             yield run_check("source rows", terms.source_rows)
         yield from (run_check(name, check) for name, check in figure_checks(run))
@@ -103,7 +105,7 @@ class _Checks:
             require(bool(output.lens) == (LENS in prompt.selections), f"the lens of {prompt.id} is missing or unasked")
             require(
                 (output.logit_difference is None) == (prompt.contrast is None),
-                f"the logit difference of {prompt.id} is missing or unasked",
+                f"the metric of {prompt.id} is missing or unasked",
             )
         return f"{count:,} output(s) and {len(run.pairs()):,} pair(s), one for each that is asked for"
 
@@ -169,9 +171,6 @@ class _Checks:
         for hook in protocol.interventions:
             source = hook.source
             require(
-                isinstance(hook.operation, SOURCELESS) == (source is None), f"{hook.id} has the wrong kind of source"
-            )
-            require(
                 not isinstance(source, CurrentRun) or (source.capture_id, hook.site) in usable,
                 f"the source of {hook.id} is not declared",
             )
@@ -185,7 +184,7 @@ class _Checks:
                     hook.id,
                     hook.site,
                     layer,
-                    hook.operation.kind,
+                    hook.operation["kind"],
                     hook.source.kind if hook.source else None,
                     list(positions_of(hook, prompt, len(output.generated))),
                 )

@@ -110,7 +110,7 @@ def _patching(run: RecordedExperiment, table: Patching) -> str:
             require(_is_fp32(run, grid, shape), f"the grid of {site} is not float32 {shape}")
     for site, figures in stored.sites.items():
         values = run.patched(site)
-        require(np.isfinite(values).all(), f"a logit difference at {site} is not finite")
+        require(np.isfinite(values).all(), f"a value of the metric at {site} is not finite")
         mean, low, high = assembly.site_figures(table, values)
         require(_holds(run, figures.mean, mean, 0, 0), f"the mean at {site} does not recompute")
         slack = OF_LARGEST * float(np.abs(values).max())

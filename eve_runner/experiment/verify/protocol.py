@@ -20,12 +20,14 @@ from eve_runner.experiment.resolve.terms import named_sites, settle
 from eve_runner.experiment.spec.analyses import variants
 from eve_runner.experiment.spec.experiment import ExperimentSpec
 from eve_runner.experiment.spec.hooks import Bundle, Intervention, VectorFile
+from eve_runner.experiment.spec.plugins import named_plugins
 from eve_runner.experiment.verify.figures import require_equal
 from eve_runner.graph.code import OWN_PACKAGES, package_id
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.model import GGUF_NAME
 from eve_runner.runs.checks import require
 from eve_runner.runs.provenance import Provenance
+from eve_runner.spec.plugin_tables import provider_of, resolve_table, with_version
 from eve_store import Withheld, link_to
 
 
@@ -101,6 +103,25 @@ class ProtocolChecks:
             f"{len(protocol.sites)} site(s) are as their plugins describe them, and each capture has its site's width"
         )
 
+    def operations_and_metrics(self) -> str:
+        protocol = self._run.protocol
+        tables = list(named_plugins(protocol.interventions, protocol.patching, protocol.sweep))
+        withheld = None
+        for kind, table in tables:
+            try:
+                self._plugin(kind, table["kind"], with_version(table)["version"])
+            except Withheld as error:  # a missing plugin must not hide a fault in the others
+                withheld = error
+                continue
+            resolved, _ = resolve_table(kind, kind, with_version(table))
+            require_equal(table, resolved, f"the {kind} {table['kind']} is not recorded with its options")
+            for hook in (it for it in protocol.interventions if it.operation is table):
+                takes_source = provider_of(kind, table).value.takes_source
+                require(takes_source == (hook.source is not None), f"{hook.id} has the wrong kind of source")
+        if withheld:
+            raise withheld
+        return f"{len(tables)} operation(s) and metric(s) have the options and sources that their plugins take"
+
     def route(self) -> str:
         route, protocol = self._receipt.route, self._run.protocol
         modes = {self._spec.execution.mode, *(it.mode for it in self._trace.model_environments)}
@@ -134,10 +155,10 @@ class ProtocolChecks:
             raise Withheld(f"the run had version {version} of the site {name}, not {site.descriptor.version}")
         return site
 
-    def _plugin(self, kind: str, name: str) -> Provided[Any]:
-        """Eve's own sites and architectures keep their meaning. Anyone else's must be the very code that ran."""
+    def _plugin(self, kind: str, name: str, version: int | None = None) -> Provided[Any]:
+        """Eve's own plugins keep their meaning. Anyone else's must be the very code that ran."""
         try:
-            provided = installed().find(kind, name)
+            provided = installed().find(kind, name, version)
         except PluginError as error:
             raise Withheld(f"it needs the plugin that the run used: {error}") from None
         if provided.package not in OWN_PACKAGES and not self._ran(provided.package):

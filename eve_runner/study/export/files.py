@@ -1,30 +1,28 @@
-"""Writing a study out: its records as JSON, or one candidate as a folder that transformers loads."""
+"""Writing a study out: its records as JSON, or one candidate in an export format."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from eve_runner.eeb1.envelope import require_scored, state_of
-from eve_runner.engine.projection import Replacement
-from eve_runner.errors import EveError
-from eve_runner.hardware.placement import Placement
-from eve_runner.inputs.model import PinnedModel
-from eve_runner.inputs.tokenizer import TOKENIZER_FILES
+from eve_plugins import PluginError, installed
+from eve_runner.errors import EveError, SpecError
 from eve_runner.runs.audit.scratch import Scratch
 from eve_runner.runs.outcomes import Export
 from eve_runner.runs.recovery import recover_model
-from eve_runner.study.export.loading import description_of
-from eve_runner.study.records.candidates import find_candidate, pieces, replacements
+from eve_runner.spec.plugin_tables import PluginTable, load_table, resolve_table, with_version
+from eve_runner.study.export.candidate import StoredCandidate
+from eve_runner.study.records.candidates import find_candidate
 from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.lending import lend_envelopes
-from eve_runner.study.records.stored import Envelope, StudyReceipt, StudyResult
+from eve_runner.study.records.stored import StudyReceipt, StudyResult
 from eve_runner.study.results.summary import summarize
 from eve_store import Link, Store, staged_directory
-
-ENVELOPE_FILE = "model.eeb1"
 
 
 def export_records(store: Store, link: Link, directory: Path) -> Export:
@@ -42,61 +40,37 @@ def export_records(store: Store, link: Link, directory: Path) -> Export:
 
 
 def export_candidate(
-    store: Store, link: Link, directory: Path, name: str, format: str, given: Sequence[Path]
+    store: Store,
+    link: Link,
+    directory: Path,
+    name: str,
+    format: str,
+    given: Sequence[Path],
+    options: Mapping[str, Any] | None = None,
 ) -> Export:
-    """Each format holds exactly the weights that were scored."""
-    run, base = RecordedStudy(store, link), store
-    with TemporaryDirectory() as folder, staged_directory(directory) as staging:
-        store = Scratch(Path(folder), base)
-        lend_envelopes(store, [it.envelope for it in run.catalog.candidates], given)
-        candidate = find_candidate(store, link, name)
-        if format == "eeb1":
-            (staging / ENVELOPE_FILE).write_bytes(store.read_bytes(store.load(candidate.envelope, Envelope).data))
-            description_of(staging / ENVELOPE_FILE).write_bytes(store.read(candidate.envelope))
-        else:
-            pinned = recover_model(base, run.provenance, candidate.model, given)
-            if format == "dense":
-                save_dense(pinned, replacements(store, candidate.envelope), staging)
-            else:
-                _save_grids(pinned, store, candidate.envelope, staging)
-            for file in pinned.pin.files.keys() & set(TOKENIZER_FILES):
-                shutil.copyfile(pinned.folder / file, staging / file)
-    return _written(directory)
+    """Write a candidate in the format that a plugin provides under that name, with that format's `options`."""
+    table = _format_table(format, options or {})
+    writer, chosen = load_table("format", table)
+    run = RecordedStudy(store, link)
+    with TemporaryDirectory() as folder, staged_directory(directory) as staging, ExitStack() as stack:
+        scratch = Scratch(Path(folder), store)
+        lend_envelopes(scratch, [it.envelope for it in run.catalog.candidates], given)
+        found = find_candidate(scratch, link, name)
+        find_model = partial(recover_model, store, run.provenance, found.model, given)
+        writer.write(StoredCandidate(scratch, found, format, find_model, stack), staging, chosen)
+        if not any(staging.iterdir()):
+            raise EveError(f"the format {format!r} wrote no file")
+    return replace(_written(directory), format=with_version(table))
 
 
-def _save_grids(pinned: PinnedModel, store: Store, envelope: Link, folder: Path) -> None:
-    from eve_runner.engine.model import Model
-    from eve_runner.study.export.compressed_tensors import dequantize, read_grids, save_compressed
-
-    grids, described = read_grids(pieces(store, envelope)), store.load(envelope, Envelope)
-    found = state_of(Replacement(projection, dequantize(grid), None) for projection, grid in grids.items())
-    require_scored(described.header, found, described.state, "gives, through `grid`,")
-    save_compressed(Model(pinned, "reference", Placement()), grids, folder)
-
-
-def save_dense(pinned: PinnedModel, decoded: list[Replacement], folder: Path) -> None:
-    from torch import nn
-
-    from eve_runner.engine.kernels.routing import weight_of
-    from eve_runner.engine.loading import quiet_transformers
-    from eve_runner.engine.model import Model
-
-    model, architecture = Model(pinned, "reference", Placement()), pinned.architecture
-    decoded = [it if it.bias is None or it.bias.any() else it._replace(bias=None) for it in decoded]
-    for projection, _, bias in decoded:
-        if bias is None or model.module(projection).bias is not None:
-            continue
-        switch = architecture.linear(projection.name).bias_switch
-        if switch is None:
-            problem = f"transformers' {architecture.name} has no place for the bias that {projection} gained"
-            raise EveError(f"{problem}; fit the repair with `bias = false` to export it")
-        # The switch gives every module of its kind a bias, and one left out of the file would be drawn at random.
-        setattr(model.network.config, switch, True)
-        paths = [linear.path for linear in architecture.linears if linear.bias_switch == switch]
-        for module in (block.get_submodule(path) for block in model.blocks for path in paths):
-            module.bias = nn.Parameter(weight_of(module, architecture)[:, 0] * 0, requires_grad=False)
-    with model.installed(decoded), quiet_transformers():
-        model.network.save_pretrained(folder)
+def _format_table(format: str, options: Mapping[str, Any]) -> PluginTable:
+    try:
+        installed().find("format", format)
+    except PluginError as error:
+        raise EveError(str(error)) from None
+    if "kind" in options:
+        raise SpecError("options.kind", "unknown key; the format's name is given apart from its options")
+    return resolve_table("options", "format", {"kind": format, **options})[0]
 
 
 def _written(directory: Path) -> Export:

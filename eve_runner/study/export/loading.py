@@ -17,6 +17,7 @@ from eve_runner.graph.code import OWN_PACKAGES
 from eve_runner.hardware.placement import Placement
 from eve_runner.inputs.model import pin_model
 from eve_runner.spec.tables import ModelTable
+from eve_runner.study.export.formats import description_of
 from eve_runner.study.records.candidates import decoding_packages
 from eve_runner.study.records.stored import Envelope
 from eve_store import link_to
@@ -65,11 +66,6 @@ def load_model(
             f"If you know that the plugin has not changed, pass state={found!r}"
         )
     return loaded.network
-
-
-def description_of(file: Path) -> Path:
-    """Where an exported envelope's public record lies. Inside the file it would add to the paid length."""
-    return file.with_name(f"{file.name}.json")
 
 
 def _described_state(file: Path, header: EnvelopeHeader) -> str | None:

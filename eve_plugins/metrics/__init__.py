@@ -1,0 +1,1 @@
+"""Metrics of patching and sweeps: their contract, and the built-in ones."""

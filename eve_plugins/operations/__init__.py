@@ -1,0 +1,1 @@
+"""Intervention operations: their contract, and the built-in ones."""
