@@ -1,9 +1,10 @@
-"""Stopping a family that opens a file which a plain string option names. No key would cover that file's content.
+"""Stopping a plugin that reads a file which is not pinned. No key would cover that file's content.
 
 It guards against a mistake, and is no sandbox.
 """
 
 import ctypes
+import dataclasses
 import glob
 import hashlib
 import os
@@ -11,14 +12,15 @@ import re
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import msgspec
 
-from eve_plugins.contracts import Configurable, Options
+from eve_plugins.contracts import Configurable, Family, Options
 from eve_plugins.errors import PluginError
 from eve_plugins.files import strings
 
@@ -26,40 +28,66 @@ PLACEHOLDER = re.compile(r"\{[^{}/]*\}|%[0-9]*[ds]")
 CODE_SUFFIXES = (".py", ".pyc", ".so")
 IN_OPEN = 0x20
 INOTIFY_EVENT = struct.Struct("iIII")
+COMPILER_CACHE = re.compile(r"torchinductor_.*|torch_extensions|\.triton")
+FAMILY_REMEDY = "name it in an option of the type `eve_plugins.PinnedFile`, and use its `read_bytes()` or `open()`"
+OTHER_REMEDY = "keep the file in the plugin's package, or pass its values as options or as a `vector-file` source"
+SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/share/zoneinfo")
+CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+NOT_THE_PLUGIN = ("importlib", "linecache", "eve_store", "eve_runner")
+"""What these read when a plugin calls them is code, or is Eve's own business."""
 
-_watches: dict[int, list[Path]] = {}
-"""The paths that Python has opened during each call that is being watched."""
-_caught: dict[tuple[type, str, str], Path] = {}
-"""By family, option and value. A family that has kept what it read would not open the file a second time."""
+
+@dataclasses.dataclass(eq=False)
+class _Watch:
+    """This collects the files that are opened during one call of a plugin."""
+
+    packages: set[str]
+    """The top-level packages of the plugin's class and of its bases."""
+    opened: list[Path] = dataclasses.field(default_factory=list)
+    """By anything in the process."""
+    read: list[Path] = dataclasses.field(default_factory=list)
+    """By the plugin's code, leaving out what it made during this call."""
+    made: set[Path] = dataclasses.field(default_factory=set)
+
+
+_watches: list[_Watch] = []
+_caught: dict[tuple[type, str], str] = {}
+"""The refusals, by plugin and options. A plugin that has kept what it read would not open the file a second time."""
 
 
 @contextmanager
-def watched(family: Configurable[Any], options: Options) -> Iterator[None]:
-    """Around each call that hands a family its options."""
+def watched(plugin: Configurable[Any], options: Options) -> Iterator[None]:
+    """Wrap each call that hands a plugin its options. Raise PluginError if it reads a file that is not pinned."""
+    if _package_of(type(plugin).__module__) == "eve_plugins":  # they read none, and an edit may fire very often
+        yield
+        return
     names = list(_names(msgspec.to_builtins(options)))
-    opened: list[Path] = []
+    packages = {_package_of(it.__module__) for it in type(plugin).__mro__} - {"eve_plugins"} - sys.stdlib_module_names
+    watch = _Watch(packages)
     try:
-        with ExitStack() as stack:
-            if names:
-                stack.enter_context(_python_opens(opened))
-                stack.enter_context(_native_opens([path for _, _, it in names for path in _existing(it)], opened))
+        with _python_opens(watch), _native_opens([path for _, _, it in names for path in _existing(it)], watch.opened):
             yield
-    finally:  # also after the family's own error, which is often that it did not find the file
-        for field, text, pattern in names:
-            key = (type(family), field, text)
-            for path in opened:
-                if _is_named(path, pattern) and not _is_hashed_or_installed(path, family):
-                    _caught.setdefault(key, path)
-            if key in _caught:
-                raise PluginError(
-                    f"{family.name!r} opened {_caught[key]}, which its option `{field}` names as a plain string, so "
-                    "no result would be tied to that file's content; give the option the type "
-                    "`eve_plugins.PinnedFile`, and use its `read_bytes()` or `open()`"
-                )
+    finally:  # also after the plugin's own error, which is often that it did not find the file
+        key = (type(plugin), repr(options))
+        if problem := _caught.get(key) or _problem(watch, names):
+            _caught[key] = problem
+            remedy = FAMILY_REMEDY if isinstance(plugin, Family) else OTHER_REMEDY
+            raise PluginError(f"{plugin.name!r} {problem}, so no result would be tied to that file's content; {remedy}")
+
+
+def _problem(watch: _Watch, names: list[tuple[str, str, str]]) -> str | None:
+    for field, _, pattern in names:
+        for path in watch.opened:
+            if _is_named(path, pattern) and not _is_hashed_or_installed(path, watch.packages):
+                return f"opened {path}, which its option `{field}` names as a plain string"
+    for path in watch.read:
+        if not _is_hashed_or_installed(path, watch.packages) and not _is_cache_or_system(path):
+            return f"opened {path}, which is neither pinned nor part of its package"
+    return None
 
 
 def stamp(table: Any) -> str | None:
-    """Changes with anything on disk that the strings among these options could name. None if there is nothing.
+    """Return a hash that changes with anything on disk that the strings among these options could name, or None.
 
     A step that the memo serves is not watched, so without this a family could pass while its file was absent.
     """
@@ -74,7 +102,7 @@ def stamp(table: Any) -> str | None:
 
 
 def _names(table: Any) -> Iterator[tuple[str, str, str]]:
-    """Each string that could name a file: its field, itself, and as a glob in which `{layer}` or `%d` is anything."""
+    """Yield each string that could name a file: its field, itself, and a glob in which `{layer}` is anything."""
     for field, text in strings(table):
         if re.search(r"\w", PLACEHOLDER.sub("", text)) and "\0" not in text and len(text) < 4096:
             path = os.path.normpath(os.path.expanduser(text))  # noqa: PTH111, which raises for an unknown user
@@ -87,7 +115,7 @@ def _existing(pattern: str) -> list[Path]:
 
 
 def _is_named(opened: Path, pattern: str) -> bool:
-    """As the file itself or its stem, from whatever folder, or as a folder that holds it."""
+    """Match the pattern to the file or its stem, from whatever folder, or to a folder that holds it."""
     if any(opened.match(it) for it in (pattern, f"{pattern}.*")):
         return True
     real = Path(os.path.realpath(opened))
@@ -95,35 +123,65 @@ def _is_named(opened: Path, pattern: str) -> bool:
     return not named.isdisjoint([real, *real.parents, *opened.parents])
 
 
-def _is_hashed_or_installed(opened: Path, family: Configurable[Any]) -> bool:
-    """Code, the data of the family's own package, and what libraries read of themselves and of the system."""
-    package = sys.modules.get(type(family).__module__.partition(".")[0])
+def _is_hashed_or_installed(opened: Path, packages: set[str]) -> bool:
+    """Allow code, the data of the plugin's own package, and what libraries read of themselves and of the kernel."""
+    own = [root for name in (*packages, "eve_plugins") for root in getattr(sys.modules.get(name), "__path__", ())]
     libraries = [it for it in sys.path if Path(it).name in ("site-packages", "dist-packages")]
-    roots = [*getattr(package, "__path__", ()), *libraries, Path(os.__file__).parent, "/proc", "/sys"]
+    roots = [*own, *libraries, Path(os.__file__).parent, "/proc", "/sys"]
     is_code = opened.suffix in CODE_SUFFIXES or "__pycache__" in opened.parts
     return is_code or any(map(opened.is_relative_to, roots))
 
 
+def _is_cache_or_system(opened: Path) -> bool:
+    """Allow the compilers' caches, which hold only what follows from code. A cache of downloads is data."""
+    caches = [os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)]
+    is_compiled = opened.suffix in (".nbi", ".nbc") or any(map(COMPILER_CACHE.fullmatch, opened.parts))
+    is_system = any(map(opened.is_relative_to, SYSTEM_FOLDERS)) and not opened.is_relative_to("/dev/shm")
+    return is_compiled or is_system or any(map(opened.is_relative_to, caches))
+
+
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
 @contextmanager
-def _python_opens(opened: list[Path]) -> Iterator[None]:
+def _python_opens(watch: _Watch) -> Iterator[None]:
     _add_hook()
-    _watches[id(opened)] = opened
+    _watches.append(watch)
     try:
         yield
     finally:
-        del _watches[id(opened)]
+        _watches.remove(watch)
 
 
 @cache
 def _add_hook() -> None:
-    """Once, since an audit hook cannot be removed."""
+    """Add it once, since an audit hook cannot be removed."""
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if _watches and event == "open" and not isinstance(arguments[0], int):
-            for opened in list(_watches.values()):
-                opened.append(Path(os.fsdecode(arguments[0])).absolute())
+        if not _watches or event not in ("open", "tempfile.mkdtemp") or isinstance(arguments[0], int):
+            return
+        path = Path(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100, which also takes `..` out
+        for watch in list(_watches):
+            if event != "open" or arguments[2] & (os.O_TRUNC | os.O_EXCL):
+                watch.made.add(path)
+                continue
+            watch.opened.append(path)
+            is_read = not arguments[2] & os.O_WRONLY and watch.made.isdisjoint([path, *path.parents])
+            if is_read and _is_called_by(watch.packages, sys._getframe()) and not os.path.isdir(path):  # noqa: PTH112
+                watch.read.append(path)
 
     sys.addaudithook(note)
+
+
+def _is_called_by(packages: set[str], frame: FrameType | None) -> bool:
+    """Tell the plugin's own reads from those of an import, of Eve, or of an unrelated thread."""
+    while frame is not None:
+        package = _package_of(str(frame.f_globals.get("__name__")))
+        if package in packages or package in NOT_THE_PLUGIN:
+            return package in packages
+        frame = frame.f_back
+    return False
 
 
 @contextmanager

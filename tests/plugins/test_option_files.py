@@ -24,6 +24,7 @@ from eve_store.read.walk import walk
 
 GAINED = """
 import functools, os, pathlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from safetensors import safe_open
@@ -186,6 +187,62 @@ def test_a_family_that_opens_what_a_plain_string_names_is_stopped(gained, store,
     for _ in range(2):  # the second time, it has what it read in memory
         with pytest.raises(EveError, match=r"its option `where\[0\]` names as a plain string.*eve_plugins.PinnedFile"):
             eve_runner.try_study(spec, store=store)
+
+
+@pytest.mark.parametrize(
+    ("read", "where"),
+    [
+        ("np.loadtxt(os.path.expandvars(where))", "$BOOKS/gain.txt"),
+        ("np.loadtxt(where.split(':')[0])", "gain.txt:key"),
+        ("np.loadtxt(where.split(',')[1])", "other.txt,gain.txt"),
+        ("open('gain.txt', 'r+').read()", "unrelated"),
+        ("ThreadPoolExecutor().submit(lambda: np.loadtxt('gain.txt')).result()", ""),
+    ],
+)
+def test_a_family_that_reads_any_other_file_is_stopped(gained, store, tmp_path, monkeypatch, read, where):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BOOKS", str(tmp_path))
+    (tmp_path / "gain.txt").write_text("1")
+    spec = gained(read, where=[where])
+    for _ in range(2):
+        with pytest.raises(EveError, match=r"gain.txt, which is neither pinned nor part of its package.*PinnedFile"):
+            eve_runner.try_study(spec, store=store)
+
+
+BUSY = """
+import importlib.metadata, os, pathlib, subprocess, tempfile
+
+from eve_plugins import *
+
+class Busy(Operation):
+    name = "busy"
+
+    def apply(self, rows, source, original, options):
+        import reads_at_import
+
+        importlib.metadata.version("eve")
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile(), open("log.txt", "a"):
+            os.mkdir(f"{folder}/inner")
+            subprocess.run(["cp", __file__, f"{folder}/inner/made"], check=True)
+            pathlib.Path(folder, "inner/made").read_text()
+        pathlib.Path("scratch.txt").write_text("1")
+        return rows * float(pathlib.Path("scratch.txt").read_text())
+
+@hookimpl
+def eve_operations():
+    return [Busy()]
+"""
+
+
+@LINUX
+def test_imports_logs_and_a_plugins_own_scratch_files_are_left_alone(plugin_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "settings.txt").write_text("")
+    (tmp_path / "reads_at_import.py").write_text("open('settings.txt').close()")
+    use_plugin(plugin_file(BUSY))
+    conformance = check_plugin("busy")
+    assert conformance.passed, conformance.text()
 
 
 def test_the_memo_does_not_hide_a_file_that_has_appeared(gained, store, tmp_path):
