@@ -32,11 +32,15 @@ def plugins(context: click.Context, as_json: bool) -> None:
 @plugins.command()
 @click.argument("name")
 @settings_option("--option", "options", "As in a spec.")
-@click.option("--kind", type=click.Choice(["quantizer", "repair", "site"]), help="Where two kinds share the name.")
+@click.option(
+    "--kind",
+    type=click.Choice(["quantizer", "repair", "site", "operation", "metric"]),
+    help="Where two kinds share the name.",
+)
 @plugin_option
 @json_option
 def check(name: str, options: dict[str, Any], kind: str | None, as_json: bool) -> None:
-    """Try a quantizer, a repair or a hook site against its contract. Exits with 3 if it does not conform.
+    """Try a quantizer, repair, site, operation or metric against its contract. Exits with 3 if it does not conform.
 
     Example: eve plugins check scalar --option bits=3
     """

@@ -1,1 +1,1 @@
-"""A quantizer, a repair and a hook site, as a distribution of their own."""
+"""This distribution has one example of each thing that a plugin can add to Eve."""
