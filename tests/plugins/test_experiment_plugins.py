@@ -308,7 +308,12 @@ def test_the_examples_format_writes_the_scored_weights_without_the_model(example
 
 def test_the_page_on_these_contracts(plugin_file, tiny_model, tmp_path, monkeypatch):
     monkeypatch.delenv("EVE_STORE", raising=False)
-    manual.run_page("docs/plugin-contracts.md", tmp_path, {'id = "distilbert/distilgpt2"': f'path = "{tiny_model()}"'})
+    (_, plugin), (_, table), (_, commands) = manual.blocks("docs/plugin-contracts.md")
+    export, _, commands = commands.partition("\n")
+    plugin_file(plugin)
+    monkeypatch.setenv(*export.split()[1].replace("$PWD", str(tmp_path)).split("="))
+    (tmp_path / "clipping.toml").write_text(table.replace('id = "distilbert/distilgpt2"', f'path = "{tiny_model()}"'))
+    manual.run_blocks([("sh", commands)], tmp_path)
     found = eve_runner.inspect("clipping", store=tmp_path / ".eve")
     assert found.sweep_metric["kind"] == "surprise" and found.sweep[0].effect.mean != found.sweep[1].effect.mean
 
