@@ -81,6 +81,8 @@ def du(store: eve_store.Store, as_json: bool) -> None:
         ]
         memo = f"the memo has {counted(usage.memo_entries, 'entry', 'entries')} and a limit of {size(usage.memo_limit)}"
         total = f"{size(usage.disk_bytes)} on disk, of which gc would free {size(usage.reclaimable)}"
+        if usage.closed_packs:
+            total += f"\nyou lack permission to read {counted(usage.closed_packs, 'pack')}, which the table leaves out"
         return "\n".join([table([("holds", "alone", "private", ""), *rows]), memo, total])
 
     emit(usage, as_json, text)
@@ -139,9 +141,13 @@ def repair(store: eve_store.Store, sources: tuple[Path, ...], dry_run: bool, as_
         lines = check_lines(done.found)
         lines += [f"{'damaged' if name in done.unrepaired else 'repaired':11}  {name}" for name in done.affected]
         lines += [f"{'set aside':11}  {path}" for path in done.set_aside]
+        lines += [f"{'named again':11}  {name}" for name in done.renamed]
         if done.unrepaired:
-            return "\n".join([*lines, "give --from a store or pack that has the objects, or add the same files again"])
-        return "\n".join([*lines, "every ref is sound" if done.found else "no damage"])
+            lines.append("give --from a store or pack that has the objects, or add the same files again")
+            if done.set_aside:
+                lines.append("if only private objects are lacking, and they were never here, delete what was set aside")
+            return "\n".join(lines)
+        return "\n".join([*lines, "every ref is sound" if done.found or done.affected else "no damage"])
 
     emit(done, as_json, text)
     if done.unrepaired or (dry_run and done.found):

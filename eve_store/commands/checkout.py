@@ -11,6 +11,7 @@ import msgspec
 
 from eve_store import limits
 from eve_store.disk.durable import closing_fd, staged_directory, write_at
+from eve_store.disk.modes import ANYONE, GROUP, OWNER, group_of_new_files
 from eve_store.disk.parallel import THREADED_BYTES, in_batches, ordered_map
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, MissingObject
 from eve_store.objects.directories import check_count, file_name, leaves
@@ -63,9 +64,13 @@ class _Writer:
         self._source, self._staging = source, staging
         self._entries_left, self._bytes_left = root.count, root.size
         self._name = _windows_name if WINDOWS else file_name
-        self._restricted = isinstance(source, Store) and bool(source.packs.restricted_packs(*READABLE))
-        if self._restricted:
+        self._closed = GROUP  # the widest audience of a file that not anyone may read
+        self._restricted = False
+        if isinstance(source, Store) and source.packs.restricted_packs(*READABLE):
+            self._restricted = True
             source.packs.search(again=True)
+            if group_of_new_files(source.packs.packs_folder) != group_of_new_files(Path(staging)):
+                self._closed = OWNER  # The group that the files get here is not the one that could read them.
 
     def create(self, folder: Link, path: str, depth: int) -> Iterator[_Piece]:
         if depth > limits.TREE_NESTING:
@@ -92,8 +97,8 @@ class _Writer:
         parts = self._source.parts(link)
         size = sum(part.size for part in parts)
         self._spend(size)
-        if self._restricted:
-            mode &= self._source.packs.audience_of(bytes.fromhex(link.id))
+        if self._restricted and (audience := self._source.packs.audience_of(bytes.fromhex(link.id))) != ANYONE:
+            mode &= audience & self._closed
         with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)) as fd:
             if link.type == "blob" and size < THREADED_BYTES:
                 write_at(fd, self._source.read(link), 0)

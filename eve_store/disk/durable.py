@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -18,8 +18,12 @@ _LITTER = frozenset(
     [
         *("Thumbs.db", "thumbs.db", "ehthumbs.db", "Desktop.ini", "desktop.ini", "Icon\r", "__MACOSX"),
         *("@eaDir", "@Recycle", "#recycle", "#snapshot", "$RECYCLE.BIN", "System Volume Information", "lost+found"),
+        # Samba and WSL show a Windows file's other streams as files, the colon as it is or as U+F022 or U+F03A.
+        *(f"Thumbs.db{colon}encryptable" for colon in ":\uf022\uf03a"),
+        *(f"{name}{colon}Zone.Identifier" for name in ("Thumbs.db", "desktop.ini") for colon in ":\uf022\uf03a"),
     ]
 )
+_HIDDEN_LITTER = (".DS_Store", "._.DS_Store", ".localized", ".directory")
 
 
 class NewFile:
@@ -154,6 +158,15 @@ def make_folder(path: Path, grant: int = 0) -> None:
         sync_folder(path.parent)
 
 
+def make_folders(parent: Path, names: Iterable[str], grant: int) -> None:
+    """Make several folders in one that exists, with one sync for them all."""
+    if absent := [parent / name for name in names if not (parent / name).is_dir()]:
+        for folder in absent:
+            folder.mkdir(exist_ok=True)
+            widen(folder, grant)
+        sync_folder(parent)
+
+
 def listing(folder: Path) -> list[str]:
     """The published names in a folder. Archivers drop empty folders, so an absent one counts as empty."""
     try:
@@ -188,12 +201,18 @@ def remove_abandoned(folder: Path) -> None:
 
 @contextmanager
 def staged_directory(destination: Path) -> Iterator[Path]:
-    """Yields a temporary folder that becomes `destination`, whole or not at all. Only an empty folder is replaced."""
+    """Yield a temporary folder that becomes `destination`, whole or not at all.
+
+    Only an empty folder is replaced. One with nothing but a desktop's own files counts as empty, and keeps them.
+    """
     import shutil
 
     destination = Path(destination).absolute()
     refusal = InvalidInput(f"{destination} already exists and is not an empty folder; nothing is overwritten")
-    if destination.is_symlink() or (destination.exists() and (not destination.is_dir() or any(destination.iterdir()))):
+    if destination.is_symlink() or (destination.exists() and not destination.is_dir()):
+        raise refusal
+    litter = list(destination.iterdir()) if destination.exists() else []
+    if not all(path.is_file() and (path.name in _LITTER or path.name in _HIDDEN_LITTER) for path in litter):
         raise refusal
     if destination.exists() and destination.samefile("."):
         raise InvalidInput("the current folder cannot be replaced; name a new folder")
@@ -203,6 +222,9 @@ def staged_directory(destination: Path) -> Iterator[Path]:
     staging.mkdir()
     try:
         yield staging
+        for path in litter:
+            with suppress(FileNotFoundError):
+                path.unlink() if os.path.lexists(staging / path.name) else path.rename(staging / path.name)
         try:
             if WINDOWS and destination.is_dir():  # where no rename replaces a folder
                 destination.rmdir()

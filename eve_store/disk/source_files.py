@@ -14,7 +14,7 @@ _FOLLOWING, _NOT_FOLLOWING = READ | NO_WAIT, READ | NO_WAIT | NO_FOLLOW
 class SourceFile:
     """A regular file, which on leaving the block must be as it was when opened."""
 
-    __slots__ = ("_before", "_fd", "mode", "path", "size")
+    __slots__ = ("_fd", "mode", "path", "size", "status")
 
     def __init__(self, path: str, *, follow_symlinks: bool) -> None:
         self.path = path
@@ -24,18 +24,18 @@ class SourceFile:
             if error.errno == errno.ELOOP and not follow_symlinks:
                 raise symlink_refusal(path) from error
             raise
-        self._before = os.fstat(self._fd)
-        if not stat.S_ISREG(self._before.st_mode):
+        self.status = os.fstat(self._fd)
+        if not stat.S_ISREG(self.status.st_mode):
             os.close(self._fd)
             raise special_refusal(path)
-        self.size = self._before.st_size
-        self.mode = self._before.st_mode
+        self.size = self.status.st_size
+        self.mode = self.status.st_mode
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        before, after = self._before, os.fstat(self._fd)
+        before, after = self.status, os.fstat(self._fd)
         os.close(self._fd)
         # A program can put the modification time back, but not the change time, which Windows does not give.
         touched = after.st_ctime_ns != before.st_ctime_ns or after.st_mtime_ns != before.st_mtime_ns

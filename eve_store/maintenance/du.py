@@ -1,5 +1,7 @@
 """`du`: what each ref and the memo hold, and what could be freed."""
 
+from contextlib import suppress
+
 import msgspec
 
 from eve_store.objects.records import Link
@@ -31,17 +33,24 @@ class Usage(msgspec.Struct, frozen=True):
     memo_limit: int
     reclaimable: int
     disk_bytes: int
+    closed_packs: int = 0
+    """The packs that this user may not read. They count in `disk_bytes` alone."""
 
 
 def du(store: Store) -> Usage:
     sizes: dict[bytes, int] = {}
-    for listed in read_pack_contents(store, store.packs.pack_names(*READABLE)):
-        for digest, length in listed.objects.items():
-            sizes[digest] = sizes.get(digest, 0) + length
+    for pack in store.packs.pack_names(*READABLE):
+        with suppress(PermissionError):
+            for listed in read_pack_contents(store, [pack]):
+                for digest, length in listed.objects.items():
+                    sizes[digest] = sizes.get(digest, 0) + length
     roots: dict[str, list[tuple[Link, bool]]] = {}
-    for ref in store.refs.entries():
+    refs = store.refs.entries()
+    for ref in refs:
         name = ref.name.rsplit("/", 2)[0] + "/" if journal_suffix(ref.name) else ref.name
         roots.setdefault(name, []).append((ref.target, store.refs.is_orphaned(ref.name)))
+    for lost in store.refs.overwritten(refs):
+        roots.setdefault(f"(overwritten {lost.name})", []).append((lost.target, False))
     memo = store.memo.within_limit()[0]
     roots["(memo)"] = [(entry.output, False) for entry in memo]
 
@@ -59,7 +68,15 @@ def du(store: Store) -> Usage:
             holders[owner].exclusive += sizes[digest]
     reclaimable = sum(size for digest, size in sizes.items() if digest not in owners)
     memo_holder = holders.pop("(memo)")
-    return Usage(list(holders.values()), memo_holder, len(memo), store.memo.limit, reclaimable, _disk_bytes(store))
+    return Usage(
+        list(holders.values()),
+        memo_holder,
+        len(memo),
+        store.memo.limit,
+        reclaimable,
+        _disk_bytes(store),
+        len(store.packs.denied),
+    )
 
 
 def _held(store: Store, roots: list[tuple[Link, bool]]) -> dict[bytes, bool]:

@@ -14,6 +14,7 @@ from eve_store.disk.durable import listing
 from eve_store.disk.owners import TEMPORARY, is_abandoned
 from eve_store.maintenance.marking import mark
 from eve_store.packs.pack_index import ACTIVE, DRAFT, READABLE, RETIRED
+from eve_store.store.overwritten import describe_overwritten
 from eve_store.store.store import Store
 from eve_store.write.compaction import PACK_TARGET_BYTES, read_pack_contents, replace_packs
 from eve_store.write.store_files import FOLDERS
@@ -45,16 +46,19 @@ def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: 
     surplus += [entry for entry in fitting if not store.memo.is_complete(entry)]
     live = mark(store, ignoring=surplus)
     contents = read_pack_contents(store, store.packs.pack_names(*READABLE))
+    refs = store.refs.entries()
+    kept = describe_overwritten(store, refs)
     if dry_run:
         dead = [length for listed in contents for digest, length in listed.objects.items() if digest not in live]
         leftovers = sum(path.stat().st_size for path in _leftovers(store))
-        return Collected(len(dead), sum(dead) + leftovers, len(surplus), [], dry_run=True)
+        return Collected(len(dead), sum(dead) + leftovers, len(surplus), kept, dry_run=True)
+    store.refs.add_missing_traces(refs)
     for entry in surplus:
         store.memo.forget(entry.key)
     store.memo.remove_pins(unfinished_too=forget_memo)
     freed = remove_leftovers(store)
     swept = sweep(store, [listed.pack for listed in contents if not live.issuperset(listed.objects)], wait)
-    return Collected(swept.objects, swept.bytes + freed, len(surplus), swept.deferred)
+    return Collected(swept.objects, swept.bytes + freed, len(surplus), kept + swept.deferred)
 
 
 def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None = None) -> Collected:

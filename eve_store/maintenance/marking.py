@@ -13,7 +13,8 @@ def mark(store: Store, ignoring: Sequence[MemoEntry] = (), evicting: Collection[
     """The ids that refs and the memo reach. A ref that cannot be followed to its end is an error.
 
     An evicted ref keeps whatever is here, since this may be the very copy that its eviction relied on. Only the
-    refs named in `evicting`, and the journals of dropped refs, are held to their public parts.
+    refs named in `evicting`, and the journals of dropped refs, are held to their public parts. A ref that a copy of
+    the store has overwritten also keeps whatever is here.
     """
     if not store.refs.folder.is_dir():
         raise Damage(f"{store.refs.folder} is missing, so nothing can be known to be garbage")
@@ -34,6 +35,8 @@ def mark(store: Store, ignoring: Sequence[MemoEntry] = (), evicting: Collection[
             require(visit)
     for visit in walk(store, [ref.target for ref in refs if ref.name in public], seen=seen, unfollowed=[]):
         require(visit)
+    for _ in walk(store, [ref.target for ref in store.refs.overwritten(refs)], seen=seen):
+        pass
     ignored = set(ignoring)
     # A memo entry that cannot be followed is a miss and not an error.
     for _ in walk(store, [entry.output for entry in store.memo.entries() if entry not in ignored], seen=seen):

@@ -1,12 +1,13 @@
 """`share`: letting several users write one store, whatever their umasks."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from eve_store.disk.durable import create_marker
-from eve_store.disk.modes import ANYONE, GRANTS, OWNER, widen
+from eve_store.disk.durable import create_marker, listing
+from eve_store.disk.modes import ANYONE, GRANTS, GROUP, OWNER, widen
 from eve_store.errors import InvalidInput
 from eve_store.packs.pack_index import READABLE
 from eve_store.store.store import Store
@@ -25,7 +26,8 @@ class Shared(msgspec.Struct, frozen=True):
 def share(store: Store, *, everyone: bool = False, force: bool = False) -> Shared:
     """Lets the store's group read and write all that is and will be in it, and with `everyone` all others read it.
 
-    Content from files that only their owner could read is refused, unless `force` gives it to them too.
+    The store's group is that of its top folder. Content from files that only their owner could read is refused,
+    unless `force` gives it to them too.
     """
     if WINDOWS:
         raise InvalidInput("on Windows the store's folder decides who may use it; set its permissions there")
@@ -33,9 +35,10 @@ def share(store: Store, *, everyone: bool = False, force: bool = False) -> Share
     with store.hold():
         pack_set = store.packs
         closed = [pack for pack in pack_set.restricted_packs(*READABLE) if pack_set.audience(pack) == OWNER]
-        if closed and not force:
+        group = store.path.stat().st_gid
+        if (closed or _has_packs_of_another_group(store, group)) and not force:
             raise InvalidInput(
-                f"{store.path} holds files that only their owner could read; "
+                f"{store.path} holds files that only their owner, or another group, could read; "
                 "drop their refs and run gc, or pass --force to share them too"
             )
         if not all(map(pack_set.is_active, closed)):
@@ -51,7 +54,18 @@ def share(store: Store, *, everyone: bool = False, force: bool = False) -> Share
             audience = pack_set.audience(path.name) if path.parent == pack_set.packs_folder else ANYONE
             try:
                 with suppress(FileNotFoundError):
-                    widen(path, 0 if path.is_symlink() else store.grant & audience)
+                    if not path.is_symlink():
+                        if path.stat().st_gid != group:
+                            os.chown(path, -1, group)
+                        widen(path, store.grant & audience)
             except PermissionError:
                 unchanged.append(path)
     return Shared(store.path, access, unchanged)
+
+
+def _has_packs_of_another_group(store: Store, group: int) -> bool:
+    for name in listing(store.packs.packs_folder):
+        with suppress(FileNotFoundError):
+            if store.packs.audience(name) == GROUP and (store.packs.packs_folder / name).stat().st_gid != group:
+                return True
+    return False

@@ -52,6 +52,8 @@ def drop(store: Store, ref: str) -> Named:
     # First, so that a crash leaves a ref that can be dropped again. Until then it keeps all that they reach.
     for journal in journals_of(store, found) if found else ():
         store.refs.mark_orphaned(journal)
+    if found:
+        store.refs.end_trace(found)
     store.refs.mark_dropped(name)
     return Named(name, found.target.id if found else "")
 

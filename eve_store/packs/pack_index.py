@@ -40,6 +40,7 @@ class StorePacks(PackSet):
 
     def __init__(self, root: Path, grant: int) -> None:
         self.grant = grant
+        self.denied: set[str] = set()  # the packs that this user was found to have no permission to read
         self.packs_folder, self.indexes_folder = root / "packs", root / "indexes"
         self._prefix = f"{self.packs_folder}{os.sep}"
         self._announced: dict[str, IndexFile] = {}
@@ -83,12 +84,20 @@ class StorePacks(PackSet):
         return [pack for pack in self.pack_names(*suffixes) if self.audience(pack) != ANYONE]
 
     def open(self, pack: str) -> int:
-        if self.is_draft(pack):
-            return os.open(self._prefix + pack + DRAFT, READ)
         try:
-            return self.open_active(pack)
-        except FileNotFoundError:
-            return os.open(self._prefix + pack + RETIRED, READ)
+            if self.is_draft(pack):
+                return os.open(self._prefix + pack + DRAFT, READ)
+            try:
+                return self.open_active(pack)
+            except FileNotFoundError:
+                return os.open(self._prefix + pack + RETIRED, READ)
+        except PermissionError:
+            self.denied.add(pack)
+            raise
+
+    def explain_absence(self) -> str:
+        count = len(self.denied)
+        return f", or you lack permission to read it: {count:,} of the store's packs are closed to you" if count else ""
 
     def open_active(self, pack: str) -> int:
         """Writers rely only on packs that are not retired."""

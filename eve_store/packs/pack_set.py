@@ -36,6 +36,10 @@ class PackSet(ABC):
     def search(self, *, again: bool) -> None:
         """Looks at every pack that no sound index covers. Costly, so it is repeated only if `again`."""
 
+    def explain_absence(self) -> str:
+        """Return the end of the message for an object that was not found, if it may be here all the same."""
+        return ""
+
     def is_draft(self, pack: str) -> bool:
         """Whether the pack was never synced, so that a power cut may have torn it."""
         return False
@@ -91,10 +95,6 @@ class JoinedPackSets(PackSet):
     def is_draft(self, pack: str) -> bool:
         pack_set, name = self._locate(pack)
         return pack_set.is_draft(name)
-
-    def audience(self, pack: str) -> int:
-        pack_set, name = self._locate(pack)
-        return pack_set.audience(name)
 
     def refresh(self) -> None:
         for pack_set in self._pack_sets:

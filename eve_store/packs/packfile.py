@@ -126,6 +126,15 @@ def pack_in_memory(objects: Iterable[tuple[Link, int, bytes]]) -> tuple[bytes, l
     return b"".join([*pieces, _trailer({digest: offset for digest, offset, _ in spans}, b"")]), spans
 
 
+def ends_as_listed(fd: int, offsets: dict[bytes, int], body_end: int) -> bool:
+    """Tell whether a store's pack held exactly these frames. Either its table or its checksum can show that."""
+    expected = _trailer(offsets, b"")
+    found, rows = read_at(fd, len(expected) + 1, body_end), len(offsets) * ROW.size
+    if found[-CHECKSUM_BYTES:] == expected[-CHECKSUM_BYTES:]:
+        return True
+    return bool(rows) and len(found) <= len(expected) and found[:rows] == expected[:rows]
+
+
 def _trailer(offsets: dict[bytes, int], manifest: bytes) -> bytes:
     rows = b"".join([ROW.pack(digest, offsets[digest]) for digest in sorted(offsets)])
     checked = rows + manifest + COUNTS.pack(len(offsets), len(manifest))

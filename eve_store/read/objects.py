@@ -51,7 +51,7 @@ class ObjectReader:
         for pack, offset in self.packs.candidates(digest, insist=not private):
             try:
                 fd = self.packs.open(pack)
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionError):
                 continue
             try:
                 return read_object(fd, offset, digest)
@@ -62,13 +62,16 @@ class ObjectReader:
                 os.close(fd)
         if fault:
             raise Damage(fault)
-        raise Withheld(f"private object {id} is not here") if private else MissingObject(f"object {id} is missing")
+        doubt = self.packs.explain_absence()
+        if private:
+            raise Withheld(f"private object {id} is not here{doubt}")
+        raise MissingObject(f"object {id} is missing{doubt}")
 
     def has(self, link: Link) -> bool:
         """Whether the object is present. Only reading it shows that it is sound."""
         digest = bytes.fromhex(link.id)
         for pack, offset in self.packs.candidates(digest, insist=False):
-            with suppress(FileNotFoundError, Damage), closing_fd(self.packs.open(pack)) as fd:
+            with suppress(FileNotFoundError, PermissionError, Damage), closing_fd(self.packs.open(pack)) as fd:
                 if self.packs.is_draft(pack):
                     read_object(fd, offset, digest)
                 return True

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from eve_store.disk.durable import closing_fd
-from eve_store.disk.modes import audience_of
 from eve_store.errors import Damage, InvalidInput, InvalidRecord, LimitExceeded, UnsupportedFormat
 from eve_store.objects.expansion_budget import ExpansionBudget
 from eve_store.objects.kinds import Content, kind_of
@@ -33,7 +32,6 @@ class SinglePack(PackSet):
         self._fd = fd
         self.pack = PackFile(fd, name)
         self._budget: ExpansionBudget | None = None
-        self._audience = audience_of(os.fstat(fd).st_mode)
 
     def copies(self, digest: bytes) -> list[Copy]:
         return [("", ROW.unpack(row)[1]) for row in self.pack.table.starting_with(digest)]
@@ -48,9 +46,6 @@ class SinglePack(PackSet):
 
     def label(self, pack: str) -> str:
         return self.pack.name
-
-    def audience(self, pack: str) -> int:
-        return self._audience
 
     def refresh(self) -> None:
         """A pack never changes."""

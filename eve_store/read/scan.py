@@ -1,6 +1,7 @@
 """Reading many objects at once, and whole packs, to find damage."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from operator import itemgetter
@@ -11,7 +12,17 @@ from eve_store.errors import Damage, StoreError
 from eve_store.objects.records import Link
 from eve_store.packs.codec_numbers import RAW
 from eve_store.packs.pack_set import PackSet
-from eve_store.packs.packfile import FRAME, HEADER, PackFile, read_frame, read_object
+from eve_store.packs.packfile import (
+    CHECKSUM_BYTES,
+    COUNTS,
+    FRAME,
+    HEADER,
+    ROW,
+    PackFile,
+    ends_as_listed,
+    read_frame,
+    read_object,
+)
 from eve_store.read.reader import Reader
 from eve_store.system import read_at
 
@@ -94,9 +105,29 @@ def salvage(fd: int, name: str) -> Iterator[tuple[bytes, bytes]]:
                 yield digest, read_object(fd, offset, digest)
         pack.check()
         return
+    yield from ((digest, data) for digest, data, _, _ in _frames(fd))
+
+
+def ids_once_held(fd: int, name: str) -> set[bytes] | None:
+    """Return the ids that a damaged pack was written with, or None if the damage hides them."""
+    with suppress(StoreError, OSError):
+        pack = PackFile(fd, name)
+        pack.check()
+        return {digest for digest, _, _ in pack.spans()}
+    offsets, size = {}, os.fstat(fd).st_size
+    for digest, _, start, stop in _frames(fd):
+        offsets[digest] = start
+        beyond_table = size - stop - len(offsets) * ROW.size
+        if 0 <= beyond_table <= COUNTS.size + CHECKSUM_BYTES and ends_as_listed(fd, offsets, stop):
+            return set(offsets)
+    return None
+
+
+def _frames(fd: int) -> Iterator[tuple[bytes, bytes, int, int]]:
+    """Yield the hash, bytes, start and end of each frame from the first, until one cannot be read."""
     offset = len(HEADER)
     with suppress(Damage, OSError):
         while True:
             data, length = read_frame(fd, offset)
-            yield hashlib.sha256(data).digest(), data
+            yield hashlib.sha256(data).digest(), data, offset, offset + length
             offset += length

@@ -11,6 +11,7 @@ from eve_store.disk.durable import create_marker, is_litter, listing, make_folde
 from eve_store.errors import Damage, RefExists, StoreError
 from eve_store.objects.records import Digest, Link, Record
 from eve_store.refs.names import check_name
+from eve_store.refs.traces import Traces
 
 _FILE_NAME_BYTES = 240
 _SHORTENED = "="
@@ -82,6 +83,7 @@ class StoredRefs(Refs):
     def __init__(self, root: Path, grant: int) -> None:
         self._root, self.grant = root, grant
         self.folder = root / "refs"
+        self._traces = Traces(root)
 
     def path(self, name: str) -> Path:
         return self.folder / _file_name(name)
@@ -146,6 +148,35 @@ class StoredRefs(Refs):
             create_checksummed(self.path(ref.name), ref, self.grant)
         except FileExistsError:
             raise RefExists(f"the ref {ref.name} was just created by another writer") from None
+        self._trace(ref)  # only now, since the loser of a race for the name must leave none
+
+    def add_missing_traces(self, refs: list[Ref]) -> None:
+        """Trace those of the refs that an earlier version made, or whose trace a crash prevented."""
+        files = {_file_name(ref.name): ref for ref in refs}
+        for file, targets in self._traces.read(list(files)).items():
+            if files[file].target not in targets:
+                self._trace(files[file])
+
+    def overwritten(self, live: list[Ref]) -> list[Ref]:
+        """Return the refs whose files a copy of the store has replaced, given all the live refs."""
+        current = {_file_name(ref.name): ref for ref in live}
+        lost = []
+        for file, targets in self._traces.read(listing(self.folder)).items():
+            ref = current.get(file)
+            open_targets = [
+                target for target, ended in targets.items() if not (ended or (ref and ref.target == target))
+            ]
+            if open_targets and not ref:
+                with suppress(StoreError):  # A damaged ref is for `verify` to report.
+                    ref = self.read_file(file)
+                # An earlier version ends no trace when it drops a ref, and a ref may have come since `live` was read.
+                if ref and not (self.has_tombstone(file) and any(targets.values())):
+                    open_targets = [target for target in open_targets if target != ref.target]
+            lost += [Ref(ref.name, target, ref.time, withheld=True) for target in open_targets] if ref else []
+        return sorted(lost, key=lambda ref: (ref.name, ref.target.id))
+
+    def end_trace(self, ref: Ref) -> None:
+        self._traces.end(_file_name(ref.name), ref.target, self.grant)
 
     def restore(self, ref: Ref) -> None:
         """Replaces the file of a ref that no longer reads. One that does read is never touched."""
@@ -172,6 +203,10 @@ class StoredRefs(Refs):
     def mark_held(self, name: str, ids: set[str]) -> None:
         if not ids.issubset(earlier := self.held(name)):
             self._write_held(name, encode_checksummed(Held(tuple(sorted(ids.union(earlier))))))
+
+    def _trace(self, ref: Ref) -> None:
+        with suppress(OSError):  # The ref itself is sound, and the next gc traces it.
+            self._traces.add(_file_name(ref.name), ref.target, self.grant)
 
     def _write_held(self, name: str, data: bytes) -> None:
         make_folder(self._root / "held", self.grant)

@@ -58,7 +58,8 @@ class TransferSet:
         if visit.fault:
             raise type(visit.fault)(f"{self._paths.of(visit)} cannot be read: {visit.fault}")
         if visit.link.type == "blob" and not self.source.has(visit.link):
-            raise MissingObject(f"{self._paths.of(visit)} cannot be read: object {visit.link.id} is missing")
+            fault = f"object {visit.link.id} is missing{self.source.packs.explain_absence()}"
+            raise MissingObject(f"{self._paths.of(visit)} cannot be read: {fault}")
         self._visits.setdefault(visit.link.id, visit)
         if entry := visit.journal_entry():
             ref = self._related.journal_ref(visit.link, entry, near=self._paths.of(visit))

@@ -6,6 +6,7 @@ from typing import Unpack
 import msgspec
 
 from eve_store.disk.modes import ANYONE
+from eve_store.errors import InvalidInput
 from eve_store.objects.records import Link
 from eve_store.read.pack_view import PackView, open_pack
 from eve_store.read.walk import walk_refs
@@ -27,6 +28,7 @@ class Unpacked(msgspec.Struct, frozen=True):
 
 def unpack(store: Store, path: Path, prefix: str | None = None, **options: Unpack[Options]) -> Unpacked:
     """Nothing enters the store until every name is free and the whole pack verifies. The memo is never fed."""
+    _refuse_zip(Path(path))
     with open_pack(path, store) as view:
         refs = under_prefix(view.manifest.refs, prefix)
         new = new_refs(store.refs, refs)
@@ -36,6 +38,16 @@ def unpack(store: Store, path: Path, prefix: str | None = None, **options: Unpac
                 add_refs(transaction, new)
             undo_evictions(store, refs)
     return Unpacked([ref.name for ref in refs], [ref.name for ref in new], report.objects, report.withheld)
+
+
+def _refuse_zip(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(2) == b"PK":
+                raise InvalidInput(
+                    f"{path} is a ZIP and not a pack; if it is a release, check it with `eve-store verify`, "
+                    "then unzip it and unpack the run.pack in it"
+                )
 
 
 def _verify_and_copy(view: PackView, transaction: Transaction, options: Options) -> Report:
@@ -49,9 +61,9 @@ def _verify_and_copy(view: PackView, transaction: Transaction, options: Options)
         elif not optional or (view.manifest.incremental and store.has(visit.link)):
             left_out.append(visit.link)
     require_room(store, carried.values())
-    audience = view.own.audience("")
+    audience = store.audiences().of(view.own.pack.name)
     if any(link.private for link in carried.values()):
-        transaction.admit(view.own.pack.name, audience)
+        store.admit(view.own.pack.name, audience)
 
     def copy(id: str, data: bytes) -> None:
         if link := carried.get(id):

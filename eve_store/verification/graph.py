@@ -187,7 +187,8 @@ class GraphCheck:
             self.withheld.append(visit)
         else:
             self.missing.add(visit.link.id)
-            self.failures.append(Check("objects", "failed", f"object {visit.link.id} is missing", self.paths.of(visit)))
+            detail = f"object {visit.link.id} is missing{self._source.packs.explain_absence()}"
+            self.failures.append(Check("objects", "failed", detail, self.paths.of(visit)))
 
     @contextmanager
     def _checking(self, name: str, visit: Visit) -> Iterator[None]:

@@ -20,6 +20,7 @@ from eve_store.read.walk import Visit, walk
 from eve_store.refs.names import is_reserved
 from eve_store.refs.refs import ListedRefs, Ref
 from eve_store.refs.related import RelatedRefs
+from eve_store.store.overwritten import describe_overwritten
 from eve_store.store.store import Store
 from eve_store.verification import files as file_checks
 from eve_store.verification.checks import Check, CheckContext, Checker, Report, check_from_error, concluded
@@ -69,7 +70,8 @@ def verify_all(store: Store, **options: Unpack[Options]) -> Report:
     files += _summary(
         "memo", "every entry is intact, or torn by a power cut and so a miss", file_checks.memo_failures(store)
     )
-    return _report(store, refs, graph, files + _store_files(store), options, whole_store=True)
+    report = _report(store, refs, graph, files + _store_files(store), options, whole_store=True)
+    return msgspec.structs.replace(report, notes=[*report.notes, *describe_overwritten(store, refs)])
 
 
 def verify_file(path: Path, base: Reader | None = None, **options: Unpack[Options]) -> Report:

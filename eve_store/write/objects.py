@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eve_store import limits
 from eve_store.disk.durable import closing_fd
-from eve_store.disk.modes import ANYONE, OWNER, audience_of
+from eve_store.disk.modes import ANYONE
 from eve_store.disk.parallel import in_batches, ordered_map
 from eve_store.disk.source_files import SourceFile
 from eve_store.errors import Damage, InvalidInput, LimitExceeded
@@ -27,6 +27,7 @@ class ObjectWriter:
         self.store = store
         self.damaged_packs: set[str] = set()
         self._writers: dict[int, PackWriter] = {}  # by audience
+        self._widest = store.widest_audience
         self._lock = threading.Lock()
         self._closed = False
         self._children: dict[str, list[Link]] = {}
@@ -50,17 +51,8 @@ class ObjectWriter:
     def put_file(self, path: Path) -> Link:
         """A file's content. A link is followed, since the caller named it."""
         with SourceFile(os.fspath(path), follow_symlinks=True) as file:
-            audience = self.admit(file.path, audience_of(file.mode))
+            audience = self.store.admit(path, self.store.audiences().of(path))
             return self.put_content(file.read, file.size, safetensors_cuts(file.read, file.size), audience)
-
-    def admit(self, path: str, audience: int) -> int:
-        """The audience for a file's content. Every user of a shared store must be able to verify and repack it."""
-        if audience == OWNER and self.store.grant:
-            raise InvalidInput(
-                f"only its owner can read {path}, and the store is shared; "
-                "let the group read it and the folders above it (chmod -R g+rX), or use a store of your own"
-            )
-        return audience
 
     def put_blob(self, data: Bytes, private: bool = False, audience: int = ANYONE) -> Link:
         if len(data) > limits.BLOB_BYTES:
@@ -103,6 +95,8 @@ class ObjectWriter:
 
         A copy for a wider audience does not serve, and a new copy is for no wider a one than any before it.
         """
+        if audience > self._widest and len(data):  # Nothing is hidden in the empty blob, which all empty files share.
+            audience = self._widest
         pack_set = self.store.packs
         copies = pack_set.copies(digest)
         for pack, offset in copies:

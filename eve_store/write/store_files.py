@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import msgspec
 
 from eve_store.disk.checksummed import create_checksummed, read_checksummed
-from eve_store.disk.durable import create_marker, listing, make_folder
-from eve_store.disk.modes import GRANTS
+from eve_store.disk.durable import create_marker, listing, make_folders
+from eve_store.disk.modes import ANYONE, GRANTS, OWNER, Audiences
 from eve_store.disk.owners import owned_name
 from eve_store.errors import Damage, InvalidInput, UnsupportedFormat
+from eve_store.objects.records import Link
 from eve_store.packs.pack_index import StorePacks
 from eve_store.read.memo import Memo
 from eve_store.read.reader import Reader
@@ -26,7 +28,8 @@ class StoreFormat(msgspec.Struct, frozen=True):
 
 FORMAT, REMOTE_FORMAT = StoreFormat("eve.store.v1"), StoreFormat("eve.remote.v1")
 SHARED = "shared"
-FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned", "memo", "pins", "leases")
+FOLDERS = ("packs", "indexes", "refs", "dropped", "evicted", "held", "orphaned", "memo", "pins", "leases", "traces")
+_WIDEST_AUDIENCE = ContextVar("widest_audience", default=ANYONE)
 
 
 class StoreFiles(Reader):
@@ -87,6 +90,44 @@ class StoreFiles(Reader):
         finally:
             lease.unlink(missing_ok=True)
 
+    def audiences(self) -> Audiences:
+        return Audiences(self.packs.packs_folder)
+
+    def admit(self, source: object, audience: int) -> int:
+        """Return the audience, unless it shuts out users of a shared store, who must be able to verify and repack."""
+        if audience == OWNER and self.grant:
+            raise InvalidInput(
+                f"only its owner can read {source}, or only a group that is not the store's, and the store is shared; "
+                "let the store's group read it and the folders above it (chgrp, chmod g+rX), or use a store of your own"
+            )
+        return audience
+
+    @property
+    def widest_audience(self) -> int:
+        """Who may read what a transaction that begins now, in this thread, writes."""
+        return _WIDEST_AUDIENCE.get()
+
+    @contextmanager
+    def derived_from(self, *sources: Path | Link) -> Iterator[None]:
+        """Make all that this thread writes in the block no more readable than any of the sources.
+
+        A source is a file, a folder of files, or an object that may be in the store.
+        """
+        self.packs.refresh()
+        audiences = self.audiences()
+        narrowest = self.widest_audience
+        for source in sources:
+            if isinstance(source, Link):
+                narrowest = min(narrowest, self.packs.audience_of(bytes.fromhex(source.id)))
+                continue
+            for file in filter(Path.is_file, source.rglob("*") if source.is_dir() else [source]):
+                narrowest = min(narrowest, self.admit(file, audiences.of(file)))
+        token = _WIDEST_AUDIENCE.set(narrowest)
+        try:
+            yield
+        finally:
+            _WIDEST_AUDIENCE.reset(token)
+
     def _create(self) -> None:
         if self._created:
             return
@@ -95,8 +136,7 @@ class StoreFiles(Reader):
             if set(listing(self.path)) - {"format", *FOLDERS}:
                 raise InvalidInput(f"{self.path} holds other files and is not a store; name a new or empty folder")
             self.write_format()
-        for folder in FOLDERS:
-            make_folder(self.path / folder, self.grant)
+        make_folders(self.path, FOLDERS, self.grant)
         self._created = True
 
 

@@ -25,20 +25,22 @@ def put_tree(writer: ObjectWriter, path: Path, *, follow_symlinks: bool, private
     if path.is_symlink() and not follow_symlinks:
         raise symlink_refusal(str(path))
     tree = _Tree(writer, follow_symlinks, private, pin)
+    audience = tree.audiences.above(path)
     if path.is_dir():
-        return tree.put_folder(str(path), "", (), ANYONE).link
+        return tree.put_folder(str(path), "", (), audience).link
     if path.exists() and not path.is_file():
         raise special_refusal(str(path))
-    return build_directory([tree.put_file(str(path), path.name, ANYONE)], writer.put_whole)[0]
+    return build_directory([tree.put_file(str(path), path.name, audience)], writer.put_whole)[0]
 
 
 class _Tree:
     def __init__(self, writer: ObjectWriter, follow_symlinks: bool, private: bool, pin: bool) -> None:
         self._writer, self._follow, self._private, self._pin = writer, follow_symlinks, private, pin
+        self.audiences = writer.store.audiences()
         self._store = _identity(str(writer.store.path))
 
     def put_folder(self, path: str, name: str, ancestors: tuple[_Identity, ...], audience: int) -> DirectoryEntry:
-        audience = min(audience, audience_of(Path(path).stat().st_mode))
+        audience = min(audience, audience_of(Path(path).stat(), self.audiences.group))
         if (identity := _identity(path)) in ancestors:
             raise InvalidInput(f"{path} is a link to a folder that contains it")
         if len(ancestors) > limits.TREE_NESTING:
@@ -49,12 +51,13 @@ class _Tree:
         children = [child for child in children if child.name[0] != "." or not is_temporary(child.name)]
         entries = []
         for child in children:
+            inner = min(audience, self._behind_link(child.path)) if self._follow and child.is_symlink() else audience
             if child.is_file(follow_symlinks=self._follow):
-                entries.append(self.put_file(child.path, child.name, audience))
+                entries.append(self.put_file(child.path, child.name, inner))
             elif child.is_dir() and _identity(child.path) == self._store:
                 continue
             elif child.is_dir(follow_symlinks=self._follow):
-                entries.append(self.put_folder(child.path, child.name, (*ancestors, identity), audience))
+                entries.append(self.put_folder(child.path, child.name, (*ancestors, identity), inner))
             elif child.is_symlink() and not self._follow:
                 raise symlink_refusal(child.path)
             elif not Path(child.path).exists():
@@ -70,12 +73,15 @@ class _Tree:
             if not file.size:  # It hides nothing, and would restrict every other empty file.
                 audience = ANYONE
             elif audience != ANYONE or not file.mode & S_IROTH:
-                audience = self._writer.admit(path, min(audience, audience_of(file.mode)))
+                audience = self._writer.store.admit(path, min(audience, audience_of(file.status, self.audiences.group)))
             if file.size <= limits.BLOB_BYTES and not name.endswith(".safetensors"):
                 link = self._writer.put_blob(file.read(0, file.size), self._private, audience)
             else:
                 link = self._put_large(file, audience)
         return DirectoryEntry(spell_file_name(name), link, file.size, 1, False, file.mode & S_IXUSR != 0)
+
+    def _behind_link(self, path: str) -> int:
+        return self.audiences.above(path) if os.path.exists(path) else ANYONE  # noqa: PTH110 (false for a loop too)
 
     def _put_large(self, file: SourceFile, audience: int) -> Link:
         writer, cuts = self._writer, safetensors_cuts(file.read, file.size)

@@ -140,3 +140,85 @@ def test_sharing_opens_a_closed_file_only_by_force(store, source):
     assert not failed(eve.verify_all(Store(store.path), complete=True))
     with pytest.raises(InvalidInput, match=r"only its owner can read .*key"):
         eve.add(store, source / "key", "more")
+
+
+@pytest.fixture
+def another_group():
+    groups = [4242] if os.geteuid() == 0 else [group for group in os.getgroups() if group != os.getegid()]
+    return groups[0] if groups else pytest.skip("this user is in only one group")
+
+
+def test_sharing_hands_the_group_of_the_top_folder_down(store, another_group):
+    put_note(store, "before", b"one")
+    os.chown(store.path, -1, another_group)
+    eve.share(store)
+    put_note(store, "after", b"two")
+    assert {path.stat().st_gid for path in store.path.rglob("*")} == {another_group}
+
+
+def test_a_file_of_one_group_is_not_opened_to_another(store, other, source, tmp_path, another_group):
+    eve.add(other, source / "team", "data")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    os.chown(elsewhere, -1, another_group)
+    elsewhere.chmod(0o2755)
+    assert mode(eve.checkout(other, "data", elsewhere / "out").path / "team") == 0o600
+    os.chown(other.path, -1, another_group)
+    with pytest.raises(InvalidInput, match="another group"):
+        eve.share(other)
+    eve.share(shared := Store(elsewhere / "shared"))
+    with pytest.raises(InvalidInput, match="a group that is not the store's"):
+        eve.add(shared, source / "team", "data")
+    os.chown(source / "team", -1, another_group)
+    eve.add(shared, source / "team", "data")
+    eve.add(store, source / "team", "data")
+    assert (readers(shared, FILES["team"]), readers(store, FILES["team"])) == ({0o440}, {0o400})
+
+
+@pytest.mark.parametrize("route", ["folder", "file", "link to the folder", "link to the file", "put_file", "unpack"])
+@pytest.mark.parametrize("store_is_behind_it", [False, True])
+def test_a_closed_folder_above_a_file_counts_unless_the_store_is_behind_it(tmp_path, other, route, store_is_behind_it):
+    data = write_folder(tmp_path / "home/data", {"f": SECRET})
+    data.parent.chmod(0o700)
+    store = Store((data.parent if store_is_behind_it else tmp_path) / "project")
+    if route == "put_file":
+        with store.transaction() as transaction:
+            transaction.put_file(data / "f")
+    elif route == "unpack":
+        put_note(other, "data", private=[SECRET])
+        eve.unpack(store, eve.pack(other, ["data"], data / "pack", everything=True).path)
+    else:
+        path = data if route.endswith("folder") else data / "f"
+        if route.startswith("link"):
+            (write_folder(tmp_path / "links", {}) / "link").symlink_to(path)
+        eve.add(store, tmp_path / "links" if route.startswith("link") else path, "data", follow_symlinks=True)
+    assert readers(store, SECRET) == {0o444 if store_is_behind_it else 0o400}
+
+
+def test_what_is_derived_is_no_more_readable_than_its_narrowest_source(store, source):
+    with store.derived_from(source / "open", source / "team"):
+        remember(store, "first", b"from the group's")
+        with store.derived_from(source / "closed"):
+            link = put_note(store, "second", b"from the owner's")
+    with store.derived_from(link):
+        put_note(store, "third", b"from an object")
+    put_note(store, "fourth", b"from nothing")
+    found = [readers(store, b"from " + data) for data in (b"the group's", b"the owner's", b"an object", b"nothing")]
+    assert found == [{0o440}, {0o400}, {0o400}, {0o444}]
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_another_user_is_told_that_it_is_a_matter_of_permission(store, source, cli, monkeypatch, merged):
+    def as_another_user(path, *arguments, open=os.open):
+        if "f" * 16 in str(path):
+            raise PermissionError(13, "Permission denied", path)
+        return open(path, *arguments)
+
+    eve.add(store, source, "data")
+    if merged:
+        store.packs.rebuild_indexes()
+    monkeypatch.setattr(os, "open", as_another_user)
+    for command in (["cat", "data", "key"], ["checkout", "data", "out"], ["repair"]):
+        assert "you lack permission" in cli("--store", store.path, *command, status=1)["error"]
+    usage = cli("--store", store.path, "du")
+    assert (usage["closed_packs"], usage["reclaimable"], usage["refs"][0]["name"]) == (1, 0, "data")
+    assert not list(store.path.glob("packs/*.retired"))

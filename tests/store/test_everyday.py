@@ -4,6 +4,7 @@ import errno
 import os
 import subprocess
 import sys
+import zipfile
 from itertools import count
 
 import pytest
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("unsynced")
 
 def litter(folder, content):
     write_folder(folder, dict.fromkeys(["Thumbs.db", "desktop.ini", ".DS_Store", "._data", "@eaDir/x@Syno"], content))
+    (folder / "Thumbs.db:encryptable").write_bytes(content)
     (folder / "lost+found").mkdir()
 
 
@@ -89,3 +91,20 @@ def test_a_full_disk_is_named(store, tmp_path, name):
         if not reached:
             break
     assert messages
+
+
+def test_a_folder_with_only_a_desktops_files_counts_as_empty(store, tmp_path):
+    eve.add(store, write_folder(tmp_path / "source", {"f": b"data", "Thumbs.db": b"stored"}), "data")
+    out = write_folder(tmp_path / "out", {".DS_Store": b"view", "Thumbs.db": b"cache", ".mine": b"mine"})
+    with pytest.raises(eve.InvalidInput, match="not an empty folder"):
+        eve.checkout(store, "data", out)
+    (out / ".mine").unlink()
+    eve.checkout(store, "data", out)
+    assert read_folder(out) == {"f": b"data", "Thumbs.db": b"stored", ".DS_Store": b"view"}
+
+
+def test_unpacking_a_release_names_the_remedy(store, tmp_path):
+    with zipfile.ZipFile(tmp_path / "release.zip", "w") as archive:
+        archive.writestr("run.pack", b"")
+    with pytest.raises(eve.InvalidInput, match=r"unzip it and unpack the run\.pack"):
+        eve.unpack(store, tmp_path / "release.zip")

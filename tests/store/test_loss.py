@@ -1,5 +1,6 @@
 """No command that tidies, mends or frees deletes the last copy of what a ref has had."""
 
+import os
 import shutil
 
 import pytest
@@ -163,3 +164,61 @@ def test_the_journals_of_a_dropped_run_keep_only_their_public_part(store):
     assert eve.du(store).reclaimable == eve.gc(store).bytes
     assert not store.has(blob(SECRET[10:])) and not failed(eve.verify_all(store))
     assert len(independent.verify_store(store.path)) == 3
+
+
+@pytest.fixture(params=["alias", "another name", "no markers"])
+def unmarked(request, store, other, source):
+    """Holds all of a ref that came as public, and no marker says so."""
+    eve.pull(store, other.path, public=True, prefix="first" if request.param == "alias" else None)
+    if request.param == "alias":
+        eve.tag(store, "first/data", "data")
+        eve.pull(store, other.path, prefix="first")
+        eve.drop(store, "first/data")
+    elif request.param == "another name":
+        eve.add(store, source, "mine")
+        eve.drop(store, "mine")
+    else:
+        eve.pull(store, other.path)
+        shutil.rmtree(store.path / "held")
+    return store
+
+
+@pytest.mark.parametrize("harm", ["truncated", "frame and footer"])
+def test_repair_keeps_a_pack_that_it_cannot_account_for_and_fetches_what_it_may_have_held(
+    unmarked, other, tmp_path, cli, harm
+):
+    path, offset = place(unmarked, blob(SECRET))
+    if harm == "truncated":
+        os.truncate(path, offset + 3)
+    else:
+        flip(path, offset)
+        flip(path, -1)
+    for _ in range(2):
+        alone = cli("--store", unmarked.path, "repair", status=3)
+        assert alone["unrepaired"] == ["data"] and os.path.exists(alone["set_aside"][0])  # noqa: PTH110
+    healed = eve.repair(Store(unmarked.path), [other.path])
+    assert healed.fetched and not healed.unrepaired and not list(unmarked.path.glob("packs/*.damaged"))
+    assert checked_out(unmarked, tmp_path) == FILES
+
+
+def test_no_spoiled_bytes_make_repair_lose_a_private_file(store, other, source, tmp_path):
+    eve.pull(store, other.path, public=True)
+    eve.add(store, source, "mine")
+    eve.drop(store, "mine")
+    path, target = place(store, blob(SECRET))[0], store.resolve("data")
+    for offset in range(0, path.stat().st_size - 4, 11):
+        copy = shutil.copytree(store.path, tmp_path / str(offset))
+        with (copy / "packs" / path.name).open("r+b") as file:
+            os.pwrite(file.fileno(), b"ZZZZ", offset)
+        assert not eve.repair(Store(copy), [other.path]).unrepaired
+        assert Store(copy).has_all(target) and not failed(eve.verify_all(Store(copy), complete=True))
+
+
+@pytest.mark.parametrize("offset", [0, 25, -60, -40, -1], ids=["header", "frame", "table", "counts", "checksum"])
+def test_damage_that_is_accounted_for_does_not_touch_a_ref_that_came_as_public(store, other, source, offset):
+    eve.pull(store, other.path, public=True)
+    put_note(other, "note", b"unrelated")
+    eve.pull(store, other.path, ["note"])
+    flip(place(store, store.resolve("note"))[0], offset)
+    assert not eve.repair(Store(store.path), [other.path]).unrepaired
+    assert not Store(store.path).has(blob(SECRET)) and not list(store.path.glob("packs/*.damaged"))

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from store import independent
@@ -117,6 +117,7 @@ class Machine(RuleBasedStateMachine):
         """From a store that has all of it."""
         public, private = self.refs[name]
         sender = Store(folder := Path(tempfile.mkdtemp(dir=self.folder)) / "sender")
+        folder.parent.chmod(0o755)  # or what comes from it would be kept apart, as its owner's alone
         put(sender, name, public, private)
         if by_remote:
             eve.pull(self.store, folder, public=not whole)
@@ -229,6 +230,7 @@ def test_the_store_agrees_with_its_model(monkeypatch, unsynced, install):
         max_examples=50,
         stateful_step_count=30,
         derandomize=True,
+        phases=[Phase.generate],  # Shrinking a failure would take minutes.
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
