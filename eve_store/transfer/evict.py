@@ -63,7 +63,7 @@ def evict(
             store.packs.retire(listed.pack)
     # Two stores may be evicting in favour of each other. Each looks after it has retired its own, so one notices.
     for other, links in relied_on:
-        other.packs.refresh()
+        other.packs.search(again=True)  # It may have lost its indexes.
         if not all(other.packs.is_durable(bytes.fromhex(link.id)) for link in links):
             note_held(store, names)
             raise OnlyCopy(f"nothing was evicted: a gc or evict is under way in {other.path}; finish that first")
