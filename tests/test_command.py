@@ -59,7 +59,7 @@ def test_the_promised_json_keys(inside, project, tiny_model):
     assert answer(f"eve tokenize --model {tiny_model()} --text abc")["count"] == 3
     assert answer(f"eve tokenize --model {tiny_model()} --data test.txt --start 5 --tokens 7")["count"] == 7
     assert answer("eve audit small")["passed"]
-    assert all(step["cached"] for step in answer("eve plan small.toml")["steps"])
+    assert {step["cached"] for step in answer("eve plan small.toml")["steps"]} == {True}
     assert answer("eve try small.toml")["computed"] == 0
     assert "demo" in [example["name"] for example in answer("eve example")["examples"]]
     assert "scalar" in json.dumps(answer("eve plugins"))

@@ -70,7 +70,9 @@ def test_every_frozen_record_encodes_to_its_id_again(name):
 @pytest.mark.parametrize("name", PACKS)
 def test_the_frozen_runs_are_audited_and_reproduced(name, store):
     inputs = list((FROZEN / "inputs").iterdir())
-    for ref in (it for it in unpack(store, FROZEN / name).refs if it.startswith("runs/")):
+    runs = [it for it in unpack(store, FROZEN / name).refs if it.startswith("runs/")]
+    assert runs
+    for ref in runs:
         assert eve_runner.audit(ref, store=store, inputs=inputs).passed
         again = eve_runner.reproduce(ref, store=store, inputs=inputs)
         assert again.reproduced, again.text()

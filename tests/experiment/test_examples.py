@@ -54,7 +54,7 @@ def test_the_manuals_specs_run(session, page, tmp_path, monkeypatch):
 
 
 def test_the_manuals_python_runs(session, monkeypatch, capsys):
-    monkeypatch.setattr(eve_runner, "Session", lambda _: nullcontext(session("gpt2")), raising=False)
+    monkeypatch.setattr(eve_runner, "Session", lambda _: nullcontext(session("gpt2")))
     (block,) = re.findall(r"```python\n(.*?)```", (DOCS / "experiments.md").read_text(), re.DOTALL)
     exec(block, {})
     assert capsys.readouterr().out == "(1, 768)\n"

@@ -81,7 +81,7 @@ def test_each_verdict(run, store):
 def test_a_stranger_reproduces_a_public_pack_without_the_memo(run, store, tiny_model, tmp_path):
     ref = run(inputs=INPUTS, captures=[capture(), capture("secret", tokens=at(3), private=True)], patching=PATCHING)
     again = RecordedExperiment(store, store.resolve(eve_runner.reproduce(ref, store=store).ref))
-    assert not any(step["reused"] for step in json.loads(store.read(again.receipt.trace))["steps"])
+    assert {step["reused"] for step in json.loads(store.read(again.receipt.trace))["steps"]} == {False}
 
     pack(store, [ref], tmp_path / "public.pack", public=True)
     unpack(theirs := Store(tmp_path / "theirs"), tmp_path / "public.pack")

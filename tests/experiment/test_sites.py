@@ -54,6 +54,7 @@ def test_captures_of_the_prompt_and_of_generated_tokens(session, source, name, m
     keys = [(it.site, layer) for it in answer.output.captures for layer in it.layers]
     logits, seen = plain.forward(model, ids, keys)
     assert answer.output.generated == logits[-4:-1].argmax(-1).tolist()
+    assert {site for site, _ in keys} == set(sites)
     for site, layer in set(keys):
         assert_close(result.capture(site, "a").sel(layer=layer), seen[site, layer][:-3])
         assert_close(result.capture(f"{site}.late", "a").sel(layer=layer), seen[site, layer][-1:])
@@ -118,8 +119,8 @@ def test_every_operation_at_every_site(session, source, tmp_path, name, mode):
     result = session(name, mode).run(
         inputs=dict.fromkeys(expected, text), interventions=interventions, captures=[capture("out", final[0], EVERY)]
     )
-    for answer in result.findings.answers():
-        top, hidden = expected[id := answer.prompt.id]
+    for id, answer in zip(expected, result.findings.answers(), strict=True):
+        top, hidden = expected[id]
         assert abs(answer.output.final_top1.logit - top) <= 1e-4 * max(abs(top), baseline.abs().max())
         assert_close(result.capture("out", id)[0], hidden)
         if not id.startswith(HEAD_SITES):  # whose edits come after this capture, and show in the top logit

@@ -77,7 +77,7 @@ def test_rows_taken_from_such_a_run_are_withheld_too_under_the_same_ids(run, tin
 
 def test_a_run_stored_before_there_were_declarations_is_refused(run, store, publish, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(running, "_privacy_notes", lambda experiment: [], raising=False)
+        patch.setattr(running, "_privacy_notes", lambda experiment: [])
         old = run().ref
     with pytest.raises(LeakFound, match=REMEDY):
         pack(store, [old], tmp_path / "public.pack", public=True)

@@ -121,5 +121,6 @@ def test_the_graph_marks_the_steps_that_differ(visit):
 def test_the_lens_shows_each_layers_likeliest_tokens(visit, runs):
     readings = eve_runner.inspect(runs.plain, store=runs.store).inputs[0].lens
     tips = {tip.partition(":")[0]: float(tip.partition(":")[2]) for tip, *_ in marks(visit("plain"), "lens-arabic")}
+    assert readings
     for reading in readings:
         assert log(tips[f"{reading.layer}, rank 2"]) == pytest.approx(reading.top[1].log_probability, abs=1e-3)

@@ -47,7 +47,7 @@ def test_the_json_has_the_promised_keys(tmp_path, cli):
     assert cli("pack", "data", "-o", "pack", "--public")["refs"] == cli("unpack", "pack")["refs"] == ["data"]
     report = cli("verify", "pack")
     assert (report["verdict"], report["withheld"]) == ("verified", 1)
-    assert all({"name", "status", "detail"} <= check.keys() for check in report["checks"])
+    assert report["checks"] and all({"name", "status", "detail"} <= check.keys() for check in report["checks"])
 
 
 def test_the_exit_status_tells_refusal_from_usage_from_failure(tmp_path, cli):

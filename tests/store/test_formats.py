@@ -34,7 +34,9 @@ def test_the_schemas_describe_real_files():
     values.append(independent.unseal(encode_checksummed(Held(tuple(objects)))))
     report = msgspec.to_builtins(eve.verify_pack(FROZEN / "public.evepack"))
     by_kind = {value["kind"]: value for value in values} | {"verify-report": report}
-    for path in SCHEMAS.glob("*.schema.json"):
+    paths = list(SCHEMAS.glob("*.schema.json"))
+    assert paths
+    for path in paths:
         value = by_kind[path.name.removesuffix(".schema.json")]
         validator = jsonschema.Draft202012Validator(json.loads(path.read_bytes()))
         assert validator.is_valid(value) and not validator.is_valid({"kind": value.get("kind")})

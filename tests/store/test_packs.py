@@ -147,7 +147,7 @@ def test_a_conflict_refuses_the_whole_import_and_a_prefix_avoids_it(store, other
     with pytest.raises(RefExists, match="--prefix"):
         eve.unpack(other, path)
     assert other.refs.entries() == before
-    assert all(name.startswith("theirs/") for name in eve.unpack(other, path, "theirs").refs)
+    assert {name.partition("/")[0] for name in eve.unpack(other, path, "theirs").refs} == {"theirs"}
     assert not failed(eve.verify_all(other))
     assert len(list(eve.journal_entries(other, "fit"))) == 6
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -100,7 +101,7 @@ def test_a_renamed_ref_fails(store):
 def test_a_record_that_lies_fails_here_and_independently(tmp_path, target):
     path = forge_pack(tmp_path / "forged.evepack", target, b"x")
     assert failed(eve.verify_pack(path)) == {"records"}
-    with pytest.raises((independent.Bad, ValueError)):
+    with pytest.raises((independent.Bad, json.JSONDecodeError)):
         independent.verify_pack(path)
 
 

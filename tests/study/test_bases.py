@@ -63,7 +63,7 @@ def test_the_students_statistics_are_those_of_the_model_as_quantized_so_far(
     folder = tiny_model(kind)
     teacher, student = (AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager") for _ in range(2))
     linears = [it for at in (0, 2) for it in student.model.layers[at].modules() if isinstance(it, torch.nn.Linear)]
-    for module, call in zip(linears[:-1], handed, strict=False):
+    for module, call in zip(linears[:-1], handed[:-1], strict=True):
         assert np.array_equal(module.weight.detach(), call["weight"])
         module.weight.data = torch.from_numpy(call["decoded"])
 
@@ -91,7 +91,7 @@ def test_the_sensitivity_is_the_fisher_factor_of_each_part_of_a_fused_module(sma
     weighted = (gradient * inputs.norm(dim=-1, keepdim=True) / inputs.square().sum(-1).mean().sqrt()).unflatten(
         -1, (4, 3, 8)
     )
-    for index, call in enumerate(handed[:3]):
+    for index, call in zip(range(3), handed[:3], strict=True):
         part = weighted[..., index, :].flatten(-2)
         assert near(call["sensitivity"], mean_outer(part, part), 0.3)  # the labels are drawn anew
 
@@ -168,4 +168,4 @@ def test_the_damping_is_recorded(small):
 def test_what_cannot_work_is_refused_before_any_journal(small, store, changes, message):
     with pytest.raises(SpecError, match=message):
         eve_runner.run(small({**ALONE, **changes}), store=store)
-    assert not list(store.path.glob("**/journals/*"))
+    assert not store.refs.names("journals/")

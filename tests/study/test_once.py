@@ -40,7 +40,7 @@ def test_a_finished_study_is_only_printed(finished):
 def test_the_plan_lists_what_the_run_computes(small, store, finished):
     steps = eve_runner.plan(small(), store=store).steps
     assert {step.name for step in steps if not step.cached} == computed(finished.store, finished.run)
-    assert all(step.cached for step in eve_runner.plan(finished.spec, store=finished.store).steps)
+    assert {step.cached for step in eve_runner.plan(finished.spec, store=finished.store).steps} == {True}
 
 
 def test_a_second_evaluation_is_refused_with_the_way_forward(small, finished, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import manual
 import pytest
 from msgspec.structs import replace
+from store import independent
 
 import eve_runner
 from eve_runner.runs.provenance import Provenance
@@ -148,7 +149,8 @@ def test_a_public_pack_says_what_it_takes_on_trust(finished, store, tmp_path):
     assert (report.verdict, unchecked) == ("verified", {"withheld", "envelopes", "window tokens"})
     assert eve_runner.inspect(finished.run.ref, store=store) == finished.run.summary
     held = b"".join(path.read_bytes() for path in store.path.rglob("*") if path.is_file())
-    assert str(finished.store.path.parent).encode() not in held
+    held += b"".join(independent.read_pack((tmp_path / "study.pack").read_bytes())[0].values())  # decompressed
+    assert b"eve.provenance" in held and str(finished.store.path.parent).encode() not in held
     with pytest.raises(eve_runner.EveError, match="private"):
         eve_runner.export(finished.run.ref, tmp_path / "model", store=store, candidate="binary")
 
