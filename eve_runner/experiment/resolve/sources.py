@@ -46,6 +46,8 @@ class Sources:
         self._store, self._subject, self._folder, self._recorded = store, subject, folder, recorded
         self.rows: dict[str, SourceRows] = {}
         self.private: set[str] = set()
+        self.captured: list[Link] = []
+        """The tensors of other runs from which rows were read."""
         self.rest_on_undeclared = False
         """Whether some rows were made of prompts from a file that were not declared public."""
         self.contrasts: dict[str, tuple[Capture, list[Prompts], list[Prompts]]] = {}
@@ -156,6 +158,7 @@ class Sources:
                 )
             self._add(field, hook, layers, rows)
             self._note_privacy(hook, run, captured.tensor)
+            self.captured.append(captured.tensor)
         return replace(source, bundle_path=result, semantic_hash=result)
 
     def _note_privacy(self, hook: Intervention, run: RecordedExperiment, tensor: Link) -> None:

@@ -20,7 +20,7 @@ from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.trace import Trace
 from eve_runner.graph.workspace import Workspace
-from eve_runner.inputs.pins import Source
+from eve_runner.inputs.pins import Source, locate
 from eve_runner.runs.outcomes import LIBRARY_BYTES, Plan, PlannedStep, Run
 from eve_runner.runs.provenance import now, put_provenance
 from eve_store import Link, Store, canonical, escape_name, link_to
@@ -76,17 +76,32 @@ def _memory(experiment: Experiment) -> int:
 def compute(experiment: Experiment, executor: Executor) -> Computed:
     """The caller holds the store, so that nothing is collected before `save`."""
     store, protocol, started = executor.workspace.store, experiment.protocol, now()
-    protocol_link = put_inputs(store, experiment)
-    graph = build(experiment)
-    executor.expect(graph.steps)
-    executor.outputs(graph.leaves)
-    with store.transaction() as tx:
-        shards = [assembly.put_shard(tx, executor.outputs(steps), experiment.subject.encoder) for steps in graph.shards]
-        pieces = executor.outputs(graph.patching)
-        patching = assembly.put_patching(tx, protocol.patching, pieces) if protocol.patching else None
-        sweep = assembly.put_sweep(tx, protocol.sweep, shards) if protocol.sweep else None
-        result = tx.put_record(ExperimentResult(protocol_link, shards, patching, sweep))
+    with store.derived_from(*_sources_read(experiment)):
+        protocol_link = put_inputs(store, experiment)
+        graph = build(experiment)
+        executor.expect(graph.steps)
+        executor.outputs(graph.leaves)
+        with store.transaction() as tx:
+            shards = [
+                assembly.put_shard(tx, executor.outputs(steps), experiment.subject.encoder) for steps in graph.shards
+            ]
+            pieces = executor.outputs(graph.patching)
+            patching = assembly.put_patching(tx, protocol.patching, pieces) if protocol.patching else None
+            sweep = assembly.put_sweep(tx, protocol.sweep, shards) if protocol.sweep else None
+            result = tx.put_record(ExperimentResult(protocol_link, shards, patching, sweep))
     return Computed(experiment, result, executor.trace(), started)
+
+
+def _sources_read(experiment: Experiment) -> list[Path | Link]:
+    """Return what the run's objects may be no more readable than: its prompts and vector files, and earlier runs.
+
+    The model is left out, since safetensors saves every file for its owner alone.
+    """
+    written = read_spec(experiment.document)[0].inputs if experiment.input_files else []
+    prompts = [locate(experiment.document.folder, entry.file) for entry in written if entry.file]
+    vectors = [path for path, _ in experiment.sources.files.values()]
+    earlier = [link_to(experiment.protocol), *experiment.sources.captured, *filter(None, [experiment.envelope])]
+    return [*prompts, *vectors, *earlier]
 
 
 def put_inputs(store: Store, experiment: Experiment) -> Link:
@@ -114,7 +129,7 @@ def save(store: Store, computed: Computed, name: str | None = None) -> Run:
     def marked(link: Link) -> Link:
         return link.as_private() if spec.output.private else link
 
-    with store.transaction() as tx:
+    with store.derived_from(link_to(experiment.protocol), computed.result), store.transaction() as tx:
         provenance = put_provenance(
             tx,
             started=computed.started,

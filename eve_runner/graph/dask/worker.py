@@ -56,7 +56,8 @@ def take(store: str, assignment: Link, task: Link) -> tuple[Link, float]:
             if not pins_in(sha256):
                 PinnedFile.of(workspace.store.read_bytes(link))
         started = time.perf_counter()
-        return run_task(admitted, workspace, lambda share: None), time.perf_counter() - started
+        with workspace.store.derived_from(task):  # which the run wrote as closed as its own sources are
+            return run_task(admitted, workspace, lambda share: None), time.perf_counter() - started
 
 
 def refusal(name: object, address: str, reason: str) -> Refused:

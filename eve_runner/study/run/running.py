@@ -69,7 +69,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
         _insist(request, receipt.freeze)
         return _finished(executor, replication, finished, reused=len(store.load(receipt.trace, Trace).steps))
 
-    with store.hold():
+    with store.hold(), store.derived_from(*sources_read(study)):
         executor.keep_until(replication.ref)
         windows = stages.store_windows(store, study) | request.windows
         graph = StudyGraph(protocol, study.pinned, execution, windows, replication.ref)
@@ -173,6 +173,15 @@ def _finished(executor: Executor, replication: Replication, receipt: Link, reuse
         summary=summary,
         **stages.step_counts(executor, reused),
     )
+
+
+def sources_read(study: Study) -> list[Path | Link]:
+    """Return what the run's objects may be no more readable than: its corpora, its option files, and an earlier run.
+
+    The model is left out, since safetensors saves every file for its owner alone.
+    """
+    corpora = [path for field, path in _local_paths(study).items() if field != "model.path"]
+    return [*corpora, *(file.path for file in study.files.values()), link_to(study.protocol)]
 
 
 def _local_paths(study: Study) -> dict[str, Path]:

@@ -7,6 +7,7 @@ from eve_runner.graph.executor import Executor
 from eve_runner.study.records.stored import Evaluation, Weights
 from eve_runner.study.results import summary
 from eve_runner.study.run import stages
+from eve_runner.study.run.running import sources_read
 from eve_runner.study.steps.graph import StudyGraph
 from eve_runner.study.steps.resolution import Study
 from eve_store import Record, Store
@@ -36,7 +37,7 @@ class Trial(summary.Standings, frozen=True, kw_only=True):
 
 def try_study(study: Study, executor: Executor) -> Trial:
     store, protocol = executor.workspace.store, study.protocol
-    with store.hold():
+    with store.hold(), store.derived_from(*sources_read(study)):
         graph = StudyGraph(
             protocol, study.pinned, study.spec.execution, stages.store_windows(store, study), replication=""
         )
@@ -46,9 +47,10 @@ def try_study(study: Study, executor: Executor) -> Trial:
         catalog = work.selection()
         weights = executor.load(graph.weights, Weights)
         standings = summary.standings(store, study.spec.study.name, protocol, weights, catalog, Evaluation({}))
+        previous = _exchange(store, f"try/{standings.name}", Tried(standings.candidates))
     return Trial(
         **msgspec.structs.asdict(standings),
-        previous=_exchange(store, f"try/{standings.name}", Tried(standings.candidates)),
+        previous=previous,
         **stages.step_counts(executor),
     )
 
