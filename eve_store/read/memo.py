@@ -74,6 +74,10 @@ class Memo:
         lines = "".join(f"{_file_name(key)}\n" for key in keys)
         append_to(self._pins / self._refs.path(until).name, lines.encode(), self._refs.grant)
 
+    def unpin(self, until: str) -> None:
+        with suppress(OSError):  # What is left is ignored now that the ref exists, and gc removes it.
+            (self._pins / self._refs.path(until).name).unlink()
+
     def by_pin(self) -> tuple[list[MemoEntry], list[MemoEntry]]:
         """The entries that unfinished work needs, and the others."""
         entries, files = self.entries(), set()  # Entries first, since a key is pinned before it is remembered.

@@ -78,6 +78,7 @@ class Transaction(ObjectWriter):
             self.store.refs.refuse_if_taken(ref.name)
         for ref in refs:
             self.store.refs.create(ref)
+            self.store.memo.unpin(ref.name)
         for key, output in self._memo.items():
             self.store.memo.record(key, output)
         for pack in self._drafts:

@@ -120,6 +120,12 @@ def test_the_store_itself_and_anothers_garbage_are_no_copies(store, other, sourc
             eve.evict(store, "data", copies=[copy])
 
 
+def test_a_copy_serves_without_its_indexes(store, other, source):
+    eve.add(store, source, "data")
+    shutil.rmtree(other.path / "indexes")
+    assert eve.evict(store, "data", copies=[other.path]).objects == 3
+
+
 def test_two_stores_cannot_evict_in_favour_of_each_other(store, other, source, tmp_path, monkeypatch):
     eve.add(store, source, "data")
     read_pack_contents = eviction.read_pack_contents
