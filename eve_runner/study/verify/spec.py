@@ -4,15 +4,20 @@ from typing import Any
 
 import msgspec
 
+from eve_plugins.files import substitute
 from eve_runner.graph.divergence import differing_paths
 from eve_runner.runs.checks import require
+from eve_runner.runs.recovery import OPTION_FIELDS
 from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.protocol import BaseTerms, RepairTerms, StudyProtocol, WindowTerms
 from eve_store import link_to
 
 
 def check_spec(run: RecordedStudy) -> str:
-    table, protocol = run.spec_table(), run.protocol
+    # An option that names a file has its name in the spec, and its hash in the protocol.
+    sources = {field: it for field, it in run.provenance.sources.items() if field.startswith(OPTION_FIELDS)}
+    pins = {field: msgspec.to_builtins(pin) for field, it in sources.items() for pin in it.files.values()}
+    table, protocol = substitute(run.spec_table(), pins), run.protocol
     fresh = table["data"]["fresh"]
     windows = [table["data"]["calibration"], *(fresh if isinstance(fresh, list) else [fresh])]
     layers, blocks = protocol.model.dimensions.layers, table["target"]["blocks"]
@@ -21,8 +26,7 @@ def check_spec(run: RecordedStudy) -> str:
         "target": table["target"] | {"blocks": list(range(layers)) if blocks == "all" else sorted(set(blocks))},
     }
     owed = _as_a_spec(protocol, run.receipt.name)
-    # An option that names a file has its name in the spec, and its hash in the protocol.
-    paths = [it for it in differing_paths(_resolved(stated, owed), owed) if it not in run.provenance.sources]
+    paths = list(differing_paths(_resolved(stated, owed), owed))
     require(not paths, f"the spec and the protocol disagree at {', '.join(paths)}")
     placed = [it.placement for it in run.trace.environments.values() if it.placement]
     placements = {(it.device, it.dtype, it.tf32) for it in placed}
