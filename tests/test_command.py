@@ -162,7 +162,8 @@ def test_a_closed_pipe_is_silent(inside):
 def test_an_interrupt_is_one_line(tiny_model, store, tmp_path, options):
     spec = studies.save(studies.spec(tiny_model(), tmp_path, {"repairs[0].epochs": 200}), tmp_path / "spec.toml")
     child = subprocess.Popen(
-        [*EVE, "run", spec, "--store", store.path, *options],
+        # As the installed script starts it. Under `-m`, an interrupt inside `exec` makes Python end by the signal.
+        [sys.executable, "-c", "from eve_runner.cli import run; run()", "run", spec, "--store", store.path, *options],
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,

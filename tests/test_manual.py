@@ -54,7 +54,7 @@ def test_the_commands_of_the_page_on_experiments(tmp_path, monkeypatch):
 
 
 def test_the_example_in_each_commands_help(tmp_path, swaps, tiny_model, monkeypatch):
-    order = "example validate plan tokenize try run inspect audit export report attest release archive reproduce"
+    order = "example validate plan tokenize try run inspect export report attest release audit archive reproduce"
     names = [*order.split(), "compare", "plugins", "plugins check"]
     groups = {name: getattr(command, "commands", ()) for name, command in main.commands.items()}
     assert {*groups, *(f"{name} {inner}" for name, group in groups.items() for inner in group)} == set(names)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 import eve_runner
 from eve_plugins import installed
 from eve_runner.graph.trace import Trace
+from eve_runner.graph.workspace import Workspace
 from eve_runner.study.audit.equivalence import Standard, compare_fits, compare_winners, loss_gap
 from eve_runner.study.operations import sampling, scoring, teacher
 from eve_runner.study.records.finished import RecordedStudy
@@ -166,6 +167,7 @@ def test_the_tolerance_of_the_nll_is_a_share_of_the_excess(finished):
 def test_a_run_of_a_gpu_is_reproduced_on_a_processor(small, store, monkeypatch):
     import torch
 
+    from eve_runner.hardware import environment
     from eve_runner.study.run import running
 
     portable = running._portable_spec
@@ -175,8 +177,17 @@ def test_a_run_of_a_gpu_is_reproduced_on_a_processor(small, store, monkeypatch):
         stored.table["execution"] |= {"device": "cuda", "tf32": True}
         return stored
 
+    def described_as_one(*asked, describe=environment.describe):
+        found = describe(*asked)
+        return replace(found, placement=found.placement and replace(found.placement, device="cuda", tf32=True))
+
+    def loaded_here(workspace, mode, placement, load=Workspace.model):
+        return load(workspace, mode, replace(placement, device="cpu", tf32=False))
+
     with monkeypatch.context() as patch:
         patch.setattr(running, "_portable_spec", on_a_gpu)
+        patch.setattr(Workspace, "model", loaded_here)
+        patch.setattr(environment, "describe", described_as_one)
         ref = eve_runner.run(small({"repairs": []}), store=store).ref
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(eve_runner.SpecError, match="--execution KEY=VALUE"):
