@@ -40,9 +40,9 @@ _FULL_PRECISION = 12  # characters, which no rounded figure has
 
 def draw(pack: Reader, ref: str, link: Link) -> dict[str, bytes]:
     # Imported here, so that a reader who lacks one of their libraries can still check the rest.
-    from eve_runner.report.document import typeset
     from eve_runner.report.html import render_page
     from eve_runner.report.writing import compose, sheets
+    from eve_runner.runs.document import typeset
 
     document = compose(pack, link)
     readme = _README.format(ref=ref, receipt=link.id).encode()

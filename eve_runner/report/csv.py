@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from eve_runner.report.document import Cell, ResultTable
+from eve_runner.runs.document import Cell, ResultTable
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _FORMULA = r"[\t\r\n]|\s*['=+\-@#＝＋－＠]"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
 
-from eve_runner.report.document import Block, Document, Figure, Heading, Paragraph, Passage, Points, TypesetTable
+from eve_runner.runs.document import Block, Document, Figure, Heading, Paragraph, Passage, Points, TypesetTable
 
 
 def render_page(document: Document) -> bytes:

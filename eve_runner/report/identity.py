@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from eve_runner.graph.trace import Trace
-from eve_runner.report.document import Block, Cell, Heading, Points, ResultTable, counted
+from eve_runner.runs.document import Block, Cell, Heading, Points, ResultTable, counted
 from eve_runner.runs.outcomes import Comparison
 from eve_runner.runs.provenance import Provenance
 from eve_runner.runs.receipt import Receipt

@@ -7,7 +7,7 @@ import msgspec
 import typst
 
 from eve_runner.errors import EveError
-from eve_runner.report.document import Document, Passage, escaped
+from eve_runner.runs.document import Document, Mark, Passage, escaped
 
 # The characters that measure exactly as one that no font has, and so would be drawn as an empty box.
 _UNCOVERED = rb"""
@@ -54,10 +54,20 @@ def _uncovered(characters: set[str], fonts: typst.Fonts) -> set[str]:
 def _with_joiners(document: Document) -> Document:
     if not any(isinstance(block, Passage) for block in document.blocks):
         return document
-    from eve_runner.experiment.results.report_prompts import joined
-
     blocks = [
         Passage(it.label, it.direction, joined(it.stretches)) if isinstance(it, Passage) else it
         for it in document.blocks
     ]
     return msgspec.structs.replace(document, blocks=blocks)
+
+
+def joined(stretches: list[tuple[str, Mark]]) -> list[tuple[str, Mark]]:
+    """Puts a joiner on both sides of a cut within a cursive word, since typst shapes each stretch alone."""
+    import regex
+
+    texts = [text for text, _ in stretches]
+    for at in range(1, len(texts)):
+        before = regex.search(r"(?r)[\p{jt=D}\p{jt=L}\p{jt=C}]\p{jt=T}*\Z", texts[at - 1])
+        if before and regex.match(r"[\p{jt=D}\p{jt=R}\p{jt=C}]", texts[at]):
+            texts[at - 1], texts[at] = texts[at - 1] + "\u200d", "\u200d" + texts[at]
+    return [(text, mark) for text, (_, mark) in zip(texts, stretches, strict=True)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from eve_runner.graph.trace import TakenStep, Trace
 from eve_runner.report.charts.drawing import ALERT, COLOURS, INK, MUTED, RULE, WIDTH, Drawing, Key, clipped
-from eve_runner.report.document import Block, Figure, Heading, ResultTable, counted
+from eve_runner.runs.document import Block, Figure, Heading, ResultTable, counted
 
 FILLS = {
     "computed": COLOURS[0],

@@ -8,9 +8,9 @@ import msgspec
 from eve_runner import terminal
 from eve_runner.report import PAGE, PDF
 from eve_runner.report.csv import render_sheet
-from eve_runner.report.document import Document, ResultTable, typeset
 from eve_runner.report.html import render_page
 from eve_runner.report.pdf import render_pdf
+from eve_runner.runs.document import Document, ResultTable, typeset
 from eve_store import Link, Reader, staged_directory
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import eve_runner
 from eve_runner.report.charts.axes import linear, loss
 from eve_runner.report.csv import render_sheet
-from eve_runner.report.document import ResultTable
+from eve_runner.runs.document import ResultTable
 from eve_store import InvalidInput, Store, pack, unpack
 
 

@@ -6,10 +6,9 @@ import typst
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eve_runner.experiment.results.report_prompts import joined
 from eve_runner.report.charts.heat_maps import HeatMap, heat_maps
-from eve_runner.report.document import Document, Figure, Paragraph, Passage, ResultTable, typeset
-from eve_runner.report.pdf import render_pdf
+from eve_runner.report.pdf import joined, render_pdf
+from eve_runner.runs.document import Document, Figure, Paragraph, Passage, ResultTable, typeset
 
 
 def pdf_of(*blocks, title="Title"):

@@ -16,9 +16,9 @@ from eve_runner.experiment.results.inspection import ranges
 from eve_runner.experiment.results.report_prompts import passage, selected_text
 from eve_runner.graph.trace import Trace
 from eve_runner.report.charts.axes import Chart, Series, line_charts
-from eve_runner.report.document import Block, Cell, Document, Figure, Heading, Paragraph, ResultTable, counted
 from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
 from eve_runner.report.steps import graph_section
+from eve_runner.runs.document import Block, Cell, Document, Figure, Heading, Paragraph, ResultTable, counted
 from eve_runner.runs.provenance import Provenance
 from eve_store import Link, Reader
 

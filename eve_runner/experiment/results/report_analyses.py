@@ -16,7 +16,7 @@ from eve_runner.experiment.results.patches import view_patching
 from eve_runner.experiment.spec.analyses import DEFAULT_METRIC, metric_label
 from eve_runner.report.charts.axes import Chart, Series, line_charts
 from eve_runner.report.charts.heat_maps import HeatMap, heat_maps
-from eve_runner.report.document import Block, Figure, Heading, ResultTable, counted, out_of, written
+from eve_runner.runs.document import Block, Figure, Heading, ResultTable, counted, out_of, written
 
 MOST_ROWS, MOST_HEAD_GRIDS, MOST_LENSES, LENS_COLUMNS, MOST_LINES = 40, 2, 3, 8, 8
 

@@ -8,7 +8,7 @@ from typing import Literal
 import regex
 
 from eve_runner.experiment.records.stored import Prompt
-from eve_runner.report.document import Mark, Passage
+from eve_runner.runs.document import Mark, Passage
 
 MOST = 1500  # characters; beyond it, long unmarked stretches lose their middles
 ORDER: tuple[Mark, ...] = ("plain", "read", "edited")
@@ -51,16 +51,6 @@ def direction(text: str) -> Literal["ltr", "rtl"]:
     """That of the first letter that has one, as Unicode's algorithm takes it."""
     first = next((it for it in map(unicodedata.bidirectional, text) if it in ("L", "R", "AL")), "L")
     return "ltr" if first == "L" else "rtl"
-
-
-def joined(stretches: list[tuple[str, Mark]]) -> list[tuple[str, Mark]]:
-    """For a typesetter that shapes each stretch alone: a joiner on both sides of a cut within a cursive word."""
-    texts = [text for text, _ in stretches]
-    for at in range(1, len(texts)):
-        before = regex.search(r"(?r)[\p{jt=D}\p{jt=L}\p{jt=C}]\p{jt=T}*\Z", texts[at - 1])
-        if before and regex.match(r"[\p{jt=D}\p{jt=R}\p{jt=C}]", texts[at]):
-            texts[at - 1], texts[at] = texts[at - 1] + "\u200d", "\u200d" + texts[at]
-    return [(text, mark) for text, (_, mark) in zip(texts, stretches, strict=True)]
 
 
 def _shortened(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from eve_runner.report.document import visible
+from eve_runner.runs.document import visible
 
 WIDTH = 720
 INK, MUTED, RULE, FAINT, ALERT = "#1c1e21", "#5f6670", "#c9ced6", "#eceef1", "#c4321c"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from eve_runner.graph.trace import Trace
-from eve_runner.report.document import Block, Cell, Document, Figure, Heading, Paragraph, Points, ResultTable, counted
 from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
 from eve_runner.report.steps import graph_section
+from eve_runner.runs.document import Block, Cell, Document, Figure, Heading, Paragraph, Points, ResultTable, counted
 from eve_runner.runs.provenance import Provenance
 from eve_runner.study.records.history import history
 from eve_runner.study.records.protocol import StudyProtocol
