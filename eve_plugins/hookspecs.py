@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import pluggy
 
 from eve_plugins.contracts import AnyQuantizer, AnyRepair
@@ -16,6 +17,18 @@ GROUP = "eve"
 
 hookspec = pluggy.HookspecMarker(GROUP)
 hookimpl = pluggy.HookimplMarker(GROUP)
+
+
+class NamedRunKind(msgspec.Struct, frozen=True, kw_only=True):
+    """The base of `eve_runner.RunKind`, and all that the registry knows of one."""
+
+    name: str
+
+
+@hookspec
+def eve_run_kinds() -> Sequence[NamedRunKind]:
+    """Kinds of run, each an `eve_runner.RunKind`."""
+    raise NotImplementedError
 
 
 @hookspec

@@ -36,6 +36,7 @@ T = TypeVar("T")
 
 # What each hook provides: the word for it in messages, and the classes that it may be.
 KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "eve_run_kinds": ("run", (hookspecs.NamedRunKind,)),
     "eve_quantizers": ("quantizer", (Quantizer, GroupQuantizer)),
     "eve_repairs": ("repair", (Repair, Retuning)),
     "eve_architectures": ("architecture", (Architecture,)),

@@ -4,9 +4,9 @@ from .api.runs import (
     inspect as inspect,
     plan as plan,
     run as run,
-    try_study as try_study,
     validate as validate,
 )
+from .api.trying import try_study as try_study
 from .api.checking import audit as audit, reproduce as reproduce
 from .errors import (
     AuditFailed as AuditFailed,

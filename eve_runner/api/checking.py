@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from eve_runner.errors import EveError, InputsMissing
 from eve_runner.graph.progress import Progress
-from eve_runner.runs.arguments import RECEIPTS, PathName, Where, existing_paths, find_run, open_store
-from eve_store import Store
+from eve_runner.runs.arguments import PathName, Where, existing_paths, find_receipt, find_run, open_store
+from eve_runner.runs.kind import RunKind
+from eve_runner.runs.registry import is_known
+from eve_store import Link, Store
 
 if TYPE_CHECKING:
     from eve_runner.runs.audit.auditor import Auditor
@@ -31,30 +33,26 @@ def audit(
 ) -> AuditReport:
     """Verify a run, and measure its main figures and a random sample of the others again. Writes to no store.
 
-    `ref` may be the path of a pack or a release. `inputs` are files, folders, plugins and withheld envelopes, which
-    are matched by their content. `seed` repeats an earlier sample, and `whole` takes everything.
+    `ref` may be the path of a pack or a release. `inputs` are files, folders, plugins, withheld envelopes, and packs
+    or releases of the runs that this one rests on, all matched by their content. `seed` repeats an earlier sample,
+    and `whole` takes everything.
     """
-    from eve_runner.runs.plugins import plugins_of
-    from eve_store import require_verified, verify
+    from eve_runner.release.importing import held_run, import_given, import_run, lend_beneath
+    from eve_runner.runs.joined_store import JoinedStore
 
-    source, given = open_store(store), existing_paths(inputs)
+    own, given = open_store(store), existing_paths(inputs)
     with ExitStack() as stack:
-        if _is_file(ref):
-            source = Store(stack.enter_context(TemporaryDirectory(prefix="eve-audit-")))
-            ref = _import(source, Path(ref), given, stack)
-            kind, link = find_run(source, ref)
-        else:
-            kind, link = find_run(source, ref := str(ref))
-            require_verified(verify(source, ref), f"{ref} fails its audit")
+        imported, is_file = Store(stack.enter_context(TemporaryDirectory(prefix="eve-audit-"))), _is_file(ref)
+        source, ref = (imported, import_run(imported, Path(ref), given, stack)) if is_file else (own, str(ref))
+        _check_arguments(seed, tolerances)
+        kind, link, _ = stack.enter_context(_verified(source, ref, given, f"{ref} fails its audit", is_file))
+        beneath = kind.rests_on(source, link)
+        import_given(imported, beneath, given, stack)
+        if any(held_run(other := own if is_file else imported, id) for id in beneath):
+            source = JoinedStore(source, other)
         auditor = stack.enter_context(_auditor(source, given, seed, whole, tolerances, progress))
-        stack.enter_context(plugins_of(source, link, given))
-        if kind == "study":
-            from eve_runner.study.audit.running import audit_study
-
-            return audit_study(auditor, link)
-        from eve_runner.experiment.audit.running import audit_experiment
-
-        return audit_experiment(auditor, link)
+        lend_beneath(auditor.store, beneath, given)
+        return kind.audit(auditor, link)
 
 
 def reproduce(
@@ -70,37 +68,32 @@ def reproduce(
 ) -> Reproduction:
     """Verify a run, run it again without the memo, and grade the outcome.
 
-    `ref` may be the path of a release. `inputs` are files, folders and plugins, which are matched by their content.
+    `ref` may be the path of a release. `inputs` are as for `audit`.
     `execution` changes keys of the recorded `[execution]`, such as `{"device": "cpu"}`.
     """
     import msgspec
 
     from eve_runner.graph.dask.client import open_workers
-    from eve_runner.release.opening import import_release, release_weights
-    from eve_runner.runs.plugins import plugins_of
+    from eve_runner.release.importing import import_given, import_with_weights, lend_beneath
+    from eve_runner.runs.reproduction import reproduce_run
     from eve_runner.runs.verdicts import inputs_differ
-    from eve_store import require_verified, verify
 
     source, given = open_store(store), existing_paths(inputs)
     with ExitStack() as stack:
-        if _is_file(ref):
-            path = Path(ref)
-            ref = import_release(source, path)
-            given.append(stack.enter_context(release_weights(path)))
-        kind, link = find_run(source, ref := str(ref))
-        require_verified(verify(source, ref), f"{ref} is not reproduced")
-        if kind == "study":
-            from eve_runner.study.kind import reproduce as repeat
-        else:
-            from eve_runner.experiment.kind import reproduce as repeat
-        # An experiment is measured again only where its two runs differ, and then nothing is left to chance.
-        auditor = stack.enter_context(_auditor(source, given, None, kind != "study", tolerances, progress))
+        ref = import_with_weights(source, Path(ref), given, stack) if _is_file(ref) else str(ref)
+        _check_arguments(None, tolerances)
         try:
-            notes = stack.enter_context(plugins_of(source, link, given))
+            kind, link, notes = stack.enter_context(_verified(source, ref, given, f"{ref} is not reproduced"))
+            beneath = kind.rests_on(source, link)
+            stack.enter_context(source.hold())
+            import_given(source, beneath, given, stack)
+            lend_beneath(source, beneath, given)
         except InputsMissing as error:
             return inputs_differ(error)
+        auditor = stack.enter_context(_auditor(source, given, None, False, tolerances, progress))
         auditor.progress.say(f"reproducing {ref}")
-        outcome = repeat(auditor, link, execution or {}, stack.enter_context(open_workers(workers, cluster)))
+        pool = stack.enter_context(open_workers(workers, cluster))
+        outcome = reproduce_run(kind, auditor, link, execution or {}, pool)
         return msgspec.structs.replace(outcome, reasons=[*notes, *outcome.reasons])
 
 
@@ -108,19 +101,31 @@ def _is_file(ref: PathName) -> bool:
     return not isinstance(ref, str) or Path(ref).is_file() or ref.endswith((".zip", ".pack", ".evepack"))
 
 
-def _import(store: Store, path: Path, given: list[Path], stack: ExitStack) -> str:
-    """Verifies the file, and gives the ref of its one run. A release's own envelopes join the `given` paths."""
-    from eve_runner.release.opening import import_release, release_weights
-    from eve_store import is_pack, unpack
+@contextmanager
+def _verified(
+    store: Store, ref: str, given: list[Path], refusal: str, is_verified: bool = False
+) -> Iterator[tuple[RunKind, Link, list[str]]]:
+    """Verifies a run and lends it its plugins. Gives its kind, its receipt and the notes on those plugins."""
+    from eve_runner.runs.plugins import plugins_of
+    from eve_store import require_verified, verify
 
-    if not is_pack(path):
-        ref = import_release(store, path)
-        given.append(stack.enter_context(release_weights(path)))
-        return ref
-    runs = [name for name in unpack(store, path).refs if store.kind(store.resolve(name)) in RECEIPTS]
-    if len(runs) != 1:
-        raise EveError(f"{path} holds {len(runs)} runs, not one; `eve-store unpack` it, and audit each by its ref")
-    return runs[0]
+    link = find_receipt(store, ref)
+    was_known = is_known(store, link)
+    if not is_verified:
+        require_verified(verify(store, ref), refusal)
+    with plugins_of(store, link, given) as notes:
+        kind, _ = find_run(store, ref)
+        if not was_known:  # the kind came with a lent plugin, so its own checks have not been made yet
+            require_verified(verify(store, ref), refusal)
+        yield kind, link, notes
+
+
+def _check_arguments(seed: int | None, tolerances: Mapping[str, Any] | None) -> None:
+    from eve_runner.runs.audit.tolerances import read_tolerances
+
+    read_tolerances(tolerances or {})
+    if seed is not None and seed < 0:
+        raise EveError(f"the seed of a sample cannot be negative, as {seed} is")
 
 
 @contextmanager
@@ -131,10 +136,6 @@ def _auditor(
     from eve_runner.runs.audit.auditor import Auditor
     from eve_runner.runs.audit.sample import AuditSample
     from eve_runner.runs.audit.scratch import Scratch
-    from eve_runner.runs.audit.tolerances import read_tolerances
 
-    read_tolerances(tolerances or {})
-    if seed is not None and seed < 0:
-        raise EveError(f"the seed of a sample cannot be negative, as {seed} is")
     with TemporaryDirectory(prefix="eve-audit-") as folder, closing(Progress(shown)) as progress, hashing_once():
         yield Auditor(Scratch(Path(folder), store), given, AuditSample(seed, whole), tolerances or {}, progress)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eve_runner.runs.arguments import PathName, Where, existing_paths, find_pair, find_run, only_for_studies, open_store
+from eve_runner.runs.arguments import PathName, Where, existing_paths, find_pair, find_run, open_store
 from eve_store import Ref, Store, one_ref
 
 if TYPE_CHECKING:
@@ -29,10 +29,8 @@ def write_report(
     from eve_runner.report import writing
 
     source = open_store(store)
-    kind, link, second = (*find_run(source, ref), None) if other is None else find_pair(source, ref, other)
-    if kind != "study":
-        only_for_studies(against=against)
-    return writing.write_report(writing.compose(source, link, second, against), Path(directory), csv)
+    _, link, second = (*find_run(source, ref), None) if other is None else find_pair(source, ref, other)
+    return writing.write_report(writing.compose(source, link, second, against=against), Path(directory), csv)
 
 
 def attest_review(ref: str, pdf: PathName, reviewer: str, *, store: Where = None) -> Attested:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", "directory", type=PATH, default="report", show_default=True, help="A new directory.")
 @click.option("--csv", is_flag=True, help="Also write every table, in full, as CSV.")
 @against_option
+@plugin_option
 @store_option
 @json_option
 def report(ref: str, directory: Path, store: Store, as_json: bool, **options: Any) -> None:

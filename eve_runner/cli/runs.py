@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("ref")
 @against_option
+@plugin_option
 @store_option
 @json_option
 def inspect(ref: str, against: str | None, store: Store, as_json: bool) -> None:
@@ -67,10 +68,10 @@ def audit(ref: str, store: Store, as_json: bool, **options: Any) -> None:
 @click.option("--candidate", metavar="NAME", help="Write this candidate of a study, or this role's winner, as a model.")
 @click.option(
     "--format",
-    type=click.Choice(["dense", "compressed-tensors", "eeb1"]),
-    default="dense",
-    help="Of the candidate: FP32 safetensors (the default), packed integer grids, or the envelope itself.",
+    metavar="NAME",
+    help="The candidate's: dense (the default), compressed-tensors, eeb1, or one that `eve plugins` lists.",
 )
+@settings_option("--option", "options", "Set an option of the format.")
 @inputs_option
 @store_option
 @plugin_option
@@ -86,6 +87,7 @@ def export(ref: str, directory: Path, store: Store, as_json: bool, **options: An
 @click.command()
 @click.argument("left", metavar="A")
 @click.argument("right", metavar="B")
+@plugin_option
 @store_option
 @json_option
 def compare(left: str, right: str, store: Store, as_json: bool) -> None:

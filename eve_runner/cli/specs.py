@@ -123,7 +123,7 @@ def try_study(spec: Path, store: Store, as_json: bool, **options: Any) -> None:
 @plugin_option
 @json_option
 def run(spec: Path, store: Store, as_json: bool, **options: Any) -> None:
-    """Run a study or an experiment into the store.
+    """Run a study, an experiment or a plugin's kind of run into the store.
 
     Example: eve run demo.toml
     """

@@ -1,6 +1,6 @@
 """`eve archive`: a run and everything outside the store that it depends on, as one private pack."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,20 +10,18 @@ import msgspec
 
 from eve_runner import terminal
 from eve_runner.errors import EveError, InputsMissing
-from eve_runner.experiment.records.stored import ExperimentReceipt
 from eve_runner.inputs import corpus
 from eve_runner.inputs.hub import snapshot
 from eve_runner.inputs.pins import Source
 from eve_runner.release import layout
 from eve_runner.runs.archive_checks import check_archive
 from eve_runner.runs.archives import Archive, Decoded, DecodedProjection
+from eve_runner.runs.kind import DecodedCandidate
 from eve_runner.runs.provenance import Package, Provenance
-from eve_runner.runs.receipt import Receipt
+from eve_runner.runs.receipt import load_receipt
 from eve_runner.runs.recovery import recover_inputs
+from eve_runner.runs.registry import kind_of_run
 from eve_runner.spec.reading import table_of
-from eve_runner.study.records.candidates import find_candidate, replacements
-from eve_runner.study.records.selection import selected
-from eve_runner.study.records.stored import Catalog, StudyReceipt, StudyResult
 from eve_store import (
     CheckContext,
     JoinedPackSets,
@@ -73,18 +71,17 @@ def archive(store: Store, ref: Ref, path: Path, given: Sequence[Path]) -> Archiv
     require_verified(verify(store, ref.name), f"{ref.name} was not archived")
     if not store.has_all(ref.target):
         raise EveError(f"the private objects of {ref.name} are not in this store; archive a reproduction of it")
-    receipt, spec = layout.load_receipt(store, ref.target), layout.spec_table(store, ref.target)
-    provenance = store.load(receipt.provenance, Provenance)
-    runs = [ref]
-    if isinstance(receipt, ExperimentReceipt) and "candidate" in spec["model"]:
-        runs += refs_for(store, spec["model"]["candidate"]["ref"]).refs[:1]
+    kind, receipt = kind_of_run(store, ref.target), load_receipt(store, ref.target)
+    spec, provenance = layout.spec_table(store, ref.target), store.load(receipt.provenance, Provenance)
+    runs = [ref, *(it for id in kind.rests_on(store, ref.target) for it in refs_for(store, id).refs[:1])]
     with TemporaryDirectory(prefix=".tmp-", dir=path.parent) as folder:
         scratch, tree = Store(Path(folder, "store")), Path(folder, "files")
+        (tree / "inputs").mkdir(parents=True)  # a run may have none
         _gather_inputs(store, provenance, spec, given, tree / "inputs")
         _gather_source(store, provenance, tree)
         with scratch.transaction() as tx:
             files = tx.put_tree(tree, follow_symlinks=True, pin=True).as_private()
-            decoded = {name: _put_decoded(tx, store, it) for name, it in _candidates(store, ref.target, receipt, spec)}
+            decoded = {it.name: _put_decoded(tx, it) for it in kind.archived(store, ref.target)}
         inputs = _folders(scratch, _folders(scratch, files)["inputs"])
         with scratch.transaction() as tx:
             link = tx.put_record(Archive(provenance=receipt.provenance, inputs=inputs, decoded=decoded, files=files))
@@ -109,7 +106,7 @@ def archive(store: Store, ref: Ref, path: Path, given: Sequence[Path]) -> Archiv
 def _gather_inputs(
     store: Store, provenance: Provenance, spec: dict[str, Any], given: Sequence[Path], into: Path
 ) -> None:
-    """As links to where the files lie. A dataset is pinned by its text, so that is what is kept."""
+    """Links to where the files lie. A dataset is pinned by its text, so that is what is kept."""
     recovered = recover_inputs(store, provenance, given)
     if recovered.missing:
         raise InputsMissing(recovered.missing)
@@ -148,22 +145,12 @@ def _place(root: Path, *names: str) -> Path:
     return file
 
 
-def _candidates(store: Store, link: Link, receipt: Receipt, spec: dict[str, Any]) -> Iterator[tuple[str, Link]]:
-    """A study's selected candidates, or the one that an experiment installed."""
-    if isinstance(receipt, StudyReceipt):
-        names = selected(store.load(store.load(receipt.result, StudyResult).catalog, Catalog))
-        yield from ((name, find_candidate(store, link, name).envelope) for name in names)
-    elif wanted := spec["model"].get("candidate"):
-        found = find_candidate(store, wanted["ref"], wanted["name"])
-        yield found.name, found.envelope
-
-
-def _put_decoded(tx: Transaction, store: Store, envelope: Link) -> Decoded:
+def _put_decoded(tx: Transaction, candidate: DecodedCandidate) -> Decoded:
     projections = [
         DecodedProjection(str(projection), tx.put_array(weight), None if bias is None else tx.put_array(bias))
-        for projection, weight, bias in replacements(store, envelope)
+        for projection, weight, bias in candidate.weights
     ]
-    return Decoded(envelope, projections)
+    return Decoded(candidate.envelope, projections)
 
 
 def _folders(store: Store, folder: Link) -> dict[str, Link]:

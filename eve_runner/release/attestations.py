@@ -13,10 +13,10 @@ from eve_runner import terminal
 from eve_runner.errors import EveError
 from eve_runner.graph.code import package_id
 from eve_runner.graph.trace import Trace
-from eve_runner.release.layout import load_receipt
 from eve_runner.release.manuscript import Manuscript
 from eve_runner.release.places import without_paths
 from eve_runner.runs.provenance import now
+from eve_runner.runs.receipt import code_that_ran, load_receipt
 from eve_store import Check, CheckContext, Link, Record, Store, run_check
 
 KEPT_OUTPUT = 1 << 20
@@ -122,10 +122,6 @@ def statement(attestation: Review | TestRun) -> str:
         return f"`{attestation.command}` exited with status {attestation.exit_status} at {attestation.time}"
     pdf = f"the PDF {attestation.pdf_sha256[:12]} (pages: {attestation.pages})"
     return f"{attestation.reviewer} looked at every page of {pdf} at {attestation.time}"
-
-
-def code_that_ran(trace: Trace) -> dict[str, str]:
-    return {package: id for step in trace.steps for package, id in step.recipe.code.items()}
 
 
 def installed_code(packages: Iterable[str]) -> dict[str, str]:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from eve_runner.graph.code import OWN_PACKAGES, package_ids
 from eve_runner.inputs.pins import pin_bytes
 from eve_runner.release.container import Container, member_checks
-from eve_runner.release.layout import README, TABLES, load_receipt
+from eve_runner.release.layout import README, TABLES
 from eve_runner.release.vouching import vouched
 from eve_runner.report import PAGE
 from eve_runner.runs.checks import stored_code_id
 from eve_runner.runs.provenance import Provenance
+from eve_runner.runs.receipt import load_receipt
 from eve_store import Check, Link, Reader, check_from_error, some_of
 
 CHECK = "release pages"

@@ -5,13 +5,12 @@ from typing import Any
 
 import msgspec
 
-from eve_runner.experiment.records.stored import ExperimentReceipt
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import FilePin, pin_bytes
 from eve_runner.report import PAGE, PDF
 from eve_runner.runs.provenance import Package, Provenance
-from eve_runner.runs.receipt import Receipt
-from eve_runner.study.records.stored import StoredSpec, StudyReceipt, StudyResult
+from eve_runner.runs.receipt import common_records, load_receipt
+from eve_runner.runs.registry import kind_of_run
 from eve_store import Content, Link, Reader, Record
 
 ZIP, PACK, INDEX, SUMS, SPEC = "release.zip", "run.pack", "index.json", "SHA256SUMS", "spec.toml"
@@ -58,19 +57,9 @@ def pin_of(store: Reader, link: Link) -> FilePin:
     return FilePin(content.size, content.sha256)
 
 
-def load_receipt(store: Reader, link: Link) -> Receipt:
-    receipt: Receipt = store.load(link, StudyReceipt | ExperimentReceipt)
-    return receipt
-
-
 def receipts(store: Reader, link: Link) -> dict[str, Link]:
-    """The records that are copied as they are stored, so that `sha256sum` gives their ids."""
-    receipt = load_receipt(store, link)
-    links = {"receipt": link, "protocol": receipt.protocol, "result": receipt.result}
-    links |= {"trace": receipt.trace, "provenance": receipt.provenance}
-    if isinstance(receipt, StudyReceipt):
-        result = store.load(receipt.result, StudyResult)
-        links |= {"freeze": receipt.freeze, "catalog": result.catalog, "audit": result.audit}
+    """Gives the records that are copied as they are stored, so that `sha256sum` gives their ids."""
+    links = {**kind_of_run(store, link).records(store, link), **common_records(store, link)}
     return {f"receipts/{name}.json": it for name, it in links.items()}
 
 
@@ -89,12 +78,7 @@ def libraries(store: Reader, link: Link) -> bytes:
 
 def spec_table(store: Reader, link: Link) -> dict[str, Any]:
     """The resolved spec, without the nulls that TOML lacks."""
-    receipt = load_receipt(store, link)
-    is_study = isinstance(receipt, StudyReceipt)
-    table = (
-        store.load(receipt.spec, StoredSpec).table if is_study else msgspec.json.decode(store.read_bytes(receipt.spec))
-    )
-    return dict(_without_nulls(table))
+    return dict(_without_nulls(kind_of_run(store, link).spec(store, link)))
 
 
 def spec_text(store: Reader, link: Link) -> bytes:

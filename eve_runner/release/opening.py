@@ -1,7 +1,7 @@
 """Checking a release ZIP, offline, and taking its run into a store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
@@ -20,6 +20,8 @@ from eve_runner.release.requirements import ATTESTED, requirements
 from eve_runner.release.vouching import is_trusted, signer, vouched
 from eve_runner.report import PDF
 from eve_runner.runs.checks import require
+from eve_runner.runs.receipt import load_receipt
+from eve_runner.runs.registry import is_known
 from eve_runner.spec.bounds import parse_toml
 from eve_store import (
     Check,
@@ -61,9 +63,21 @@ def import_release(store: Store, path: Path) -> str:
         raise EveError(f"{path} is not a release; `eve-store unpack` takes a pack or an archive into the store")
     require_verified(report, f"{path} is not reproduced")
     with open_container(path) as release, _pack(release) as pack:
-        prefix = f"reference/{release.index.receipt[:12]}"
+        prefix = reference_prefix(release.index.receipt)
         unpack(store, pack, prefix, expect=release.index.receipt)
         return f"{prefix}/{release.index.ref}"
+
+
+def reference_prefix(receipt: str) -> str:
+    """Gives the prefix under which somebody else's run enters a store."""
+    return f"reference/{receipt[:12]}"
+
+
+def released_run(path: Path) -> str | None:
+    """Gives the receipt id that a release's index names, or None for any other file."""
+    with suppress(CheckFailed), open_container(path) as release:
+        return release.index.receipt
+    return None
 
 
 @contextmanager
@@ -130,33 +144,41 @@ def _check_against(release: Container, pack: Reader, voucher: str | None) -> Ite
     if link is None or link.id != release.index.receipt or len(runs) > 1:
         yield Check("release run", "failed", "the pack does not hold exactly the run that the index names", PACK)
         return
-    receipt = layout.load_receipt(pack, link)
-    yield from _check_copies(release, pack, link)
-    yield _check_spec(release, pack, link, voucher)
-    yield from check_drawn(release, pack, link, voucher)
-    if weights := release.under(WEIGHTS):
-        yield run_check("release weights", lambda: check_weights(pack, receipt, weights, release.read))
+    receipt = load_receipt(pack, link)
+    source = {name: layout.pin_of(pack, it) for name, it in layout.sources(pack, link).items()}
+    yield from _check_copies(release, "source", source | {LIBRARIES: pin_bytes(layout.libraries(pack, link))})
+    if is_known(pack, link):
+        yield from _check_by_kind(release, pack, link, voucher)
+    else:
+        detail = (
+            f"without the plugin of its kind, the receipts, {SPEC}, the page, tables and weights are taken as given"
+        )
+        yield vouched("release contents", detail, voucher)
     if plugins := release.under(PLUGINS):
         yield run_check("release plugins", lambda: check_plugins(pack, receipt, plugins))
     attested, faults = _attestations(release)
     pdf = release.index.files.get(PDF)
     stated = member_checks("release attestations", faults, f"{len(attested)} are intact, and concern this run")
-    for check in (*stated, *requirements(pack, receipt, attested, pdf.sha256 if pdf else None, {})):
+    for check in (*stated, *requirements(pack, link, attested, pdf.sha256 if pdf else None, {})):
         is_unpinned = check.status == "passed" and check.name in ("release attestations", *ATTESTED)
         yield vouched(check.name, check.detail, voucher) if is_unpinned else check
     yield vouched("release PDF", f"{PDF} is given as the author's", voucher)
 
 
-def _check_copies(release: Container, pack: Reader, link: Link) -> Iterator[Check]:
-    copies = {
-        "receipts": {name: FilePin(it.size, it.id) for name, it in layout.receipts(pack, link).items()},
-        "source": {name: layout.pin_of(pack, it) for name, it in layout.sources(pack, link).items()}
-        | {LIBRARIES: pin_bytes(layout.libraries(pack, link))},
-    }
-    for folder, pins in copies.items():
-        found = release.under(f"{folder}/")
-        faults = {name: "is not what the pack holds" for name in found | pins if found.get(name) != pins.get(name)}
-        yield from member_checks(f"release {folder}", faults, f"{len(pins):,} files are what the pack holds")
+def _check_by_kind(release: Container, pack: Reader, link: Link, voucher: str | None) -> Iterator[Check]:
+    """Checks the members that only the run's kind can derive from the pack."""
+    records = {name: FilePin(it.size, it.id) for name, it in layout.receipts(pack, link).items()}
+    yield from _check_copies(release, "receipts", records)
+    yield _check_spec(release, pack, link, voucher)
+    yield from check_drawn(release, pack, link, voucher)
+    if weights := release.under(WEIGHTS):
+        yield run_check("release weights", lambda: check_weights(pack, link, weights, release.read))
+
+
+def _check_copies(release: Container, folder: str, pins: dict[str, FilePin]) -> list[Check]:
+    found = release.under(f"{folder}/")
+    faults = {name: "is not what the pack holds" for name in found | pins if found.get(name) != pins.get(name)}
+    return member_checks(f"release {folder}", faults, f"{len(pins):,} files are what the pack holds")
 
 
 def _check_spec(release: Container, pack: Reader, link: Link, voucher: str | None) -> Check:

@@ -12,13 +12,11 @@ import msgspec
 
 from eve_runner import terminal
 from eve_runner.errors import EveError, ReleaseRefused
-from eve_runner.experiment.records.declarations import WITHHELD
-from eve_runner.experiment.records.stored import ExperimentReceipt
 from eve_runner.graph.code import source_files, source_id
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import pin_bytes, pin_file
 from eve_runner.release import layout
-from eve_runner.release.attestations import Review, attestations, code_that_ran, installed_code
+from eve_runner.release.attestations import Review, attestations, installed_code
 from eve_runner.release.drawn import draw, report_code, runs_report_code
 from eve_runner.release.inclusions import plugin_members, weight_members
 from eve_runner.release.layout import INDEX, LIBRARIES, PACK, PLUGINS, SIGNATURE, SPEC, SUMS, ZIP, ReleaseIndex
@@ -29,14 +27,13 @@ from eve_runner.release.requirements import requirements
 from eve_runner.release.vouching import signature_member
 from eve_runner.report import PDF
 from eve_runner.runs.checks import require
-from eve_runner.runs.receipt import Receipt
-from eve_runner.study.records.stored import StudyReceipt
+from eve_runner.runs.receipt import code_that_ran, load_receipt
+from eve_runner.runs.registry import kind_of_run
 from eve_store import (
     Check,
     Link,
     Publication,
     Ref,
-    Report,
     Store,
     TransferSet,
     canonical,
@@ -105,18 +102,18 @@ def _build(store: Store, ref: Ref, folder: Path, choices: Choices) -> Release:
     verified = verify(store, ref.name)
     if verified.failures:
         return _outcome([Check("verify", "failed", f"{it.name} at {it.path}: {it.detail}") for it in verified.failures])
-    receipt = layout.load_receipt(store, ref.target)
-    if isinstance(receipt, ExperimentReceipt) and WITHHELD in receipt.route.notes:
-        raise EveError(f"{ref.name} is private as a whole. {WITHHELD}")
+    kind, receipt = kind_of_run(store, ref.target), load_receipt(store, ref.target)
+    if why := kind.withheld(store, ref.target):
+        raise EveError(f"{ref.name} is private as a whole. {why}")
     if receipt.result.private:
         raise EveError(f"{ref.name} is private as a whole (`output.private`), so it has nothing to release")
-    weights = weight_members(store, receipt) if choices.weights else {}
+    weights = weight_members(store, ref.target) if choices.weights else {}
     attested = attestations(store, ref.target)
     manuscript = _manuscript(store, [it for it in attested if isinstance(it, Review)], choices.pdf)
     code = installed_code(code_that_ran(store.load(receipt.trace, Trace)))
     checks = [Check("verify", "passed", f"{verified.objects:,} objects, and every check of the run")]
-    checks += _paid_bytes(receipt, verified)
-    checks += requirements(store, receipt, attested, manuscript.sha256 if manuscript else None, code)
+    checks += kind.author_requirements(verified)
+    checks += requirements(store, ref.target, attested, manuscript.sha256 if manuscript else None, code)
 
     with open_pack(pack(store, [ref.name], folder / PACK, public=True, scan=False).path) as public:
         members = draw(public, ref.name, ref.target) | {SPEC: layout.spec_text(public, ref.target)}
@@ -155,16 +152,6 @@ def _build(store: Store, ref: Ref, folder: Path, choices: Choices) -> Release:
 
     checks += [run_check("stable sources", unchanged), run_check("same PDFs", same_pdfs)]
     return _outcome(checks, id, reopened.withheld)
-
-
-def _paid_bytes(receipt: Receipt, verified: Report) -> list[Check]:
-    """A reader takes on trust the envelopes that a release withholds, so its maker must not."""
-    if not isinstance(receipt, StudyReceipt):
-        return []
-    (envelopes,) = (it for it in verified.checks if it.name == "envelopes")
-    if envelopes.status == "passed":
-        return [Check("paid bytes", "passed", f"of the envelopes, all {envelopes.detail}")]
-    return [Check("paid bytes", "failed", f"they can no longer be checked: {envelopes.detail}")]
 
 
 def _manuscript(store: Store, reviews: list[Review], given: Path | None) -> Manuscript | None:

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from eve_runner.release.attestations import Review, TestRun, statement
 from eve_runner.runs.checks import require, source_that_ran
-from eve_runner.runs.receipt import Receipt
-from eve_runner.study.records.stored import Audit, StudyReceipt, StudyResult
-from eve_store import Check, Reader, run_check
+from eve_runner.runs.receipt import load_receipt
+from eve_runner.runs.registry import is_known, kind_of_run
+from eve_store import Check, Link, Reader, run_check
 
 TESTS, REVIEW = ATTESTED = "test receipt", "review receipt"
 
 
 def requirements(
     store: Reader,
-    receipt: Receipt,
+    link: Link,
     attested: Sequence[Review | TestRun],
     pdf_sha256: str | None,
     installed: Mapping[str, str],
@@ -21,12 +21,6 @@ def requirements(
     """`attested` has the earliest first. `installed` is the code of a release's maker, and empty for others."""
     tests = [it for it in attested if isinstance(it, TestRun)]
     reviews = [it for it in attested if isinstance(it, Review)]
-
-    def audit() -> str:
-        findings = store.load(store.load(receipt.result, StudyResult).audit, Audit).findings
-        failed = [f"{it.subject}: {it.check}" for it in findings if not it.passed]
-        require(findings and not failed, f"the recorded audit did not pass: {', '.join(failed)}")
-        return f"all {len(findings)} findings of the recorded audit are within their tolerances"
 
     def test_receipt() -> str:
         require(tests, "there is none; `eve attest REF --tests COMMAND` runs a command and records its outcome")
@@ -46,10 +40,10 @@ def requirements(
         require(current, stale)
         return "; ".join(map(statement, current))
 
-    if isinstance(receipt, StudyReceipt):
-        yield run_check("release audit", audit)
+    if is_known(store, link):
+        yield from kind_of_run(store, link).requirements(store, link)
     yield run_check(TESTS, test_receipt)
-    if tests and (other := _differing(tests[-1].code, source_that_ran(store, receipt))):
+    if tests and (other := _differing(tests[-1].code, source_that_ran(store, load_receipt(store, link)))):
         yield Check("tested code", "not-checked", f"the tests ran without the run's own version of {other}")
     yield run_check(REVIEW, review_receipt)
 

@@ -6,7 +6,6 @@ from eve_runner.graph.trace import Trace
 from eve_runner.runs.document import Block, Cell, Heading, Points, ResultTable, counted
 from eve_runner.runs.outcomes import Comparison
 from eve_runner.runs.provenance import Provenance
-from eve_runner.runs.receipt import Receipt
 from eve_store import some_of
 
 
@@ -66,10 +65,8 @@ def verdicts(comparison: Comparison, names: tuple[str, str]) -> Points:
     ]
     if comparison.same_result:
         return Points([*items, ("Same result.", "Every output has the same bits.")])
-    parting = comparison.parting
-    where = f"They first part at {parting.step} ({'; '.join(parting.reasons)})." if parting else "No step differs."
+    divergence = comparison.parting
+    where = (
+        f"They first part at {divergence.step} ({'; '.join(divergence.reasons)})." if divergence else "No step differs."
+    )
     return Points([*items, ("Different results.", where)])
-
-
-def run_ids(receipt: Receipt, id: str) -> dict[str, str]:
-    return {"protocol": receipt.protocol.id, "result": receipt.result.id, "receipt": id}

@@ -2,15 +2,22 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from eve_runner import terminal
+from eve_runner.graph.trace import Trace
 from eve_runner.report import PAGE, PDF
 from eve_runner.report.csv import render_sheet
 from eve_runner.report.html import render_page
+from eve_runner.report.identity import pins_section
 from eve_runner.report.pdf import render_pdf
+from eve_runner.report.steps import graph_section
 from eve_runner.runs.document import Document, ResultTable, typeset
+from eve_runner.runs.provenance import Provenance
+from eve_runner.runs.receipt import load_receipt
+from eve_runner.runs.registry import kind_of_run
 from eve_store import Link, Reader, staged_directory
 
 
@@ -27,14 +34,19 @@ class WrittenReport(msgspec.Struct, frozen=True, kw_only=True):
         return "\n".join([*(f"warning: {it}" for it in self.warnings), written])
 
 
-def compose(store: Reader, link: Link, other: Link | None = None, against: str | None = None) -> Document:
-    if store.kind(link).startswith("eve.study-"):
-        from eve_runner.study.results.report import study_document
-
-        return study_document(store, link, other, against)
-    from eve_runner.experiment.results.report import experiment_document
-
-    return experiment_document(store, link, other)
+def compose(store: Reader, link: Link, other: Link | None = None, **options: Any) -> Document:
+    """`other` is a run of the same kind, to compare with."""
+    kind = kind_of_run(store, link)
+    body = kind.report(store, link, other, **kind.accept(**options))
+    receipt = load_receipt(store, link)
+    provenance, trace = store.load(receipt.provenance, Provenance), store.load(receipt.trace, Trace)
+    ids = {"protocol": receipt.protocol.id, "result": receipt.result.id, "receipt": link.id} | body.ids
+    blocks = [
+        *body.blocks,
+        *graph_section(trace, store.load(load_receipt(store, other).trace, Trace) if other else None),
+        *pins_section(provenance, trace, ids, body.tokens),
+    ]
+    return Document(receipt.name, body.subtitle, provenance.finished, [it.id for it in (link, other) if it], blocks)
 
 
 def sheets(document: Document) -> dict[str, bytes]:

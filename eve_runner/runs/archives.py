@@ -12,7 +12,6 @@ from eve_runner.eeb1.envelope import state_of
 from eve_runner.engine.projection import Projection, Replacement
 from eve_runner.errors import EveError
 from eve_runner.inputs.pins import FilePin, Source
-from eve_runner.study.records.stored import Envelope
 from eve_store import Link, Reader, Record, checkout, file_name, leaves
 
 
@@ -67,7 +66,7 @@ def read_decoded(store: Reader, decoded: Decoded) -> list[Replacement]:
 
 
 def scored_state(store: Reader, decoded: Decoded) -> str:
-    return store.load(decoded.envelope, Envelope).state
+    return str(msgspec.json.decode(store.read_record(decoded.envelope))["state"])
 
 
 def decoded_weights(store: Reader, decoded: Decoded) -> Iterator[Replacement]:

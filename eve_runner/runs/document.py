@@ -57,6 +57,17 @@ class Passage(Block, frozen=True):
     stretches: list[tuple[str, Mark]]
 
 
+class ReportBody(Struct, frozen=True):
+    """What a kind of run says in a report. The graph and the pins, which every run has, follow it."""
+
+    subtitle: str
+    blocks: list[Block]
+    ids: dict[str, str] = {}
+    """Listed after those of the protocol, the result and the receipt."""
+    tokens: dict[str, str] = {}
+    """The hashes of the windows of tokens that the run read, by name."""
+
+
 class Document(Struct, frozen=True):
     title: str
     subtitle: str

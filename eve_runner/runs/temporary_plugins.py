@@ -26,7 +26,7 @@ class Plugins(NamedTuple):
 
 
 @contextmanager
-def lent_plugins(code: Mapping[str, str], given: Sequence[Path]) -> Iterator[Plugins]:
+def temporary_plugins(code: Mapping[str, str], given: Sequence[Path]) -> Iterator[Plugins]:
     """`code` has the id of each package that ran."""
     present, outcome = {it.package for it in installed().provided}, Plugins([], [])
     with ExitStack() as stack:

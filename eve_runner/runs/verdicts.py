@@ -29,12 +29,12 @@ def graded(
     ref: str | None,
     findings: Sequence[Finding],
     notes: Sequence[str],
-    parting: Divergence | None,
+    divergence: Divergence | None,
     owed: str | None = None,
 ) -> Reproduction:
-    """For a second run with another result id. Where the same id was `owed`, no tolerance applies."""
+    """Grades a second run that has another result id. Where the same id was `owed`, no tolerance applies."""
     reasons = [*failures(findings), *notes, *([owed] if owed else [])]
-    where = f"at step {parting.step}: {'; '.join(parting.reasons)}" if parting else "after their last step"
+    where = f"at step {divergence.step}: {'; '.join(divergence.reasons)}" if divergence else "after their last step"
     largest = worst(findings) or Finding("result id", "the run", 1.0, 0.0)
     return Reproduction(
         verdict=verdict,
@@ -48,7 +48,7 @@ def graded(
 
 
 def owed_bits(recorded: Trace, repeated: Trace) -> str | None:
-    """Why the two runs had to give the same result, if they had to."""
+    """Says why the two runs had to give the same result, if they had to."""
 
     def setting(recipe: Recipe) -> Recipe:
         # Of a step's parameters, only this one comes from `[execution]`.

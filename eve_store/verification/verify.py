@@ -201,18 +201,19 @@ def _foreign_checks(context: CheckContext, refs: list[Ref], graph: GraphCheck) -
     checkers = installed(CHECKERS)
     targets = {ref.target.id for ref in refs}
 
-    def checks_of(visit: Visit, name: str) -> Iterator[Check]:
+    def checks_of(visit: Visit, name: str, entry: str) -> Iterator[Check]:
         try:
-            checker: Checker = checkers[name].load()
+            checker: Checker = checkers[entry].load()
             yield from checker(context, visit.link)
         except Exception as error:
             yield check_from_error(name, error)
 
     for visit in graph.foreign:
         name = split_kind(visit.kind)[0]
-        if name in checkers:
+        if entry := next((it for it in (name, f"*-{name.rpartition('-')[2]}") if it in checkers), None):
             path = graph.paths.of(visit)
-            yield from (msgspec.structs.replace(check, path=check.path or path) for check in checks_of(visit, name))
+            checks = checks_of(visit, name, entry)
+            yield from (msgspec.structs.replace(check, path=check.path or path) for check in checks)
         elif visit.link.id in targets:
             detail = f"no checker for {visit.kind} is installed, so what it claims is taken on trust"
             yield Check(name, "not-checked", detail, graph.paths.of(visit))

@@ -1,41 +1,23 @@
 """Running a recorded experiment again without the memo, and grading how close it came."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
-from eve_runner.errors import InputsMissing, SpecError
 from eve_runner.experiment.audit.equivalence import compare_figures
-from eve_runner.experiment.audit.repeating import protocol_differences, resolve_again
 from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.resolve.resolution import Experiment
 from eve_runner.experiment.results.comparison import ExperimentComparison, compare_experiments
 from eve_runner.graph.trace import Trace
-from eve_runner.hardware.placement import place
-from eve_runner.runs.audit.auditor import Auditor
 from eve_runner.runs.audit.findings import Finding
 from eve_runner.runs.audit.tolerances import read_tolerances
-from eve_runner.runs.outcomes import Reproduction, Run
-from eve_runner.runs.verdicts import graded, identical, inputs_differ, owed_bits
-from eve_store import Link
+from eve_runner.runs.kind import Repetition
+from eve_runner.runs.outcomes import Reproduction
+from eve_runner.runs.verdicts import graded, identical, owed_bits
 
 SUCCESSES = ("exact-semantic", "exact", "output-equivalent")
 
 
-def reproduce_run(
-    auditor: Auditor, link: Link, execution: Mapping[str, Any], execute: Callable[[Experiment], Run]
-) -> Reproduction:
-    """The caller has verified the run. `execution` holds the reader's changes to that table."""
+def grade_experiment(experiment: Experiment, repetition: Repetition) -> Reproduction:
+    auditor, link, repeated, ref, _ = repetition
     store = auditor.store.base
-    run = RecordedExperiment(store, link)
-    try:
-        experiment = resolve_again(store, run, auditor.given, execution)
-        place(experiment.spec.execution, experiment.subject.pinned)
-    except (InputsMissing, SpecError) as error:
-        return inputs_differ(error)
-    if paths := protocol_differences(run, experiment):
-        return inputs_differ(InputsMissing([f"Here the spec resolves to another protocol, at: {', '.join(paths)}"]))
-    ref = str(execute(experiment).ref)
-    again = RecordedExperiment(store, store.resolve(ref))
+    run, again = RecordedExperiment(store, link), RecordedExperiment(store, repeated)
     if again.receipt.result.id == run.receipt.result.id:
         return identical("exact-semantic", ref)
 
@@ -50,6 +32,7 @@ def reproduce_run(
         # A tie may have fallen the other way, or rounding may move this model by more than the tolerance.
         from eve_runner.experiment.audit.running import audit_measurements
 
+        auditor.sample.whole = True  # where the two runs differ, nothing is left to chance
         audit_measurements(auditor, run, experiment)
         if not auditor.passed:
             findings, verdict = auditor.findings, "failed" if verdict == "exact" else verdict

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from eve_runner.experiment.audit.cells import Cells
 from eve_runner.experiment.audit.outputs import Claim, measure_outputs
 from eve_runner.experiment.audit.readings import Reading, judge
-from eve_runner.experiment.audit.repeating import protocol_differences, recorded_spec, resolve_again
+from eve_runner.experiment.audit.repeating import recorded_spec, resolve_again
 from eve_runner.experiment.records.recorded import RecordedExperiment
 from eve_runner.experiment.records.stored import DecodedTexts, SweepResult
 from eve_runner.experiment.resolve.resolution import Experiment
@@ -24,10 +24,9 @@ from eve_runner.runs.audit.auditor import Auditor, job_on
 from eve_runner.runs.audit.findings import AuditReport, Finding, equality, gap, worst_of_each_check
 from eve_runner.runs.audit.routes import fitted_here, second_route
 from eve_runner.runs.audit.tolerances import read_tolerances
+from eve_runner.runs.repeating import protocol_differences
 from eve_runner.spec.reading import convert
 from eve_runner.spec.tables import Hardware
-from eve_runner.study.records.finished import RecordedStudy
-from eve_runner.study.records.lending import lend_envelopes
 from eve_store import Link
 
 SHARE = 0.025  # of the outputs, and of the patched cells
@@ -35,11 +34,8 @@ SHARE = 0.025  # of the outputs, and of the patched cells
 
 def audit_experiment(auditor: Auditor, link: Link) -> AuditReport:
     run = RecordedExperiment(auditor.store, link)
-    if candidate := recorded_spec(run)["model"]["candidate"]:
-        study = RecordedStudy(auditor.store, auditor.store.resolve(candidate["ref"]))
-        lend_envelopes(auditor.store, [it.envelope for it in study.catalog.candidates], auditor.given)
     experiment = resolve_again(auditor.store, run, auditor.given, fitted_here(recorded_spec(run)["execution"]))
-    paths = protocol_differences(run, experiment)
+    paths = protocol_differences(auditor.store, run.receipt, experiment.protocol)
     auditor.findings += [Finding("follows from the spec and its inputs", f"protocol.{it}", 1, 0) for it in paths]
     auditor.covered.append("the protocol and the tokens of every prompt, from the spec and the files that it pins")
     if not paths:

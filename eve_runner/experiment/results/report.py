@@ -14,23 +14,21 @@ from eve_runner.experiment.results import report_analyses
 from eve_runner.experiment.results.comparison import ExperimentComparison, compare_experiments
 from eve_runner.experiment.results.inspection import ranges
 from eve_runner.experiment.results.report_prompts import passage, selected_text
-from eve_runner.graph.trace import Trace
 from eve_runner.report.charts.axes import Chart, Series, line_charts
-from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
-from eve_runner.report.steps import graph_section
-from eve_runner.runs.document import Block, Cell, Document, Figure, Heading, Paragraph, ResultTable, counted
+from eve_runner.report.identity import model_name, verdicts
+from eve_runner.runs.document import Block, Cell, Figure, Heading, Paragraph, ReportBody, ResultTable, counted
 from eve_runner.runs.provenance import Provenance
 from eve_store import Link, Reader
 
 SHOWN = 8  # inputs, and lines in a chart
 
 
-def experiment_document(store: Reader, link: Link, other: Link | None) -> Document:
+def experiment_report(store: Reader, link: Link, other: Link | None) -> ReportBody:
     run, second = RecordedExperiment(store, link), RecordedExperiment(store, other) if other else None
     receipt = run.receipt
     if not all(store.has(it.receipt.result) for it in (run, second) if it):
         raise EveError("the experiment is private as a whole and its records are not in this store")
-    provenance, trace = store.load(receipt.provenance, Provenance), store.load(receipt.trace, Trace)
+    provenance = store.load(receipt.provenance, Provenance)
     answers = list(run.answers())
     blocks = [
         *([Paragraph(receipt.description)] if receipt.description else []),
@@ -40,12 +38,10 @@ def experiment_document(store: Reader, link: Link, other: Link | None) -> Docume
         *report_analyses.sweep_section(run),
         *report_analyses.lens_section(run, answers),
         *_captures(run, answers),
-        *graph_section(trace, store.load(second.receipt.trace, Trace) if second else None),
-        *pins_section(provenance, trace, run_ids(receipt, link.id), {}),
     ]
     candidate = f", with the candidate {run.protocol.candidate.name}" if run.protocol.candidate else ""
     subtitle = f"Activation experiment on {model_name(provenance)}{candidate}"
-    return Document(receipt.name, subtitle, provenance.finished, [it.id for it in (link, other) if it], blocks)
+    return ReportBody(subtitle, blocks)
 
 
 def _prompts(run: RecordedExperiment, answers: list[Answer]) -> Iterator[Block]:

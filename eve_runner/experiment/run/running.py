@@ -17,13 +17,12 @@ from eve_runner.experiment.spec.experiment import CandidateTable, ExperimentSpec
 from eve_runner.experiment.spec.hooks import Bundle, Intervention, VectorFile
 from eve_runner.experiment.spec.validation import read_spec
 from eve_runner.graph.executor import Executor
-from eve_runner.graph.progress import Progress
 from eve_runner.graph.trace import Trace
-from eve_runner.graph.workspace import Workspace
 from eve_runner.inputs.pins import Source, locate
 from eve_runner.runs.outcomes import LIBRARY_BYTES, Plan, PlannedStep, Run
 from eve_runner.runs.provenance import now, put_provenance
-from eve_store import Link, Store, canonical, escape_name, link_to
+from eve_runner.runs.running import put_run
+from eve_store import Link, Store, canonical, link_to
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,7 @@ class Computed:
     started: str
 
 
-def plan(experiment: Experiment, store: Store) -> Plan:
-    executor = Executor(Workspace(store, experiment.subject.pinned), experiment.protocol.seed, Progress(False))
+def plan(experiment: Experiment, executor: Executor) -> Plan:
     graph, sizes = build(experiment), experiment.subject.dimensions
     groups, disk = intervention_sets(experiment.protocol.interventions, experiment.protocol.sweep), 0
     for shard, steps in zip(experiment.prompts, graph.shards, strict=False):
@@ -149,18 +147,7 @@ def save(store: Store, computed: Computed, name: str | None = None) -> Run:
             provenance=provenance,
             route=replace(experiment.route, notes=[*experiment.route.notes, *notes]),
         )
-        link = tx.put_record(receipt)
-        ref = f"runs/{escape_name(receipt.name)}/{link.id}"
-        tx.create_ref(ref, link)
-    reused = sum(step.reused for step in computed.trace.steps)
-    return Run(
-        ref=ref,
-        protocol=receipt.protocol.id,
-        result=receipt.result.id,
-        receipt=link.id,
-        computed=len(computed.trace.steps) - reused,
-        reused=reused,
-    )
+        return put_run(tx, receipt, computed.trace)
 
 
 def _privacy_notes(experiment: Experiment) -> list[str]:

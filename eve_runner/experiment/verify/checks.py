@@ -15,7 +15,7 @@ from eve_runner.experiment.verify.figures import figure_checks
 from eve_runner.experiment.verify.files import check_files
 from eve_runner.experiment.verify.protocol import ProtocolChecks
 from eve_runner.graph.trace import TakenStep, Trace
-from eve_runner.runs.checks import check_run, require
+from eve_runner.runs.checks import require
 from eve_store import Check, CheckContext, Link, StoreError, Tensor, link_to, run_check
 
 DTYPES = {"f32": "float32", "f16": "float16"}
@@ -56,7 +56,6 @@ def check_experiment(context: CheckContext, link: Link) -> Iterator[Check]:
         if run.protocol.bundle_rows:
             yield run_check("source rows", terms.source_rows)
         yield from (run_check(name, check) for name, check in figure_checks(run))
-    yield from check_run(context, run.receipt)
     yield from check_files(context, run)
 
 

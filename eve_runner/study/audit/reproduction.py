@@ -1,18 +1,15 @@
 """Running a recorded study again, as a replication of its own that takes nothing from the memo."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from eve_runner.errors import InputsMissing, SpecError
 from eve_runner.graph.divergence import first_divergent_step
 from eve_runner.graph.executor import Executor
-from eve_runner.hardware.placement import place
 from eve_runner.runs.audit.auditor import Auditor
 from eve_runner.runs.audit.findings import Finding
-from eve_runner.runs.outcomes import Reproduction
-from eve_runner.runs.verdicts import graded, identical, inputs_differ, owed_bits
+from eve_runner.runs.kind import Repetition
+from eve_runner.runs.outcomes import Reproduction, Run
+from eve_runner.runs.verdicts import graded, identical, owed_bits
 from eve_runner.study.audit.equivalence import Standard, compare_fits, compare_winners
-from eve_runner.study.audit.repeating import protocol_differences, resolve_again
 from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.lending import lend_envelopes
 from eve_runner.study.run.replication import unused_name
@@ -21,28 +18,23 @@ from eve_runner.study.steps.resolution import Study
 from eve_store import Link, some_of
 
 
-def reproduce_study(
-    auditor: Auditor, link: Link, execution: Mapping[str, Any], executor_for: Callable[[Study], Executor]
-) -> Reproduction:
-    """The caller has verified the run. `execution` holds the reader's changes to that table."""
-    store = auditor.store.base
-    run = RecordedStudy(auditor.store, link)
-    try:
-        study = resolve_again(store, run, auditor.given, execution)
-        place(study.spec.execution, study.pinned)
-    except (InputsMissing, SpecError) as error:
-        return inputs_differ(error)
-    if paths := protocol_differences(run, study):
-        return inputs_differ(InputsMissing([f"the protocol would differ at {path}" for path in paths]))
-    sampled = {terms.id: run.result.windows[terms.id] for terms in run.protocol.windows if terms.sha256 is None}
-    request = Request(
-        replication=unused_name(store, run.receipt.name, "reproduction"), reproduces=link, windows=sampled
-    )
-    executor = executor_for(study)
-    ref = run_study(study, executor, request).ref
-    again = RecordedStudy(store, store.resolve(str(ref)))
+def repeat_study(study: Study, executor: Executor, link: Link) -> Run:
+    """Takes over the recorded run's sampled text, which `grade_study` checks."""
+    store = executor.workspace.store
+    run = RecordedStudy(store, link)
+    replication = unused_name(store, run.receipt.name, "reproduction")
+    return run_study(study, executor, Request(replication=replication, reproduces=link, windows=_sampled(run)))
+
+
+def _sampled(run: RecordedStudy) -> dict[str, Link]:
+    return {terms.id: run.result.windows[terms.id] for terms in run.protocol.windows if terms.sha256 is None}
+
+
+def grade_study(study: Study, repetition: Repetition) -> Reproduction:
+    auditor, recorded, repeated, ref, executor = repetition
+    run, again = RecordedStudy(auditor.store, recorded), RecordedStudy(auditor.store.base, repeated)
     same = again.receipt.result.id == run.receipt.result.id
-    if same and not sampled:
+    if same and not _sampled(run):
         return identical("exact", ref)
 
     findings = list(_second_look(auditor, run, again, study, executor, same))
@@ -60,7 +52,7 @@ def reproduce_study(
 def _second_look(
     auditor: Auditor, run: RecordedStudy, again: RecordedStudy, study: Study, executor: Executor, same: bool
 ) -> Iterator[Finding]:
-    """What the second run took over from the first, and each figure that it did not repeat to the bit."""
+    """Checks what the second run took over from the first, and each figure that it did not repeat to the bit."""
     from eve_runner.study.audit import scores, teacher
     from eve_runner.study.audit.subject import AuditedStudy
 

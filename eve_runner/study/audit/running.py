@@ -9,8 +9,9 @@ from eve_runner.runs.audit.auditor import Auditor, compute
 from eve_runner.runs.audit.findings import AuditReport, Finding, equality
 from eve_runner.runs.audit.routes import fitted_here, overridden
 from eve_runner.runs.recovery import recover_inputs, recover_model, recover_option_files
+from eve_runner.runs.repeating import protocol_differences
 from eve_runner.study.audit.fits import Fits
-from eve_runner.study.audit.repeating import protocol_differences, resolve_again
+from eve_runner.study.audit.repeating import resolve_again
 from eve_runner.study.audit.scores import SHARE, check_scores, draw_contexts
 from eve_runner.study.audit.subject import AuditedStudy
 from eve_runner.study.audit.teacher import check_targets, check_text, check_weights
@@ -90,7 +91,7 @@ def _open(auditor: Auditor, run: RecordedStudy) -> AuditedStudy | None:
     if missing:
         raise InputsMissing(missing)
     study = resolve_again(store.base, run, auditor.given, changes)
-    if paths := protocol_differences(run, study):
+    if paths := protocol_differences(store, run.receipt, study.protocol):
         auditor.findings += [Finding("follows from the spec and its inputs", f"protocol.{it}", 1, 0) for it in paths]
         return None
     for id, window in stages.store_windows(store, study).items():

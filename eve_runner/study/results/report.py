@@ -4,10 +4,8 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 
-from eve_runner.graph.trace import Trace
-from eve_runner.report.identity import model_name, pins_section, run_ids, verdicts
-from eve_runner.report.steps import graph_section
-from eve_runner.runs.document import Block, Cell, Document, Figure, Heading, Paragraph, Points, ResultTable, counted
+from eve_runner.report.identity import model_name, verdicts
+from eve_runner.runs.document import Block, Cell, Figure, Heading, Paragraph, Points, ReportBody, ResultTable, counted
 from eve_runner.runs.provenance import Provenance
 from eve_runner.study.records.history import history
 from eve_runner.study.records.protocol import StudyProtocol
@@ -24,12 +22,11 @@ LABELS = {
 }
 
 
-def study_document(store: Reader, link: Link, other: Link | None, against: str | None) -> Document:
+def study_report(store: Reader, link: Link, other: Link | None, against: str | None) -> ReportBody:
     receipt, summary = store.load(link, StudyReceipt), summarize(store, link, against, name_others=False)
-    protocol, trace = store.load(receipt.protocol, StudyProtocol), store.load(receipt.trace, Trace)
+    protocol = store.load(receipt.protocol, StudyProtocol)
     provenance = store.load(receipt.provenance, Provenance)
     description = store.load(receipt.spec, StoredSpec).table["study"]["description"]
-    ids = run_ids(receipt, link.id) | {"freeze": receipt.freeze.id}
     blocks = [
         *([Paragraph(description)] if description else []),
         *(_comparison(store, link, other) if other else []),
@@ -39,11 +36,9 @@ def study_document(store: Reader, link: Link, other: Link | None, against: str |
         *_intervals(summary),
         *_catalog(summary, protocol),
         *_journal(store, receipt),
-        *graph_section(trace, store.load(store.load(other, StudyReceipt).trace, Trace) if other else None),
-        *pins_section(provenance, trace, ids, store.load(receipt.freeze, Freeze).tokens),
     ]
     subtitle = f"Quantization study of {model_name(provenance)}, replication “{receipt.replication}”"
-    return Document(receipt.name, subtitle, provenance.finished, [it.id for it in (link, other) if it], blocks)
+    return ReportBody(subtitle, blocks, {"freeze": receipt.freeze.id}, store.load(receipt.freeze, Freeze).tokens)
 
 
 def _findings(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]:

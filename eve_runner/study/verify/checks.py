@@ -8,8 +8,8 @@ import msgspec
 from eve_runner.eeb1.envelope import read_envelope
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.tokenizer import token_hash
-from eve_runner.release.attestations import code_that_ran
-from eve_runner.runs.checks import check_run, require
+from eve_runner.runs.checks import require
+from eve_runner.runs.receipt import code_that_ran
 from eve_runner.study.records import selection, stored, windows
 from eve_runner.study.records.attempts import check_attempts
 from eve_runner.study.records.findings import findings_owed
@@ -25,7 +25,6 @@ from eve_store import Check, CheckContext, JournalEntry, Link, Reader, Withheld,
 
 def check_study(context: CheckContext, link: Link) -> Iterator[Check]:
     study = _Evidence(context.store, link)
-    yield from check_run(context, study.receipt)
     yield run_check("step outputs", lambda: check_steps(context.store, study.receipt, study.result))
     for name, check in {
         "spec": lambda: check_spec(RecordedStudy(context.store, link)),
