@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from eve_runner.runs.audit.auditor import Auditor
     from eve_runner.runs.audit.findings import AuditReport
     from eve_runner.runs.document import ReportBody
+    from eve_runner.runs.secrets import Privacy, Secrets
     from eve_runner.spec.reading import SpecDocument
     from eve_store import Check, CheckContext, Link, Reader, Store
 
@@ -131,6 +132,12 @@ def _withheld(store: Reader, link: Link) -> str | None:
     return WITHHELD if WITHHELD in store.load(link, ExperimentReceipt).route.notes else None
 
 
+def _privacy(secrets: Secrets) -> Privacy:
+    from eve_runner.experiment.export.privacy import ExperimentPrivacy
+
+    return ExperimentPrivacy(secrets)
+
+
 def _archived(store: Reader, link: Link) -> Iterable[DecodedCandidate]:
     from eve_runner.study.records.candidates import decoded_candidate
 
@@ -155,6 +162,7 @@ EXPERIMENT = RunKind(
     grade=_grade,
     rests_on=_rests_on,
     withheld=_withheld,
+    privacy=_privacy,
     archived=_archived,
 )
 

@@ -9,30 +9,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from eve_runner.experiment.records.declarations import WITHHELD
-from eve_runner.experiment.records.stored import Outputs, SourceRows
 from eve_runner.release.places import Places
 from eve_runner.release.private_keys import holds_private_key
-from eve_runner.release.secrets import (
-    HOLDS,
-    MAY_SHOW,
-    PAYLOAD,
-    PROMPTS,
-    TOKENS,
-    VECTOR,
-    WEIGHTS,
-    Secrets,
-    ancestors,
-    kind_name,
-)
 from eve_runner.release.text import as_text
 from eve_runner.runs.provenance import Package
-from eve_runner.study.records.stored import Exposure
+from eve_runner.runs.receipt import unversioned
+from eve_runner.runs.registry import run_kinds
+from eve_runner.runs.secrets import PAYLOAD, TOKENS, WEIGHTS, Secrets, ancestors, kind_name
 from eve_store import (
     BYTE_KINDS,
     Content,
     File,
-    JournalEntry,
     Leak,
     Link,
     PrivateFiles,
@@ -50,8 +37,6 @@ ENVELOPE = b"EEB1"
 SMALL = 1 << 16  # an object up to this size is fingerprinted closely, however much else there is
 EDGE = 1 << 15  # this much of each side of a cut between blobs is scanned again, joined
 _ENCODED = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{160,}")
-# A captured input of block 0 may be a row of the embedding matrix, and the spec chose to publish it.
-CAPTURES = {"eve.outputs", "eve.source-rows"}
 
 SHIPPED = (".py", ".pyi", ".typed", ".toml", ".css", ".typ")
 
@@ -66,18 +51,21 @@ def scan(publication: Publication) -> Iterator[Leak]:
 class Scanner:
     def __init__(self, publication: Publication, allowed: Iterable[str] = ()) -> None:
         """`allowed` is text to let through, or the name of a ref whose private files may be published."""
-        self._store, self._secrets, self._allowed = publication.store, Secrets(publication), list(allowed)
+        self._store, self._allowed = publication.store, list(allowed)
+        self._secrets = Secrets(publication, {unversioned(it.receipt): it.privacy for it in run_kinds()})
         self._places = Places(self._secrets.paths, self._secrets.hosts, self._allowed)
         for visit in self._secrets.public:
             if visit.link.type == "blob" and "eve.package" in ancestors(visit):
                 self._places.ignore_words_of(self._store.read(visit.link))
 
     def objects(self) -> Iterator[Leak]:
-        """What is wrong with each public object."""
+        """Yields what is wrong with each public object."""
         secrets, visits = self._secrets, self._secrets.public
-        yield from (Leak(link, f"holds {PROMPTS}") for link in secrets.undeclared)
+        yield from (leak for kind in secrets.kinds for leak in kind.leaks() if not leak.withheld)
+        captures = {tag for kind in secrets.kinds for tag in kind.captures}
+        hidden = secrets.holds.keys() - {tag for kind in secrets.kinds for tag in kind.may_show}
         # Captures are the bulk, and can hold no secret if there are only weights.
-        skipped = CAPTURES if set(secrets.digests.values()) <= {WEIGHTS} else set()
+        skipped = captures if set(secrets.digests.values()) <= {WEIGHTS} else set()
         visits = [it for it in visits if it.link.type == "record" or skipped.isdisjoint(ancestors(it))]
         for visit, data in zip(visits, self._store.read_each([it.link for it in visits]), strict=True):
             kinds = set(ancestors(visit))
@@ -87,29 +75,23 @@ class Scanner:
                 seams = self._seams(self._store.load(visit.link, File | Content | Tensor).parts)
                 findings += (it for seam in seams for it in self._contents(seam, None, is_source))
             holder = kind_name(visit.parent) if visit.parent else ""
-            if holder in HOLDS and holder not in MAY_SHOW and kind_name(visit) in ("eve.tensor", "eve.content"):
-                findings.append(HOLDS[holder])
+            if holder in hidden and kind_name(visit) in ("eve.tensor", "eve.content"):
+                findings.append(secrets.holds[holder])
             if self._may_be_a_copy(visit):
                 findings += self._copies(data, visit.link.id) if visit.link.type == "blob" else self._cut_copies(visit)
-            if kind_name(visit) == "eve.source-rows":  # one head's rows are too short to be decoded as any base64 is
-                findings += self._private_bytes(self._store.load(visit.link, SourceRows).data)
-            if secrets.lost_rows and kind_name(visit) in CAPTURES:
-                from eve_runner.release.vectors import ids_as_sources
-
-                ids = ids_as_sources(self._store, self._store.load(visit.link, Outputs | SourceRows))
-                findings += [] if secrets.lost_rows.isdisjoint(ids) else [VECTOR]
-            if kind_name(visit) == "eve.exposure":
-                findings += self._names_of_others(visit)
+            findings += (
+                it for kind in secrets.kinds for it in kind.findings(visit, self._allowed, self._private_bytes)
+            )
             for finding in dict.fromkeys(findings):
-                if not (finding == WEIGHTS and kinds & CAPTURES):
+                if not (finding == WEIGHTS and kinds & captures):
                     yield Leak(visit.link, f"holds {finding}")
 
     def withheld(self) -> Iterator[Leak]:
-        """The runs that stay behind although their authors did not ask for that."""
-        return (Leak(link, WITHHELD, withheld=True) for link in self._secrets.withheld)
+        """Yields the runs that stay behind although their authors did not ask for that."""
+        return (leak for kind in self._secrets.kinds for leak in kind.leaks() if leak.withheld)
 
     def findings(self, data: bytes, sha256: str | None = None, is_source: bool = False) -> Iterator[str]:
-        """What these bytes hold that is private. Source code was chosen for publication, whoever keeps a copy."""
+        """Names what is private in these bytes. Source code was chosen for publication, whoever keeps a copy."""
         sha256 = sha256 or hashlib.sha256(data).hexdigest()
         yield from self._contents(data, sha256, is_source)
         yield from () if is_source else self._copies(data, sha256)
@@ -136,21 +118,11 @@ class Scanner:
         yield from self._places.in_text(_ENCODED.sub(b" ", data).decode() if runs else text, is_source)
 
     def in_binary(self, data: bytes) -> Iterator[str]:
-        """For a PDF's own syntax, whose names look like paths."""
+        """Scans a PDF's own syntax, whose names look like paths."""
         sha256 = hashlib.sha256(data).hexdigest()
         yield from self._private_bytes(data, sha256)
         yield from self._copies(data, sha256)
         yield from self._places.known_paths_in(data)
-
-    def _names_of_others(self, visit: Visit) -> Iterator[str]:
-        """An earlier Eve wrote who had seen a study's tokens by name. Its own attempts are published in any case."""
-        in_journal = visit.parent and kind_name(visit.parent) == "eve.journal-entry"
-        entry = self._store.load(visit.parent.link, JournalEntry) if visit.parent and in_journal else None
-        seen_by = {it for runs in self._store.load(visit.link, Exposure).seen_by.values() for it in runs if "/" in it}
-        if others := sorted(
-            it for it in seen_by - set(self._allowed) if not (entry and it.startswith(f"{entry.name}/"))
-        ):
-            yield f"the names of other runs ({some_of(others, 4)}); run the study again under another name"
 
     def _may_be_a_copy(self, visit: Visit) -> bool:
         """What Eve computed or ships is no secret because somebody keeps an export or an installation in the store."""
@@ -163,7 +135,7 @@ class Scanner:
 
     @cached_property
     def _stray_files(self) -> set[str]:
-        """Those that lie among Eve's source, but are of no kind that it ships."""
+        """Gives the files that lie among Eve's source, but are of no kind that it ships."""
         packages = [self._store.load(it.link, Package) for it in self._secrets.public if kind_name(it) == "eve.package"]
         return {link.id for it in packages for name, link in it.files.items() if not name.endswith(SHIPPED)}
 
@@ -202,12 +174,10 @@ class Scanner:
     @cached_property
     def _row_fingerprints(self) -> "Fingerprints":
         from eve_runner.release.fingerprints import ROW_WINDOW, Fingerprints
-        from eve_runner.release.vectors import spellings
 
         index = Fingerprints(ROW_WINDOW)
         for rows, label in self._secrets.rows:
-            for spelling in spellings(rows):
-                index.add(label, memoryview(spelling), ROW_WINDOW // 2)
+            index.add(label, memoryview(rows), ROW_WINDOW // 2)
         return index
 
     @cached_property
@@ -238,7 +208,7 @@ def _is_telling(data: bytes) -> bool:
 
 
 def _spellings(tokens: bytes) -> Iterator[bytes]:
-    """The ways in which ids are commonly saved."""
+    """Yields the ways in which ids are commonly saved."""
     import numpy as np
 
     ids = np.frombuffer(tokens, "<i8")
@@ -247,7 +217,7 @@ def _spellings(tokens: bytes) -> Iterator[bytes]:
 
 
 def _decodings(run: bytes) -> Iterator[bytes]:
-    """As base64, which is how a record or a page embeds bytes, and as hexadecimal."""
+    """Decodes as base64, which is how a record or a page embeds bytes, and as hexadecimal."""
     yield binascii.a2b_base64(run[: len(run) // 4 * 4])
     with suppress(binascii.Error):
         yield binascii.a2b_hex(run[: len(run) // 2 * 2])

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from eve_runner.runs.audit.findings import AuditReport
     from eve_runner.runs.document import ReportBody
     from eve_runner.runs.outcomes import Comparison, Export, Plan, Printable, Reproduction, Run, Validation
+    from eve_runner.runs.secrets import Privacy, Secrets
     from eve_runner.spec.reading import SpecDocument
     from eve_runner.spec.tables import Hardware
     from eve_store import Check, CheckContext, Link, Reader, Record, Report, Store
@@ -66,6 +67,12 @@ class Weights(NamedTuple):
 def json_spec(store: Reader, link: Link) -> dict[str, Any]:
     """Reads a recorded spec that is stored as the bytes of its JSON."""
     return msgspec.json.decode(store.read_bytes(load_receipt(store, link).spec), type=dict[str, Any])
+
+
+def _default_privacy(secrets: Secrets) -> Privacy:
+    from eve_runner.runs.secrets import Privacy
+
+    return Privacy(secrets)
 
 
 class RunKind(NamedRunKind, frozen=True, kw_only=True):
@@ -118,6 +125,7 @@ class RunKind(NamedRunKind, frozen=True, kw_only=True):
     """Gives the checks that a release must pass, for its author and for its readers."""
     author_requirements: Callable[[Report], Iterable[Check]] = lambda verified: ()
     """Gives those that only the author can make, from the report of `verify` in the author's store."""
+    privacy: Callable[[Secrets], Privacy] = _default_privacy
     weights: Weights | None = None
     archived: Callable[[Reader, Link], Iterable[DecodedCandidate]] = lambda store, link: ()
     """Gives the candidates that an archive keeps decoded."""

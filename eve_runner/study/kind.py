@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from eve_runner.runs.audit.auditor import Auditor
     from eve_runner.runs.audit.findings import AuditReport
     from eve_runner.runs.document import ReportBody
+    from eve_runner.runs.secrets import Privacy, Secrets
     from eve_runner.spec.reading import SpecDocument
     from eve_runner.study.run.trial import Trial
     from eve_runner.study.steps.resolution import Study
@@ -183,6 +184,12 @@ def _check_weights(store: Reader, link: Link, pins: Mapping[str, FilePin], read:
     return check_weights(store, link, pins, read)
 
 
+def _privacy(secrets: Secrets) -> Privacy:
+    from eve_runner.study.export.privacy import StudyPrivacy
+
+    return StudyPrivacy(secrets)
+
+
 def _archived(store: Reader, link: Link) -> Iterable[DecodedCandidate]:
     from eve_runner.study.export.release import decoded_winners
 
@@ -212,6 +219,7 @@ STUDY = RunKind(
     requirements=_requirements,
     author_requirements=_author_requirements,
     weights=Weights(_weight_files, _check_weights),
+    privacy=_privacy,
     archived=_archived,
 )
 
