@@ -139,7 +139,7 @@ def _privacy(secrets: Secrets) -> Privacy:
 
 
 def _archived(store: Reader, link: Link) -> Iterable[DecodedCandidate]:
-    from eve_runner.study.records.candidates import decoded_candidate
+    from eve_runner.study.export.release import decoded_candidate
 
     return [decoded_candidate(store, it["ref"], it["name"]) for it in _candidates(store, link)]
 

@@ -7,7 +7,7 @@ from eve_runner.inputs.pins import FilePin
 from eve_runner.runs.checks import require
 from eve_runner.runs.kind import DecodedCandidate
 from eve_runner.runs.receipt import code_that_ran
-from eve_runner.study.records.candidates import decoded_candidate
+from eve_runner.study.records.candidates import find_candidate, replacements
 from eve_runner.study.records.finished import RecordedStudy
 from eve_runner.study.records.selection import selected
 from eve_runner.study.records.stored import Audit, Envelope
@@ -41,6 +41,11 @@ def paid_bytes(verified: Report) -> list[Check]:
 def winners(store: Reader, link: Link) -> dict[str, Envelope]:
     run = RecordedStudy(store, link)
     return {name: run.envelope(name) for name in selected(run.catalog)}
+
+
+def decoded_candidate(store: Reader, ref: str | Link, name: str) -> DecodedCandidate:
+    found = find_candidate(store, ref, name)
+    return DecodedCandidate(found.name, found.envelope, replacements(store, found.envelope))
 
 
 def decoded_winners(store: Reader, link: Link) -> Iterator[DecodedCandidate]:

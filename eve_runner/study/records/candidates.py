@@ -19,7 +19,6 @@ from eve_runner.engine.projection import Replacement
 from eve_runner.errors import EveError
 from eve_runner.inputs.model import ModelPin
 from eve_runner.runs.archives import archived_candidate, read_decoded
-from eve_runner.runs.kind import DecodedCandidate
 from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import Catalog, Envelope, StudyReceipt, StudyResult
 from eve_store import Link, Reader
@@ -97,8 +96,3 @@ def replacements(store: Reader, envelope: Link) -> list[Replacement]:
             return read_decoded(store, archived)
         raise
     return decoded
-
-
-def decoded_candidate(store: Reader, ref: str | Link, name: str) -> DecodedCandidate:
-    found = find_candidate(store, ref, name)
-    return DecodedCandidate(found.name, found.envelope, replacements(store, found.envelope))
