@@ -1,12 +1,10 @@
-"""The sections that any run has: its pins and ids, and how it stands to another run."""
+"""Writes the section that any run's report has: its pins and ids."""
 
 from collections.abc import Iterator, Mapping
 
 from eve_runner.graph.trace import Trace
 from eve_runner.runs.document import Block, Cell, Heading, Points, ResultTable, counted
-from eve_runner.runs.outcomes import Comparison
 from eve_runner.runs.provenance import Provenance
-from eve_store import some_of
 
 
 def model_name(provenance: Provenance) -> str:
@@ -54,19 +52,3 @@ def pins_section(
             ("Execution.", ("; ".join(sorted(routes)) or "No step ran a model") + "."),
         ]
     )
-
-
-def verdicts(comparison: Comparison, names: tuple[str, str]) -> Points:
-    items = [
-        ("Runs.", f"A is {names[0]}, and B is {names[1]}. The sections that follow this one describe A."),
-        ("Same protocol.", "Both asked the same question.")
-        if comparison.same_protocol
-        else ("Different protocols.", f"They differ at {some_of(comparison.protocol_differences, 8)}."),
-    ]
-    if comparison.same_result:
-        return Points([*items, ("Same result.", "Every output has the same bits.")])
-    divergence = comparison.parting
-    where = (
-        f"They first part at {divergence.step} ({'; '.join(divergence.reasons)})." if divergence else "No step differs."
-    )
-    return Points([*items, ("Different results.", where)])

@@ -1,12 +1,14 @@
 """From one or two runs to the files of their report."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from eve_runner import terminal
+from eve_runner.errors import EveError
 from eve_runner.graph.trace import Trace
 from eve_runner.report import PAGE, PDF
 from eve_runner.report.csv import render_sheet
@@ -50,6 +52,12 @@ def compose(store: Reader, link: Link, other: Link | None = None, **options: Any
 
 
 def sheets(document: Document) -> dict[str, bytes]:
+    names = [it.name for it in document.blocks if isinstance(it, ResultTable)]
+    for name in names:
+        if names.count(name) > 1 or not re.fullmatch(r"[\w-]+", name):
+            raise EveError(
+                f"a report's table needs a name of its own, of letters, digits, - and _, which {name!r} is not"
+            )
     return {f"tables/{it.name}.csv": render_sheet(it) for it in document.blocks if isinstance(it, ResultTable)}
 
 

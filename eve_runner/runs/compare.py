@@ -4,10 +4,11 @@ import msgspec
 
 from eve_runner.graph.divergence import differing_paths, first_divergent_step
 from eve_runner.graph.trace import Trace
+from eve_runner.runs.document import Points
 from eve_runner.runs.outcomes import Comparison, Runtime
 from eve_runner.runs.provenance import Provenance
 from eve_runner.runs.receipt import Receipt
-from eve_store import Reader
+from eve_store import Reader, some_of
 
 
 def compare_runs(store: Reader, left: Receipt, right: Receipt) -> Comparison:
@@ -26,3 +27,20 @@ def compare_runs(store: Reader, left: Receipt, right: Receipt) -> Comparison:
         parting=None if same_result else first_divergent_step(*traces),
         runtime=(first, second),
     )
+
+
+def verdicts(comparison: Comparison, names: tuple[str, str]) -> Points:
+    """Says in a report how two runs stand to each other."""
+    items = [
+        ("Runs.", f"A is {names[0]}, and B is {names[1]}. The sections that follow this one describe A."),
+        ("Same protocol.", "Both asked the same question.")
+        if comparison.same_protocol
+        else ("Different protocols.", f"They differ at {some_of(comparison.protocol_differences, 8)}."),
+    ]
+    if comparison.same_result:
+        return Points([*items, ("Same result.", "Every output has the same bits.")])
+    divergence = comparison.parting
+    where = (
+        f"They first part at {divergence.step} ({'; '.join(divergence.reasons)})." if divergence else "No step differs."
+    )
+    return Points([*items, ("Different results.", where)])

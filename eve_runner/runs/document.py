@@ -1,10 +1,13 @@
 """What a report says, apart from how it looks. Every string here is plain text, and only a figure holds markup."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from eve_runner import terminal
 
 Cell: TypeAlias = str | int | float | bool | None
 Mark: TypeAlias = Literal["plain", "read", "edited", "generated"]
@@ -32,8 +35,10 @@ class Points(Block, frozen=True):
 
 
 class ResultTable(Block, frozen=True):
+    """A table of figures, built once for the terminal, the page, the PDF and CSV."""
+
     name: str
-    """Of its CSV file."""
+    """Names its CSV file."""
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -41,6 +46,22 @@ class ResultTable(Block, frozen=True):
     """The columns that hold hashes or a model's text, which are set in a fixed-width font."""
     shown: int = 200
     """The most rows in the page and the PDF. The CSV file has them all."""
+
+    def only(self, *columns: str) -> "ResultTable":
+        """Keeps these columns, in this order."""
+        places = [self.header.index(name) for name in columns]
+        return replace(self, header=columns, rows=[[row[at] for at in places] for row in self.rows])
+
+    def beside(self, columns: Mapping[str, Sequence[Cell]]) -> "ResultTable":
+        """Adds these columns at the right."""
+        rows = [(*row, *more) for row, *more in zip(self.rows, *columns.values(), strict=True)]
+        return replace(self, header=(*self.header, *columns), rows=rows)
+
+    def text(self, most: int | None = None, headings: Mapping[str, str] | None = None) -> str:
+        """Lays out the first `most` rows for a terminal, with other `headings` for some columns."""
+        literal = [name in self.literal for name in self.header]
+        rows = [list(map(_for_terminal, row, literal)) for row in self.rows[:most]]
+        return terminal.table([visible((headings or {}).get(name, name)) for name in self.header], rows)
 
 
 class Figure(Block, frozen=True):
@@ -88,7 +109,7 @@ class TypesetTable(Block, frozen=True, tag="table"):
 
 
 def typeset(document: Document) -> Document:
-    """With tables cut to size, empty columns dropped, numbers written out, and nothing invisible in any text."""
+    """Cuts tables to size, drops empty columns, writes numbers out, and leaves nothing invisible in any text."""
     blocks = [_typeset(block) for block in document.blocks if not isinstance(block, ResultTable) or block.shown]
     return Document(visible(document.title), visible(document.subtitle), document.date, document.receipts, blocks)
 
@@ -115,12 +136,19 @@ def written(value: Cell) -> str:
 
 
 def out_of(shown: int, count: int, noun: str) -> str:
-    """A sentence for a caption, where not everything is drawn."""
+    """Gives a sentence for a caption, where not everything is drawn."""
     return f" Only {shown:,} of {counted(count, noun)} are drawn." if shown < count else ""
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _for_terminal(cell: Cell, is_literal: bool) -> Cell:
+    """Quotes a model's text, whose spaces would not show."""
+    if not isinstance(cell, str):
+        return cell
+    return f'"{visible(cell[:200])}"' if is_literal else visible(cell)
 
 
 def _typeset(block: Block) -> Block:

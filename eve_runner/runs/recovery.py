@@ -28,6 +28,11 @@ class Recovered(msgspec.Struct, frozen=True):
     """A sentence for each input that was not found."""
 
 
+def is_plain_file(field: str) -> bool:
+    """Says whether a field that names a file is recovered as just that: not as a Hub source, an option or prompts."""
+    return field.rpartition(".")[2] not in HUB_KEYS and not field.startswith(("model.", "inputs[", *OPTION_FIELDS))
+
+
 def recover_inputs(store: Store, provenance: Provenance, given: Sequence[Path]) -> Recovered:
     """Look in the `given` paths, where the run itself found each input, in the store's archives, then on the Hub."""
     from eve_runner.runs.archives import archived_input
@@ -50,7 +55,7 @@ def recover_inputs(store: Store, provenance: Provenance, given: Sequence[Path]) 
 def restore_document(
     store: Store, provenance: Provenance, table: dict[str, Any], given: Sequence[Path]
 ) -> SpecDocument:
-    """A stored spec, its paths pointing at what was found and its Hub sources held to their commits."""
+    """Points a stored spec's paths at what was found, and holds its Hub sources to their commits."""
     recovered = recover_inputs(store, provenance, given)
     if recovered.missing:
         raise InputsMissing(recovered.missing)
@@ -73,7 +78,7 @@ def restore_document(
 
 
 def recover_model(store: Store, provenance: Provenance, pin: ModelPin, given: Sequence[Path]) -> PinnedModel:
-    """The model of a recorded run, and none of its other inputs."""
+    """Finds the model of a recorded run, and none of its other inputs."""
     sources = {field: source for field, source in provenance.sources.items() if field in ("model.id", "model.path")}
     table = {"model": {"id": sources["model.id"].name} if "model.id" in sources else {}}
     restore_document(store, msgspec.structs.replace(provenance, sources=sources), table, given)
@@ -95,7 +100,7 @@ def recover_option_files(store: Store, provenance: Provenance, given: Sequence[P
 
 
 def _not_on_hub(field: str, source: Source) -> str | None:
-    """None if the Hub or its cache can supply the source. Nothing is downloaded yet."""
+    """Gives None if the Hub or its cache can supply the source. Nothing is downloaded yet."""
     if source.commit is None:
         return ""
     from huggingface_hub import HfApi, try_to_load_from_cache
@@ -113,7 +118,7 @@ def _not_on_hub(field: str, source: Source) -> str | None:
 
 
 def _holding(place: Path, field: str, source: Source) -> Path | None:
-    """The file or folder at `place` that has the source's content. A single file may have any name."""
+    """Gives the file or folder at `place` that has the source's content. A single file may have any name."""
     is_dataset = field.endswith(".dataset") and not field.startswith(OPTION_FIELDS)
     if is_dataset and place.is_dir():  # pinned by its text, which only loading it can check
         return place if place.resolve().name == source.name else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from eve_runner.errors import SpecError
+from eve_runner.errors import EveError
 from eve_runner.graph.divergence import differing_paths
 from eve_runner.runs.audit.routes import overridden
 from eve_runner.runs.provenance import Provenance
@@ -20,10 +20,10 @@ def recorded_document(
     store: Store, receipt: Receipt, table: dict[str, Any], given: Sequence[Path], execution: Mapping[str, Any]
 ) -> SpecDocument:
     """Points the recorded `table` at its inputs. `execution` holds the reader's changes to that part of it."""
-    if "execution" in table:
+    if "device" in table.get("execution", ()):
         table["execution"] = overridden(table["execution"], execution)
     elif execution:
-        raise SpecError("execution", "this run's spec has no such table")
+        raise EveError("--execution does not apply: this run's spec has no [execution] that places a model")
     return restore_document(store, store.load(receipt.provenance, Provenance), table, given)
 
 

@@ -14,6 +14,7 @@ from eve_runner.experiment.results.differences import EXACT, Distance, distance,
 from eve_runner.experiment.results.inspection import SHOWN, ranges
 from eve_runner.experiment.spec.analyses import metric_of
 from eve_runner.runs.compare import compare_runs
+from eve_runner.runs.document import ResultTable
 from eve_runner.runs.outcomes import Comparison
 from eve_store import Link, Reader
 
@@ -33,7 +34,7 @@ class Identity(Struct, frozen=True, kw_only=True):
 class OutputComparison(Struct, frozen=True, kw_only=True):
     input: str
     point: str | None
-    """Of a sweep."""
+    """The label of a sweep's point."""
     generated_tokens_equal: bool
     generated_text_equal: bool
     final_top1_equal: bool
@@ -82,9 +83,14 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
             rows = [(it.intervention, it.present, it.equal, *it.event_counts) for it in self.interventions]
             sections.append(terminal.table(("intervention", "in", "equal", "first's events", "second's"), rows))
         if self.patching:
-            sites = [(site, it is not None, it and it.exact, it and it.max_abs) for site, it in self.patching.items()]
-            sections.append(terminal.table(("patched site", "comparable", "exact", "max difference"), sites))
+            comparable = [it is not None for it in self.patching.values()]
+            sections.append(self.patching_table().beside({"comparable": comparable}).text())
         return "\n\n".join(sections)
+
+    def patching_table(self) -> ResultTable:
+        rows = [(site, *((it.exact, it.max_abs) if it else (None, None))) for site, it in self.patching.items()]
+        header = ("site", "bit-exact", "largest difference")
+        return ResultTable("compared-patching", "Patching, where both runs have the same grid.", header, rows)
 
     def _outputs_text(self) -> str:
         changed = [it for it in self.outputs if not (it.generated_tokens_equal and it.final_top1_equal)]
@@ -110,14 +116,18 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
                 "in another shape, or withheld": [it.layer for it in group if it.present == "both" and not it.distance],
             }
             lines += [f"layers {ranges(sorted(layers))}: {kind}" for kind, layers in kinds.items() if layers]
-            rows = [
-                (it.layer, gap.max_abs, gap.relative_l2, gap.cosine)
-                for it in group
-                if (gap := it.distance) and not it.exact
-            ]
-            yield "\n".join(
-                lines + [terminal.table(("layer", "max difference", "relative L2", "cosine"), rows)] * bool(rows)
-            )
+            table = divergence_table([it for it in group if it.distance and not it.exact])
+            columns = table.only("layer", "largest", "relative L2", "cosine")
+            yield "\n".join(lines + [columns.text(headings={"largest": "max difference"})] * bool(table.rows))
+
+
+def divergence_table(captures: list[CaptureComparison]) -> ResultTable:
+    rows = []
+    for it in captures:
+        gap = (it.distance.max_abs, it.distance.relative_l2, it.distance.cosine) if it.distance else (None,) * 3
+        rows.append((it.capture, it.input, it.point, it.site, it.layer, it.present, it.exact, *gap))
+    header = ("capture", "input", "point", "site", "layer", "in", "exact", "largest", "relative L2", "cosine")
+    return ResultTable("divergence", "Every captured layer.", header, rows, shown=0)
 
 
 def compare_experiments(store: Reader, left: Link, right: Link) -> ExperimentComparison:
@@ -166,7 +176,7 @@ def _presence(first: object, second: object) -> Presence:
 def _points(
     first: RecordedExperiment, second: RecordedExperiment
 ) -> Iterator[tuple[str | None, tuple[int | None, int | None]]]:
-    """The runs themselves, then the sweep points that both have, with each run's number for them."""
+    """Yields the runs themselves, then the sweep points that both have, with each run's number for them."""
     yield None, (None, None)
     if first.sweep and second.sweep:
         theirs = {it.point: number for number, it in enumerate(second.sweep.points)}

@@ -1,17 +1,18 @@
 """A run's findings as one document, for `eve inspect`. Loads no torch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from eve_runner import terminal as text
 from eve_runner.experiment.records import stored
 from eve_runner.experiment.records.recorded import Answer, Findings, RecordedExperiment
 from eve_runner.experiment.records.selection import TokenSelection, printable
 from eve_runner.experiment.results.patches import PatchingView, view_patching
-from eve_runner.experiment.spec.analyses import metric_label
+from eve_runner.experiment.spec.analyses import DEFAULT_METRIC, metric_label
 from eve_runner.intervals import too_few
+from eve_runner.runs.document import ResultTable
 from eve_runner.spec.plugin_tables import PluginTable
 
 SHOWN = 20
@@ -103,7 +104,9 @@ class Inspection(Struct, frozen=True, kw_only=True):
         sections += map(_input_text, self.inputs[:SHOWN])
         if len(self.inputs) > SHOWN:
             sections.append(f"and {len(self.inputs) - SHOWN:,} more inputs, which --json lists")
-        sections += [_sweep_text(self.sweep, self.sweep_metric, self.sweep_no_interval)] if self.sweep else []
+        if self.sweep:
+            table = sweep_table(self.sweep, metric_label(self.sweep_metric or DEFAULT_METRIC), self.sweep_no_interval)
+            sections.append(f"{table.caption}\n{table.text()}")
         sections += [_swept_text(self.sweep_outputs)] if self.sweep_outputs else []
         sections += ["\n".join(self.patching.lines())] if self.patching else []
         return "\n\n".join(sections)
@@ -165,7 +168,7 @@ def view_input(run: Findings, answer: Answer) -> InputView:
 
 
 def view_points(run: Findings) -> tuple[list[stored.PointSummary], str | None]:
-    """The points of a sweep, and why their effects have no interval, where they have none."""
+    """Gives the points of a sweep, and why their effects have no interval, where they have none."""
     points, table = run.sweep.points if run.sweep else [], run.protocol.sweep
     if reason := too_few(len(table.effect.targets), "input") if table and table.effect else None:
         points = [replace(it, effect=it.effect and replace(it.effect, low=None, high=None)) for it in points]
@@ -180,7 +183,7 @@ def swept_outputs(run: Findings) -> Iterator[SweptOutput]:
 
 
 def ranges(numbers: list[int]) -> str:
-    """Ascending numbers, with each run of them as `3-7`."""
+    """Writes ascending numbers, with each run of them as `3-7`."""
     members = set(numbers)
     starts, ends = ([it for it in numbers if it + step not in members] for step in (-1, 1))
     return ", ".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
@@ -213,22 +216,24 @@ def _quoted(guesses: list[GuessView]) -> str:
     return " ".join(f'"{printable(guess.token)}"' for guess in guesses)
 
 
-def _sweep_text(points: list[stored.PointSummary], metric: PluginTable | None, no_interval: str | None) -> str:
-    header = ["point", "outputs changed", "first divergence", "peak relative L2"]
-    rows: list[list[object]] = []
+def sweep_table(points: list[stored.PointSummary], metric: str, no_interval: str | None) -> ResultTable:
+    rows = []
     for it in points:
-        rows.append([it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2])
-        rows[-1] += [it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test] if it.effect else []
-    table = text.table(header + (["effect", "low", "high", "sign test p"] if points[0].effect else []), rows)
-    measured = f"The effect is the change in {metric_label(metric)}." if metric else None
-    return "\n".join(filter(None, [table, measured, no_interval]))
+        effect = (it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test) if it.effect else ()
+        rows.append((it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2, *effect))
+    header = ("point", "outputs changed", "parts at step", "peak relative L2", "effect", "low", "high", "sign test p")
+    measured = f" The effect is the change in {metric}." if points[0].effect else ""
+    caption = f"The points of the sweep.{measured} {no_interval or ''}".strip()
+    return ResultTable("sweep", caption, header[: len(rows[0])], rows, shown=32)
+
+
+def swept_table(outputs: Iterable[SweptOutput]) -> ResultTable:
+    header = ("point", "input", "generated", "final top token", "its logit")
+    caption = "The outputs at each point, after its interventions."
+    return ResultTable("sweep-outputs", caption, header, [astuple(it) for it in outputs], header[2:4], shown=32)
 
 
 def _swept_text(outputs: list[SweptOutput]) -> str:
-    rows = [
-        (it.point, it.input, f'"{printable(it.final_top1_text)}"', f'"{printable(it.generated_text[:200])}"')
-        for it in outputs[:SHOWN]
-    ]
-    columns = 4 if any(it.generated_text for it in outputs) else 3
-    table = text.table(("point", "input", "final top-1", "generated")[:columns], [row[:columns] for row in rows])
+    generated = ["generated"] if any(it.generated_text for it in outputs) else []
+    table = swept_table(outputs).only("point", "input", "final top token", *generated).text(SHOWN)
     return table + (f"\nand {len(outputs) - SHOWN:,} more outputs, which --json lists" if len(outputs) > SHOWN else "")

@@ -14,11 +14,13 @@ from eve_runner.experiment.records.recorded import Findings
 from eve_runner.experiment.records.selection import token_texts
 from eve_runner.experiment.spec.analyses import Patching, metric_label, metric_of
 from eve_runner.intervals import bootstrap, too_few
+from eve_runner.runs.document import ResultTable
 from eve_runner.spec.plugin_tables import PluginTable
 
 # The baseline that each method's patches start from.
 STARTS = {"denoising": "corrupted", "noising": "clean", "mean-ablation": "clean", "teacher": "candidate"}
 LARGEST = 10
+_CHANGE = {"change": "effect", "change low": "low", "change high": "high"}  # as a terminal heads these columns
 
 Grids = dict[str, list[Any]]
 """By site: [layer][position], and then [head] at a site that has them."""
@@ -66,7 +68,7 @@ class PatchingView(Struct, frozen=True, kw_only=True):
         return self.no_interval or f"Bounds are {100 * self.confidence:g}% paired bootstrap intervals over the pairs."
 
     def patches(self) -> list[Patch]:
-        """The largest effects first."""
+        """Lists every patch, the largest effects first."""
         found = []
         for site, grid in self.effect.items():
             parts = (self.effect, self.effect_low, self.effect_high, self.logit_difference)
@@ -75,6 +77,11 @@ class PatchingView(Struct, frozen=True, kw_only=True):
                 place = self.layers[layer], self.positions[at], self.tokens[at], self.heads[head[0]] if head else None
                 found.append(Patch(site, *place, *figures))
         return sorted(found, key=lambda it: -abs(it.effect))
+
+    def patches_table(self) -> ResultTable:
+        header = ("site", "layer", "position", "token", "head", *_CHANGE, metric_label(self.metric))
+        caption = f"The patches by the size of their change from each pair's own {self.start} run. {self.interval}"
+        return ResultTable("patching", caption, header, self.patches(), ["token"], shown=8)
 
     def lines(self) -> Iterator[str]:
         baselines = ", ".join(f"{name} {value:.4f}" for name, value in self.baselines.items())
@@ -89,12 +96,8 @@ class PatchingView(Struct, frozen=True, kw_only=True):
             for place, label in enumerate(labels):
                 heads = [f"head {head}" for head in self.heads]
                 yield f"\n{site} at {label}\n{self._table(heads, [layer[place] for layer in grid])}"
-        rows = [
-            (it.site, it.layer, it.position, it.head, it.effect, it.effect_low, it.effect_high)
-            for it in self.patches()[:LARGEST]
-        ]
         yield f"\nthe largest effects, as the change from each pair's own {self.start} run"
-        yield terminal.table(("site", "layer", "position", "head", "effect", "low", "high"), rows)
+        yield self.patches_table().only("site", "layer", "position", "head", *_CHANGE).text(LARGEST, _CHANGE)
         yield self.interval
 
     def _table(self, columns: list[str], grid: list[list[float]]) -> str:

@@ -11,11 +11,12 @@ from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.records.sites import listed
 from eve_runner.experiment.records.stored import Prompt
 from eve_runner.experiment.results import report_analyses
-from eve_runner.experiment.results.comparison import ExperimentComparison, compare_experiments
+from eve_runner.experiment.results.comparison import ExperimentComparison, compare_experiments, divergence_table
 from eve_runner.experiment.results.inspection import ranges
 from eve_runner.experiment.results.report_prompts import passage, selected_text
 from eve_runner.report.charts.axes import Chart, Series, line_charts
-from eve_runner.report.identity import model_name, verdicts
+from eve_runner.report.identity import model_name
+from eve_runner.runs.compare import verdicts
 from eve_runner.runs.document import Block, Cell, Figure, Heading, Paragraph, ReportBody, ResultTable, counted
 from eve_runner.runs.provenance import Provenance
 from eve_store import Link, Reader
@@ -87,7 +88,7 @@ def _prompts(run: RecordedExperiment, answers: list[Answer]) -> Iterator[Block]:
 
 
 def _as_swept(prompt: Prompt, moved: Collection[str], positions: list[int]) -> Prompt:
-    """With the tokens that a sweep edits, in place of those that its interventions were written with."""
+    """Marks the tokens that a sweep edits, in place of those that its interventions were written with."""
     swept = {id: replace(it, positions=sorted(set(positions))) for id, it in prompt.selections.items() if id in moved}
     return replace(prompt, selections=prompt.selections | swept)
 
@@ -128,9 +129,9 @@ def _comparison(store: Reader, first: RecordedExperiment, second: RecordedExperi
         caption = "The outputs, those that differ first."
         caption += " A sweep's are those of its baseline, without any intervention." * bool(first.sweep or second.sweep)
         yield ResultTable("compared-outputs", caption, header, rows, header[1:3], SHOWN)
-    if sites := [(site, it.exact, it.max_abs) for site, it in comparison.patching.items() if it]:
-        columns = ("site", "bit-exact", "largest difference")
-        yield ResultTable("compared-patching", "Patching, where both runs have the same grid.", columns, sites)
+    patching = comparison.patching_table()
+    if comparable := [row for row in patching.rows if row[1] is not None]:
+        yield replace(patching, rows=comparable)
 
 
 def _divergence(comparison: ExperimentComparison) -> Iterator[Block]:
@@ -147,10 +148,5 @@ def _divergence(comparison: ExperimentComparison) -> Iterator[Block]:
             f"{exact:,} of {counted(len(comparison.captures), 'captured tensor')} are bit-exact."
         )
         yield Figure("divergence", caption, line_charts([chart]))
-    rows = []
-    for it in comparison.captures:
-        gap = (it.distance.max_abs, it.distance.relative_l2, it.distance.cosine) if it.distance else (None,) * 3
-        rows.append((it.capture, it.input, it.point, it.site, it.layer, it.present, it.exact, *gap))
-    if rows:
-        header = ("capture", "input", "point", "site", "layer", "in", "exact", "largest", "relative L2", "cosine")
-        yield ResultTable("divergence", "Every captured layer.", header, rows, shown=0)
+    if comparison.captures:
+        yield divergence_table(comparison.captures)

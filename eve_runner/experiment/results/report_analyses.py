@@ -11,7 +11,14 @@ from eve_plugins import Array
 from eve_runner.experiment.records.recorded import Answer, RecordedExperiment
 from eve_runner.experiment.records.selection import token_texts
 from eve_runner.experiment.records.stored import PointSummary
-from eve_runner.experiment.results.inspection import LensView, swept_outputs, view_input, view_points
+from eve_runner.experiment.results.inspection import (
+    LensView,
+    sweep_table,
+    swept_outputs,
+    swept_table,
+    view_input,
+    view_points,
+)
 from eve_runner.experiment.results.patches import view_patching
 from eve_runner.experiment.spec.analyses import DEFAULT_METRIC, metric_label
 from eve_runner.report.charts.axes import Chart, Series, line_charts
@@ -55,13 +62,11 @@ def patching_section(run: RecordedExperiment) -> Iterator[Block]:
         )
         caption = f"{what if site == next(iter(changes)) else f'The same at {site}, on its own scale.'}{some}"
         yield Figure(f"patching-{site}", caption, heat_maps(grids, -high, high))
-    header = ("site", "layer", "position", "token", "head", "change", "change low", "change high", label)
-    caption = f"The patches by the size of their change from each pair's own {view.start} run. {view.interval}"
-    yield ResultTable("patching", caption, header, view.patches(), ["token"], shown=8)
+    yield view.patches_table()
 
 
 def _strongest(change: Array, most: int) -> list[int]:
-    """The positions of the largest effects, in their own order."""
+    """Gives the positions of the largest effects, in their own order."""
     peaks = np.abs(np.nan_to_num(change)).swapaxes(0, 1).reshape(change.shape[1], -1).max(1)
     return sorted(np.argsort(-peaks, kind="stable")[:most].tolist())
 
@@ -83,23 +88,8 @@ def sweep_section(run: RecordedExperiment) -> Iterator[Block]:
         caption = f"Each point of the sweep against its baseline.{out_of(len(drawn), len(lines), 'line')}"
         caption += " Bars are bootstrap intervals over the inputs." if points[0].effect and not no_interval else ""
         yield Figure("sweep", caption, line_charts(list(_sweep_charts(across, drawn, label))))
-    rows = []
-    for it in points:
-        effect = (it.effect.mean, it.effect.low, it.effect.high, it.effect.sign_test) if it.effect else ()
-        rows.append((it.point.label, it.changed_outputs, it.first_divergence_step, it.peak_relative_l2, *effect))
-    header = ("point", "outputs changed", "parts at step", "peak relative L2", "effect", "low", "high", "sign test p")
-    measured = f" The effect is the change in {label}." if points[0].effect else ""
-    yield ResultTable(
-        "sweep",
-        f"The points of the sweep.{measured} {no_interval or ''}".strip(),
-        header[: len(rows[0])],
-        rows,
-        shown=32,
-    )
-    columns = ("point", "input", "generated", "final top token", "its logit")
-    outputs = [msgspec.structs.astuple(it) for it in swept_outputs(run)]
-    caption = "The outputs at each point, after its interventions."
-    yield ResultTable("sweep-outputs", caption, columns, outputs, columns[2:4], shown=32)
+    yield sweep_table(points, label, no_interval)
+    yield swept_table(swept_outputs(run))
 
 
 def _sweep_charts(across: str, lines: dict[str, list[tuple[float, PointSummary]]], metric: str) -> Iterator[Chart]:

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from eve_runner import terminal
 from eve_runner.runs.compare import compare_runs
+from eve_runner.runs.document import ResultTable
 from eve_runner.runs.outcomes import Comparison
 from eve_runner.study.records.stored import Freeze, StudyReceipt
 from eve_runner.study.results.summary import summarize
@@ -26,15 +26,17 @@ class StudyComparison(Comparison, frozen=True, kw_only=True):
     roles: dict[str, tuple[str | None, str | None]]
     candidates: list[ComparedCandidate]
 
-    def text(self) -> str:
-        header = [
-            "candidate",
-            *(f"{what} {run}" for what in ("bytes", "dev KL", "fresh KL", "fresh NLL") for run in "AB"),
-        ]
+    def candidates_table(self) -> ResultTable:
+        figures = (f"{what} {run}" for what in ("bytes", "dev KL", "fresh KL", "fresh NLL") for run in "AB")
         rows = [(it.name, *it.bytes, *it.development_kl, *it.fresh_kl, *it.fresh_nll) for it in self.candidates]
-        parts = [terminal.table(header, rows)]
-        if self.roles:
-            parts.append(terminal.table(("role", "winner A", "winner B"), [(id, *it) for id, it in self.roles.items()]))
+        return ResultTable("compared-candidates", "Every candidate.", ("candidate", *figures), rows, shown=24)
+
+    def roles_table(self) -> ResultTable:
+        rows = [(role, *winners) for role, winners in self.roles.items()]
+        return ResultTable("compared-roles", "The winners in each run.", ("role", "winner in A", "winner in B"), rows)
+
+    def text(self) -> str:
+        parts = [table.text() for table in (self.candidates_table(), self.roles_table()) if table.rows]
         if not self.same_data:
             parts.append("The runs differ in their model or data, so their losses are not comparable.")
         return "\n\n".join([*parts, super().text()])

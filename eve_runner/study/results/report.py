@@ -4,7 +4,10 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 
-from eve_runner.report.identity import model_name, verdicts
+from msgspec.structs import replace
+
+from eve_runner.report.identity import model_name
+from eve_runner.runs.compare import verdicts
 from eve_runner.runs.document import Block, Cell, Figure, Heading, Paragraph, Points, ReportBody, ResultTable, counted
 from eve_runner.runs.provenance import Provenance
 from eve_runner.study.records.history import history
@@ -12,7 +15,7 @@ from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import Audit, Freeze, StoredSpec, StudyReceipt, StudyResult
 from eve_runner.study.results import charts
 from eve_runner.study.results.comparison import compare_studies
-from eve_runner.study.results.summary import CONFIDENCE, CandidateRow, StudySummary, note, summarize
+from eve_runner.study.results.summary import CONFIDENCE, StudySummary, summarize
 from eve_store import JournalEntry, Link, Reader
 
 LABELS = {
@@ -50,21 +53,12 @@ def _findings(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]
         f"{protocol.top} tokens and a tail; fresh KL is over the whole vocabulary."
     )
     yield Figure("rate-against-loss", caption, charts.rate_against_loss(summary))
-    by_name = {row.name: row for row in summary.candidates}
-    rows: list[tuple[Cell, ...]] = []
-    for choice in summary.choices:
-        if it := by_name.get(choice.winner or ""):
-            figures = (it.bits_per_weight, it.model_bits_per_weight, it.development_kl, it.fresh_kl, it.fresh_nll)
-            rows.append((choice.role, choice.cap, it.name, it.bytes, *figures))
-        else:
-            rows.append((choice.role, choice.cap, "nothing fits", *[None] * 6))
-    header = ("role", "cap", "winner", "bytes", "target bits", "model bits", "dev KL", "fresh KL", "fresh NLL")
     caption = (
         "A role goes to the lowest development KL within its cap in bytes. Bits are per weight, and losses in nats. "
         f"On the window “{summary.windows[0].id}” the teacher's NLL is {summary.teacher.fresh_nll:.4f}."
     )
-    if rows:
-        yield ResultTable("roles", caption, header, rows)
+    if summary.choices:
+        yield summary.roles_table(caption)
 
 
 def _limits(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]:
@@ -134,21 +128,8 @@ def _intervals(summary: StudySummary) -> Iterator[Block]:
 
 
 def _catalog(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]:
-    def figures(it: CandidateRow) -> tuple[Cell, ...]:
-        rates = it.bits_per_weight, it.model_bits_per_weight
-        return it.bytes, *rates, it.train_kl, it.development_kl, it.fresh_kl, it.fresh_nll
-
-    candidates = summary.candidates
-    aliases, excluded = sum(bool(it.alias_of) for it in candidates), sum(not it.admitted for it in candidates)
-    caption = (
-        f"Every candidate, named base+repair@epoch. Aliases, which install the same weights as another and share its "
-        f"scores: {aliases}. Not admitted: {excluded}."
-    )
-    header = ("candidate", "bytes", "target bits", "model bits", "train KL", "dev KL", "fresh KL", "fresh NLL", "note")
     yield Heading("Catalog")
-    yield ResultTable(
-        "catalog", caption, header, [(it.name, *figures(it), note(it, summary.roles)) for it in candidates]
-    )
+    yield summary.catalog_table()
     methods = [(it.id, "base", it.method, it.method.options) for it in protocol.bases]
     for repair in protocol.repairs:
         training = {key: getattr(repair, key) for key in ("projection", "epochs", "learning_rate", "batch_contexts")}
@@ -202,10 +183,9 @@ def _comparison(store: Reader, link: Link, other: Link) -> Iterator[Block]:
     if not comparison.same_data:
         yield Points([("Not comparable.", "The runs differ in their model or data, and so do their losses.")])
     if comparison.roles:
-        winners = [(role, *pair) for role, pair in comparison.roles.items()]
-        yield ResultTable("compared-roles", "The winners in each run.", ("role", "winner in A", "winner in B"), winners)
-    rows = [(it.name, *it.bytes, *it.development_kl, *it.fresh_kl) for it in comparison.candidates]
-    if differing := [row for row in rows if row[1::2] != row[2::2]]:
-        header = ["candidate", *(f"{what} {run}" for what in ("bytes", "dev KL", "fresh KL") for run in "AB")]
-        caption = f"The {len(differing)} of {counted(len(rows), 'candidate')} whose figures differ."
-        yield ResultTable("compared-candidates", caption, header, differing, shown=24)
+        yield comparison.roles_table()
+    table = comparison.candidates_table()
+    table = table.only(*(it for it in table.header if not it.startswith("fresh NLL")))
+    if differing := [row for row in table.rows if row[1::2] != row[2::2]]:
+        caption = f"The {len(differing)} of {counted(len(table.rows), 'candidate')} whose figures differ."
+        yield replace(table, caption=caption, rows=differing)

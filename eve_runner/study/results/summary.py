@@ -9,6 +9,7 @@ import numpy as np
 
 from eve_runner import terminal
 from eve_runner.intervals import FEWEST, bootstrap, too_few
+from eve_runner.runs.document import Cell, ResultTable
 from eve_runner.study.records import selection
 from eve_runner.study.records.candidates import resolve_name
 from eve_runner.study.records.exposure import names_of
@@ -28,6 +29,16 @@ from eve_runner.study.records.stored import (
 from eve_store import JournalEntry, Link, Reader
 
 CONFIDENCE = 0.95
+FIGURES = {
+    "bytes": "bytes",
+    "target bits": "bits_per_weight",
+    "model bits": "model_bits_per_weight",
+    "train KL": "train_kl",
+    "dev KL": "development_kl",
+    "fresh KL": "fresh_kl",
+    "fresh NLL": "fresh_nll",
+}
+"""By the heading of its column, each field of a `CandidateRow` that the tables show."""
 
 
 class LossDifference(msgspec.Struct, frozen=True):
@@ -107,18 +118,36 @@ class Standings(msgspec.Struct, frozen=True, kw_only=True):
     """The candidate that every difference is taken from."""
     candidates: list[CandidateRow]
 
-    def table(self, more: Mapping[str, Sequence[object]], window: FreshWindow | None = None) -> str:
-        """The candidates' sizes and calibration losses, then `more` columns: on a window, or on development data."""
-        development = "dev KL (in-sample)" if self.development_in_sample else "dev KL"
-        header = ("candidate", "bytes", "target bits", "model bits", "train KL", development, *more, "")
-        figures = attrgetter("name", "bytes", "bits_per_weight", "model_bits_per_weight", "train_kl", "development_kl")
-        lines = zip(self.candidates, *more.values(), strict=True)
-        table = terminal.table(header, [(*figures(row), *cells, note(row, self.roles)) for row, *cells in lines])
+    def catalog_table(self) -> ResultTable:
+        candidates = self.candidates
+        aliases, excluded = sum(bool(it.alias_of) for it in candidates), sum(not it.admitted for it in candidates)
+        caption = (
+            "Every candidate, named base+repair@epoch. Aliases, which install the same weights as another and share "
+            f"its scores: {aliases}. Not admitted: {excluded}."
+        )
+        figures = attrgetter(*FIGURES.values())
+        rows = [(it.name, *figures(it), _note(it, self.roles)) for it in candidates]
+        return ResultTable("catalog", caption, ("candidate", *FIGURES, "note"), rows)
+
+    def roles_table(self, caption: str = "") -> ResultTable:
+        by_name, columns = {it.name: it for it in self.candidates}, [it for it in FIGURES if it != "train KL"]
+        rows = []
+        for it in self.choices:
+            figures = (getattr(by_name[it.winner], FIGURES[name]) if it.winner else None for name in columns)
+            rows.append((it.role, it.cap, it.winner or "nothing fits", *figures))
+        return ResultTable("roles", caption, ("role", "cap", "winner", *columns), rows)
+
+    def table(self, more: Mapping[str, Sequence[Cell]], window: FreshWindow | None = None) -> str:
+        """Lays out the catalog's sizes and calibration losses, then `more` columns: of a window, or of a try."""
+        catalog = self.catalog_table()
+        shown = catalog.only("candidate", "bytes", "target bits", "model bits", "train KL", "dev KL")
+        headings = {"dev KL": "dev KL (in-sample)"} if self.development_in_sample else {}
+        table = shown.beside({**more, "": [row[-1] for row in catalog.rows]}).text(headings=headings)
         no_interval = window.no_interval if window else self.development_no_interval
         return f"{table}\n{no_interval}" if no_interval else table
 
-    def differences(self, loss: str, differences: list[LossDifference]) -> dict[str, Sequence[object]]:
-        """A column for `table`."""
+    def differences(self, loss: str, differences: list[LossDifference]) -> dict[str, Sequence[Cell]]:
+        """Gives a column for `table`."""
         pairs = zip(self.candidates, differences, strict=True)
         cells = [None if row.name == self.against else it.text() for row, it in pairs]
         interval = "" if differences[0].low is None else f" [{CONFIDENCE:.0%}]"
@@ -126,8 +155,8 @@ class Standings(msgspec.Struct, frozen=True, kw_only=True):
 
     def choices_text(self) -> str:
         bests = [", ".join(filter(None, it.best_of_base.values())) or None for it in self.choices]
-        rows = [(it.role, it.cap, it.winner, best) for it, best in zip(self.choices, bests, strict=True)]
-        return terminal.table(("role", "cap", "winner", "best of each base"), rows) if rows else ""
+        table = self.roles_table().only("role", "cap", "winner").beside({"best of each base": bests})
+        return table.text() if self.choices else ""
 
 
 class StudySummary(Standings, frozen=True, kw_only=True):
@@ -155,7 +184,7 @@ class StudySummary(Standings, frozen=True, kw_only=True):
         return "\n\n".join(filter(None, [*parts, self.choices_text(), identity]))
 
 
-def note(row: CandidateRow, roles: dict[str, str | None]) -> str:
+def _note(row: CandidateRow, roles: dict[str, str | None]) -> str:
     notes = [f"wins {role}" for role, winner in roles.items() if winner == row.name]
     notes += [f"alias of {row.alias_of}"] if row.alias_of else []
     return ", ".join(notes if row.admitted else [*notes, "not admitted"])

@@ -29,8 +29,8 @@ class Trial(summary.Standings, frozen=True, kw_only=True):
         previous = {row.name: row for row in self.previous}
         before = [previous.get(row.name) for row in self.candidates]
         columns = self.differences("dev KL", [row.development_difference for row in self.candidates])
-        columns["bytes before"] = [row and row.bytes for row in before]
-        columns["dev KL before"] = [row and row.development_kl for row in before]
+        columns["bytes before"] = [row.bytes if row else None for row in before]
+        columns["dev KL before"] = [row.development_kl if row else None for row in before]
         steps = terminal.fields(steps=f"{self.computed} computed, {self.reused} reused")
         return "\n\n".join(filter(None, [self.table(columns), self.choices_text(), steps]))
 
