@@ -55,6 +55,6 @@ def lend_beneath(store: Store, ids: Sequence[str], given: Sequence[Path]) -> Non
 
 def held_run(store: Store, id: str) -> Link | None:
     try:
-        return store.resolve(id) if store.exists() else None
+        return store.resolve(id)
     except UnknownRef:
         return None
