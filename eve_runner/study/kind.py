@@ -108,10 +108,8 @@ def _export(
 ) -> Export:
     from eve_runner.study.export.files import export_candidate, export_records
 
-    if format not in (formats := ("dense", "compressed-tensors", "eeb1")) or option:
-        raise EveError(f"unknown format {format!r}; {suggest(format, formats)}")
     if candidate is not None:
-        return export_candidate(store, link, directory, candidate, format, given)
+        return export_candidate(store, link, directory, candidate, format, given, option)
     if format != "dense" or option:
         raise EveError(f"the format {format} is for a study's candidate; name one with --candidate")
     return export_records(store, link, directory)
