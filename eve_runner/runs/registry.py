@@ -1,6 +1,7 @@
 """Finds the kind of a spec or of a run among the installed plugins."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib.metadata import entry_points
 
@@ -57,4 +58,4 @@ def is_known(store: Reader, link: Link) -> bool:
 
 @cache
 def _own() -> Registry:
-    return Registry(it for it in entry_points(group=GROUP) if it.module.startswith("eve_runner."))
+    return Registry(it for it in entry_points(group=GROUP) if fnmatchcase(it.module, "eve_runner.*.kind"))
