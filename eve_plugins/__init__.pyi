@@ -21,7 +21,7 @@ from .contracts import (
 from .errors import FrameError as FrameError, PluginError as PluginError
 from .exports import ExportedCandidate as ExportedCandidate, ExportFormat as ExportFormat
 from .files import PinnedFile as PinnedFile
-from .hookspecs import hookimpl as hookimpl
+from .hookspecs import NamedRunKind as NamedRunKind, hookimpl as hookimpl
 from .metrics.metric import Answers as Answers, Metric as Metric
 from .operations.operation import Operation as Operation
 from .registry import Registry as Registry, installed as installed, use_plugin as use_plugin
