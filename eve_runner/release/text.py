@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32_LE
 from contextlib import suppress
 
-_SAMPLE = 4096
+_SAMPLE = 512
 _MARKED = {BOM_UTF32_LE: "utf-32", BOM_UTF32_BE: "utf-32", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
 _PRINTABLE = b"\a\b\t\n\v\f\r\x1b" + bytes(range(32, 127))
 _HIGH = bytes(range(128, 256))
@@ -29,7 +29,8 @@ def as_text(data: bytes) -> str | None:
 
 def _is_mostly_text(data: bytes) -> bool:
     """Random bytes are a tenth control codes and two fifths printable, and would now and then spell a path."""
-    sample = data[:: len(data) // _SAMPLE | 1].replace(b"\0", b"")  # an odd step meets every byte of a number
+    filled = data.replace(b"\0", b"") if len(data) < 64 * _SAMPLE else data  # so that padding hides no short text
+    sample = filled[:: len(filled) // _SAMPLE | 1].replace(b"\0", b"")  # an odd step meets every byte of a number
     unprintable = sample.translate(None, _PRINTABLE)
     if not sample or len(unprintable.translate(None, _HIGH)) > len(sample) // 50:
         return False
