@@ -13,18 +13,25 @@ import click
 from eve_store.errors import StoreError, VerificationFailed
 
 EXIT_ERROR, EXIT_UNVERIFIED, EXIT_INTERRUPTED = 1, 3, 130
-_STORE, _JSON = "eve.store", "eve.json"
+_STORE, _JSON, _VERBOSE = "eve.store", "eve.json", "eve.verbose"
+_LOGGERS = ("eve_store", "eve_runner", "eve_plugins")  # Other libraries' debug lines can quote credentials.
 _STORE_HELP = "The store. Default: EVE_STORE, else the nearest .eve folder upward."
 
 
 class Commands(click.Group):
-    """A group that takes `--store`, and ends in one clear message on any declared error."""
+    """A group that takes `--store` and `--verbose`, and ends in one clear message on any declared error."""
 
     def __init__(self, *args: Any, errors: tuple[type[BaseException], ...] = (), **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.errors: tuple[type[BaseException], ...] = (StoreError, OSError, *errors)
         self.context_settings.setdefault("help_option_names", ["-h", "--help"])
         self.params.append(click.Option(["--store"], **_store_settings()))
+        self.params.append(_verbose_option())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if command := super().get_command(ctx, cmd_name):
+            _add_verbose_option(command)
+        return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.platform == "win32":
@@ -82,6 +89,38 @@ def _store_settings() -> dict[str, Any]:
             ctx.meta[_STORE] = value
 
     return {"type": click.Path(path_type=Path), "expose_value": False, "callback": note, "help": _STORE_HELP}
+
+
+def _verbose_option() -> click.Option:
+    help = "Log what is being done on standard error."
+    return click.Option(["-v", "--verbose"], is_flag=True, expose_value=False, callback=_start_logging, help=help)
+
+
+def _add_verbose_option(command: click.Command) -> None:
+    if all(parameter.name != "verbose" for parameter in command.params):
+        command.params.append(_verbose_option())
+    for inner in command.commands.values() if isinstance(command, click.Group) else ():
+        _add_verbose_option(inner)
+
+
+def _start_logging(ctx: click.Context, _: click.Parameter, verbose: bool) -> None:
+    """Log until the command ends. The module is imported here, since the quickest commands never need it."""
+    if not verbose or ctx.meta.get(_VERBOSE):
+        return
+    ctx.meta[_VERBOSE] = True
+    import logging
+
+    class Printable(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return _printable(super().format(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Printable("%(asctime)s %(name)s: %(message)s", "%H:%M:%S"))
+    for logger in map(logging.getLogger, _LOGGERS):
+        ctx.find_root().call_on_close(functools.partial(logger.setLevel, logger.level))
+        ctx.find_root().call_on_close(functools.partial(logger.removeHandler, handler))
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(handler)
 
 
 def _message(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 import click
 
@@ -24,6 +25,10 @@ def main() -> None:
 
     Exit status: 0 done, 1 error or refusal, 2 usage, 3 failed verification.
     """
+    if sys.stderr and sys.stderr.isatty():
+        from eve_store.progress import showing_progress
+
+        click.get_current_context().with_resource(showing_progress())
 
 
 def run() -> None:

@@ -18,6 +18,7 @@ from eve_store.objects.directories import check_count, file_name, leaves
 from eve_store.objects.kinds import Directory, kind_of
 from eve_store.objects.records import Link
 from eve_store.packs.pack_index import READABLE
+from eve_store.progress import Meter
 from eve_store.read.reader import Reader
 from eve_store.store.store import Store
 from eve_store.system import BINARY, NO_FOLLOW, WINDOWS, is_legal_on_windows, literal
@@ -47,11 +48,11 @@ def checkout(store: Reader, target: str | Link, destination: Path) -> CheckedOut
         raise InvalidInput(f"{link.id[:12]} is a {kind} and not a folder; `eve-store cat` prints it")
     root = store.load_directory(link)
     check_count(root)
-    with staged_directory(destination) as staging:
+    with staged_directory(destination) as staging, Meter("checking out", root.size) as meter:
         if root.size > (free := shutil.disk_usage(staging).free):
             raise LimitExceeded(f"the folder needs {root.size:,} bytes, and that disk has {free:,} free")
         folder = str(literal(staging))
-        writer = _Writer(store, root, folder)
+        writer = _Writer(store, root, folder, meter)
         for _ in ordered_map(writer.write, in_batches(writer.create(link, folder, 0))):
             pass
     return CheckedOut(link.id, Path(destination), root.count, root.size)
@@ -60,8 +61,8 @@ def checkout(store: Reader, target: str | Link, destination: Path) -> CheckedOut
 class _Writer:
     """Creates folders and files in order, and hands out the parts of large files for threads to fill in."""
 
-    def __init__(self, source: Reader, root: Directory, staging: str) -> None:
-        self._source, self._staging = source, staging
+    def __init__(self, source: Reader, root: Directory, staging: str, meter: Meter) -> None:
+        self._source, self._staging, self._meter = source, staging, meter
         self._entries_left, self._bytes_left = root.count, root.size
         self._name = _windows_name if WINDOWS else file_name
         self._closed = GROUP  # the widest audience of a file that not anyone may read
@@ -92,6 +93,7 @@ class _Writer:
         for piece in pieces:
             with self._naming(piece.path), closing_fd(os.open(piece.path, os.O_WRONLY | BINARY | NO_FOLLOW)) as fd:
                 write_at(fd, self._source.read(piece.blob), piece.offset)
+            self._meter.advance(piece.size)
 
     def _create_file(self, path: str, link: Link, mode: int) -> Iterator[_Piece]:
         parts = self._source.parts(link)
@@ -102,6 +104,7 @@ class _Writer:
         with closing_fd(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)) as fd:
             if link.type == "blob" and size < THREADED_BYTES:
                 write_at(fd, self._source.read(link), 0)
+                self._meter.advance(size)
                 return
             _reserve(fd, size)
         offset = 0

@@ -4,6 +4,7 @@ Both first retire packs, which stay readable but which no writer that starts lat
 writers that started earlier, marks afresh, copies out what is wanted, and only then deletes.
 """
 
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from eve_store.store.store import Store
 from eve_store.write.compaction import PACK_TARGET_BYTES, read_pack_contents, replace_packs
 from eve_store.write.store_files import FOLDERS
 
+logger = logging.getLogger(__name__)
 WAIT_SECONDS = 2.0
 
 
@@ -46,6 +48,7 @@ def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: 
     surplus += [entry for entry in fitting if not store.memo.is_complete(entry)]
     live = mark(store, ignoring=surplus)
     contents = read_pack_contents(store, store.packs.pack_names(*READABLE))
+    logger.debug("%d object(s) are live in %d pack(s); %d memo entries go", len(live), len(contents), len(surplus))
     refs = store.refs.entries()
     kept = describe_overwritten(store, refs)
     if dry_run:
@@ -69,6 +72,7 @@ def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None =
     retired = store.packs.pack_names(RETIRED, DRAFT)
     if not retired:
         return Collected(0, 0, 0, [])
+    logger.debug("%d pack(s) are retired or drafts; waiting up to %g s for earlier writers", len(retired), wait)
     if writers := _wait_for_writers(store, wait):
         again = f"run {'gc' if only is None else 'evict'} again after that"
         reason = f"{len(retired)} retired pack(s) wait for {', '.join(map(str, writers))}; {again}"
@@ -123,6 +127,7 @@ def _wait_for_writers(store: Store, wait: float) -> list[Path]:
     deadline = time.monotonic() + wait
     while True:
         for lease in filter(is_abandoned, leases):
+            logger.debug("ending the abandoned lease %s", lease.name)
             lease.unlink(missing_ok=True)
         leases = [lease for lease in leases if lease.exists()]
         if not leases or time.monotonic() >= deadline:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from operator import itemgetter
 
 from eve_store.disk.durable import closing_fd
@@ -23,6 +24,7 @@ from eve_store.packs.packfile import (
     read_frame,
     read_object,
 )
+from eve_store.progress import Meter
 from eve_store.read.reader import Reader
 from eve_store.system import read_at
 
@@ -42,17 +44,19 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
     sound = {id(link) for pack, objects in small.items() for link in _sound(source.packs, pack, objects)}
     others = [link for link in links if id(link) not in sound]
 
-    def faults_of(batch: list[Link]) -> list[tuple[Link, StoreError]]:
+    def faults_of(meter: Meter, batch: list[Link]) -> list[tuple[Link, StoreError]]:
         faults = []
         for link in batch:
             try:
                 source.read(link)
             except StoreError as fault:
                 faults.append((link, fault))
+        meter.advance(sum([link.size for link in batch]))
         return faults
 
-    for faults in ordered_map(faults_of, in_batches(others)):
-        yield from faults
+    with Meter("checking", sum([link.size for link in others])) as meter:
+        for faults in ordered_map(partial(faults_of, meter), in_batches(others)):
+            yield from faults
 
 
 def _sound(pack_set: PackSet, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:

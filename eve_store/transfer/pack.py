@@ -14,6 +14,7 @@ from eve_store.objects.records import Link, encode_plain
 from eve_store.packs.codec_numbers import RAW
 from eve_store.packs.codecs import compress, decompress
 from eve_store.packs.packfile import PackWriter
+from eve_store.progress import Meter
 from eve_store.read.lookup import one_ref
 from eve_store.read.pack_view import Manifest
 from eve_store.read.reader import Reader
@@ -71,13 +72,15 @@ def pack(
     manifest = encode_plain(Manifest(selection.refs, incremental=len(links) < len(selection.links)))
     if len(manifest) > limits.RECORD_BYTES:
         raise LimitExceeded(f"these refs make a manifest past the limit of {limits.RECORD_BYTES:,} bytes")
-    with PackWriter(path) as writer:
+    size = sum(link.size for link in links)
+    with PackWriter(path) as writer, Meter("packing", size) as meter:
         for batch in ordered_map(lambda batch: [encode(store, link) for link in batch], in_batches(links)):
             for link, codec, stored in batch:
                 writer.add(bytes.fromhex(link.id), stored, codec, link.size)
+                meter.advance(link.size)
         writer.finish(manifest)
         writer.file.publish()
-    names, size = [ref.name for ref in selection.refs], sum(link.size for link in links)
+    names = [ref.name for ref in selection.refs]
     omitted = len(selection.links) - len(links)
     return Packed(path, names, len(links), size, writer.size, len(selection.withheld), omitted, notes)
 

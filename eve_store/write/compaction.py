@@ -1,5 +1,6 @@
 """Replaces retired packs with new ones that hold only what is still wanted of them."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -7,11 +8,13 @@ from typing import NamedTuple
 from eve_store.disk.durable import closing_fd, is_lack_of_room
 from eve_store.errors import StoreError
 from eve_store.packs.packfile import PackFile
+from eve_store.progress import Meter
 from eve_store.read.scan import damaged_frames
 from eve_store.system import sync_folder
 from eve_store.write.store_files import StoreFiles
 from eve_store.write.transaction import open_transaction
 
+logger = logging.getLogger(__name__)
 PACK_TARGET_BYTES = 256 << 20
 Wanted = Callable[[bytes], bool]
 
@@ -70,6 +73,7 @@ def replace_packs(
                 deferred.append(f"{store.packs.label(group[0].pack)} is kept: {need}")
             continue
         for listed in group:
+            logger.debug("deleting the pack %s", listed.pack)
             store.packs.delete(listed.pack)
         deleted += group
     with suppress(OSError):  # Stale indexes cost only time.
@@ -109,6 +113,9 @@ def _grouped(retired: list[PackContents], wanted: Wanted) -> Iterator[list[PackC
 
 def _copy_out(store: StoreFiles, group: list[PackContents], wanted: Wanted) -> None:
     if objects := [(digest, listed.pack) for listed in group for digest in listed.objects if wanted(digest)]:
-        with open_transaction(store) as transaction:
+        total = sum(listed.size(wanted) for listed in group)
+        logger.debug("copying %d object(s), %d bytes, out of %d pack(s)", len(objects), total, len(group))
+        with open_transaction(store) as transaction, Meter("rewriting", total) as meter:
             for digest, pack in objects:
-                transaction.put_object(digest, store.fetch(digest.hex()), store.packs.audience(pack))
+                transaction.put_object(digest, data := store.fetch(digest.hex()), store.packs.audience(pack))
+                meter.advance(len(data))

@@ -13,6 +13,7 @@ from eve_store.objects.chunking import cut, safetensors_cuts
 from eve_store.objects.directories import DirectoryEntry, build_directory, check_count, spell_file_name
 from eve_store.objects.kinds import File
 from eve_store.objects.records import Link
+from eve_store.progress import Meter
 from eve_store.system import literal
 from eve_store.write.objects import ObjectWriter
 
@@ -24,17 +25,19 @@ def put_tree(writer: ObjectWriter, path: Path, *, follow_symlinks: bool, private
         raise InvalidInput(f"{path} is part of the store itself")
     if path.is_symlink() and not follow_symlinks:
         raise symlink_refusal(str(path))
-    tree = _Tree(writer, follow_symlinks, private, pin)
-    audience = tree.audiences.above(path)
-    if path.is_dir():
-        return tree.put_folder(str(path), "", (), audience).link
-    if path.exists() and not path.is_file():
-        raise special_refusal(str(path))
-    return build_directory([tree.put_file(str(path), path.name, audience)], writer.put_whole)[0]
+    with Meter("adding") as meter:
+        tree = _Tree(writer, follow_symlinks, private, pin, meter)
+        audience = tree.audiences.above(path)
+        if path.is_dir():
+            return tree.put_folder(str(path), "", (), audience).link
+        if path.exists() and not path.is_file():
+            raise special_refusal(str(path))
+        return build_directory([tree.put_file(str(path), path.name, audience)], writer.put_whole)[0]
 
 
 class _Tree:
-    def __init__(self, writer: ObjectWriter, follow_symlinks: bool, private: bool, pin: bool) -> None:
+    def __init__(self, writer: ObjectWriter, follow_symlinks: bool, private: bool, pin: bool, meter: Meter) -> None:
+        self._meter = meter
         self._writer, self._follow, self._private, self._pin = writer, follow_symlinks, private, pin
         self.audiences = writer.store.audiences()
         self._store = _identity(str(writer.store.path))
@@ -76,6 +79,7 @@ class _Tree:
                 audience = self._writer.store.admit(path, min(audience, audience_of(file.status, self.audiences.group)))
             if file.size <= limits.BLOB_BYTES and not name.endswith(".safetensors"):
                 link = self._writer.put_blob(file.read(0, file.size), self._private, audience)
+                self._meter.advance(file.size)
             else:
                 link = self._put_large(file, audience)
         return DirectoryEntry(spell_file_name(name), link, file.size, 1, False, file.mode & S_IXUSR != 0)
@@ -84,11 +88,15 @@ class _Tree:
         return self.audiences.above(path) if os.path.exists(path) else ANYONE  # noqa: PTH110 (false for a loop too)
 
     def _put_large(self, file: SourceFile, audience: int) -> Link:
+        def read(start: int, stop: int) -> bytes:
+            self._meter.advance(stop - start)
+            return file.read(start, stop)
+
         writer, cuts = self._writer, safetensors_cuts(file.read, file.size)
         if self._pin:
-            link = writer.put_content(file.read, file.size, cuts, audience)
+            link = writer.put_content(read, file.size, cuts, audience)
         else:
-            parts = writer.put_parts(file.read, cut(file.size, cuts), audience)
+            parts = writer.put_parts(read, cut(file.size, cuts), audience)
             link = writer.put_whole(File(file.size, parts), audience)
         return link.as_private() if self._private else link
 

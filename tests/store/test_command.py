@@ -77,6 +77,7 @@ from eve_store.cli import main
 for line in sys.argv[1:]:
     main(line.split(), standalone_mode=False)
     heavy = {"numpy", "torch", "zstandard", "cryptography", "requests", "botocore", "importlib.metadata", "eve_runner"}
+    heavy |= {"tqdm"} if line in ("gc", "du") else {"tqdm", "logging"}
     assert not heavy & sys.modules.keys(), (line, heavy & sys.modules.keys())
 """
     lines = ["--help", "add source --ref a", "refs -l", "show a", "verify a", "diff a a", "checkout a out", "gc", "du"]

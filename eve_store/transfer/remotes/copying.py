@@ -1,10 +1,13 @@
 """Copying refs into a store, with the objects that it lacks: a pull, or a push to another store."""
 
+import logging
+
 import msgspec
 
 from eve_store.disk.parallel import in_batches
 from eve_store.errors import CheckFailed, Damage, InvalidRecord, MissingObject, VerificationFailed
 from eve_store.objects.records import Link, links_in
+from eve_store.progress import Meter
 from eve_store.read.reader import Reader
 from eve_store.read.scan import unreadable
 from eve_store.refs.refs import Ref
@@ -15,6 +18,7 @@ from eve_store.transfer.remotes.origins import Origin
 from eve_store.transfer.selection import TransferSet
 from eve_store.verification.verify import Options, require_verified, verify_selection
 
+logger = logging.getLogger(__name__)
 _COMMIT_BYTES = 256 << 20  # the most that a killed pull has to fetch again
 
 
@@ -91,13 +95,23 @@ class _Download:
 
     def _fetch(self, lacking: list[Link]) -> None:
         require_room(self._store, lacking)
-        for batch in in_batches(lacking, _COMMIT_BYTES, 1 << 18):
-            failure = None
-            with self._store.transaction() as transaction:
-                try:
-                    self.bytes += self._origin.fetch(batch, transaction.put_object)
-                except (Exception, KeyboardInterrupt) as error:
-                    failure = error  # What did arrive is committed first.
-            if failure:
-                raise failure
-            self.objects += len(batch)
+        total = sum(link.size for link in lacking)
+        with Meter("fetching", total) as meter:
+            for batch in in_batches(lacking, _COMMIT_BYTES, 1 << 18):
+                logger.debug("fetching %d object(s), %d bytes", len(batch), sum(link.size for link in batch))
+                self._fetch_batch(batch, meter)
+
+    def _fetch_batch(self, batch: list[Link], meter: Meter) -> None:
+        def receive(digest: bytes, data: bytes) -> None:
+            transaction.put_object(digest, data)
+            meter.advance(len(data))
+
+        failure = None
+        with self._store.transaction() as transaction:
+            try:
+                self.bytes += self._origin.fetch(batch, receive)
+            except (Exception, KeyboardInterrupt) as error:
+                failure = error  # What did arrive is committed first.
+        if failure:
+            raise failure
+        self.objects += len(batch)

@@ -4,6 +4,7 @@ Neither `requests` nor the AWS SDK tries again once a reply has begun, so urllib
 attempt, body included.
 """
 
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from urllib3.exceptions import InvalidHeader, MaxRetryError
 from eve_store.errors import RemoteError
 
 T = TypeVar("T")
+logger = logging.getLogger(__name__)
 POLICY = Retry(total=4, backoff_factor=0.5, backoff_jitter=0.25, retry_after_max=60)
 
 
@@ -36,6 +38,7 @@ def retrying(attempt: Callable[[], T]) -> T:
                 policy = policy.increment()
             except MaxRetryError:
                 raise failure from None
+            logger.debug("trying again, with %s more to go after that: %s", policy.total, failure)
             if not wait_as_asked(failure.retry_after):
                 policy.sleep()
 

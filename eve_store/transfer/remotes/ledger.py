@@ -23,12 +23,12 @@ from eve_store.transfer.remotes.transport import TRANSFER_THREADS, Transport, Wr
 from eve_store.write.store_files import FORMAT as STORE_FORMAT
 from eve_store.write.store_files import REMOTE_FORMAT, StoreFormat
 
-PLACE = struct.Struct("<32sII")  # id, offset of the frame, length of the frame
+EXTENT_ROW = struct.Struct("<32sII")  # id, offset of the frame, length of the frame
 _REFUSALS = 20
 
 
 class Upload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A pack on the remote, and a PLACE row for each object in it."""
+    """A pack on the remote, and an EXTENT_ROW row for each object in it."""
 
     sha256: Digest
     size: Annotated[int, msgspec.Meta(ge=0, le=limits.REMOTE_PACK_BYTES)]
@@ -48,7 +48,7 @@ class Push(Record, tag="eve.push.v1", frozen=True):
     refs: tuple[Ref, ...]
 
 
-class Place(NamedTuple):
+class Extent(NamedTuple):
     pack: Upload
     start: int
     stop: int
@@ -59,7 +59,7 @@ class Ledger:
 
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self.places: dict[bytes, list[Place]] = {}
+        self.extents: dict[bytes, list[Extent]] = {}
         self._refs: dict[str, Ref] = {}
         self._count, self._last = 0, ""
         self.exists = self._read_format()
@@ -155,12 +155,12 @@ class Ledger:
             if not ref.withheld:  # Its private objects may have come later than the rest.
                 self._refs[ref.name] = msgspec.structs.replace(known, withheld=False)
         for pack in push.packs:
-            if len(pack.objects) % PLACE.size:
+            if len(pack.objects) % EXTENT_ROW.size:
                 raise Damage(f"{label} has a malformed list of objects")
-            for digest, offset, length in PLACE.iter_unpack(pack.objects):
+            for digest, offset, length in EXTENT_ROW.iter_unpack(pack.objects):
                 if not 0 < length <= pack.size - offset:
                     raise Damage(f"{label} places an object outside its pack")
-                self.places.setdefault(digest, []).append(Place(pack, offset, offset + length))
+                self.extents.setdefault(digest, []).append(Extent(pack, offset, offset + length))
         self._count, self._last = self._count + 1, hashlib.sha256(data).hexdigest()
 
     def _label(self, number: int) -> str:

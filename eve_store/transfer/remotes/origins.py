@@ -15,7 +15,7 @@ from eve_store.read.pack_view import PackView
 from eve_store.read.reader import Reader
 from eve_store.refs.refs import Refs
 from eve_store.store.open import is_source, open_source
-from eve_store.transfer.remotes.ledger import Ledger, Place
+from eve_store.transfer.remotes.ledger import Extent, Ledger
 from eve_store.transfer.remotes.locations import local_path, open_transport
 from eve_store.transfer.remotes.transport import TRANSFER_THREADS
 
@@ -59,30 +59,30 @@ class RemoteOrigin(Origin):
     budget: ExpansionBudget
 
     def __init__(self, ledger: Ledger) -> None:
-        self.refs, self._places, self._transport = ledger.refs, ledger.places, ledger.transport
+        self.refs, self._extents, self._transport = ledger.refs, ledger.extents, ledger.transport
         self.budget = ExpansionBudget()
 
     def admit(self, links: list[Link]) -> None:
         """The list may name packs that do not exist, so only the objects that are reached earn anything."""
-        newest = [(link, self._places[bytes.fromhex(link.id)][-1]) for link in links if self.offers(link)]
-        self.budget.admit((link.id, min(place.stop - place.start, link.size), link.size) for link, place in newest)
+        newest = [(link, self._extents[bytes.fromhex(link.id)][-1]) for link in links if self.offers(link)]
+        self.budget.admit((link.id, min(extent.stop - extent.start, link.size), link.size) for link, extent in newest)
 
     def offers(self, link: Link) -> bool:
-        return bytes.fromhex(link.id) in self._places
+        return bytes.fromhex(link.id) in self._extents
 
     def fetch(self, links: list[Link], receive: Receiver) -> int:
         """Tries each object's newest copy first."""
         wanted = {bytes.fromhex(link.id): link for link in links}
 
-        def fetch_from_pack(objects: list[tuple[Place, bytes]]) -> int:
+        def fetch_from_pack(objects: list[tuple[Extent, bytes]]) -> int:
             moved = 0
             for run in _runs(objects):
                 pack, start, _ = run[0][0]
-                data = memoryview(self._transport.read(pack.name, start, max(place.stop for place, _ in run)) or b"")
+                data = memoryview(self._transport.read(pack.name, start, max(extent.stop for extent, _ in run)) or b"")
                 moved += len(data)
-                for place, digest in run:
+                for extent, digest in run:
                     with suppress(Damage):
-                        found = decode_frame(data[place.start - start : place.stop - start], wanted[digest].size)
+                        found = decode_frame(data[extent.start - start : extent.stop - start], wanted[digest].size)
                         if hashlib.sha256(found).digest() == digest:
                             receive(digest, found)
                             del wanted[digest]
@@ -91,12 +91,12 @@ class RemoteOrigin(Origin):
         moved = attempt = 0
         while wanted:
             attempt += 1
-            by_pack: dict[str, list[tuple[Place, bytes]]] = {}
+            by_pack: dict[str, list[tuple[Extent, bytes]]] = {}
             for digest in wanted:
-                if attempt > len(places := self._places[digest]):
-                    where = f"{self._transport.label}/{places[0].pack.name}"
+                if attempt > len(extents := self._extents[digest]):
+                    where = f"{self._transport.label}/{extents[0].pack.name}"
                     raise Damage(f"object {digest.hex()} in {where} is damaged or gone; `push --resend` restores it")
-                by_pack.setdefault(places[-attempt].pack.sha256, []).append((places[-attempt], digest))
+                by_pack.setdefault(extents[-attempt].pack.sha256, []).append((extents[-attempt], digest))
             moved += sum(ordered_map(fetch_from_pack, by_pack.values(), TRANSFER_THREADS))
         return moved
 
@@ -114,11 +114,11 @@ def open_origin(location: str | Path) -> Iterator[Origin]:
         yield RemoteOrigin(ledger)
 
 
-def _runs(objects: list[tuple[Place, bytes]]) -> list[list[tuple[Place, bytes]]]:
+def _runs(objects: list[tuple[Extent, bytes]]) -> list[list[tuple[Extent, bytes]]]:
     """Objects of one pack that lie close enough together for one request."""
-    runs: list[list[tuple[Place, bytes]]] = []
-    for place, digest in sorted(objects, key=lambda pair: pair[0].start):
-        if not runs or place.start > runs[-1][-1][0].stop + _GAP_BYTES:
+    runs: list[list[tuple[Extent, bytes]]] = []
+    for extent, digest in sorted(objects, key=lambda pair: pair[0].start):
+        if not runs or extent.start > runs[-1][-1][0].stop + _GAP_BYTES:
             runs.append([])
-        runs[-1].append((place, digest))
+        runs[-1].append((extent, digest))
     return runs
