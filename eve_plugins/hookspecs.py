@@ -71,3 +71,9 @@ def eve_metrics() -> Sequence[Metric[Any]]:
 def eve_export_formats() -> Sequence[ExportFormat[Any]]:
     """Return formats, in which `eve export` writes a study's candidate."""
     raise NotImplementedError
+
+
+@hookspec
+def eve_libraries() -> Sequence[str]:
+    """Return the distributions that this module's plugins compute with, whose versions then go into step keys."""
+    raise NotImplementedError

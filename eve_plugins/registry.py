@@ -57,6 +57,8 @@ class Provided(msgspec.Struct, Generic[T], frozen=True):
     version: int
     package: str
     value: T
+    libraries: tuple[str, ...] = ()
+    """The distributions that its module declares."""
 
 
 class Registry:
@@ -123,7 +125,18 @@ def _provided(plugin: object, package: str) -> list[Provided[Any]]:
                 named: Any = value
                 version = getattr(value, "wire_version" if isinstance(value, Family) else "version", 1)
                 provided.append(Provided(kind, named.name, version, package, value))
-    return provided
+    libraries = _declared_libraries(manager)
+    if libraries and not provided:
+        raise PluginError("eve_libraries belongs in the module whose hooks provide the plugins that use them")
+    return [msgspec.structs.replace(it, libraries=libraries) for it in provided]
+
+
+def _declared_libraries(manager: pluggy.PluginManager) -> tuple[str, ...]:
+    lists = manager.hook.eve_libraries()
+    for names in lists:
+        if not isinstance(names, list | tuple) or not all(isinstance(it, str) and it for it in names):
+            raise PluginError(f"eve_libraries returned {names!r}, which is no list of distributions' names")
+    return tuple(name for names in lists for name in names)
 
 
 def _check_declarations(value: Configurable[Any]) -> None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from eve_runner.graph.code import code_ids, scope_of
+from eve_runner.graph.libraries import declared_libraries
 from eve_runner.graph.step import Step
 from eve_runner.graph.task import Task, run_task
 from eve_runner.graph.trace import MODEL, Recipe, TakenStep, Trace
@@ -169,14 +170,12 @@ class Executor:
 
     def _task(self, step: Step, inputs: Mapping[str, Link]) -> Task:
         setting_id, setting = self._setting(step)
-        model, packages = {}, step.packages
-        if setting.has_model:
-            model, packages = {MODEL: self._model_id}, self.workspace.pinned.packages + packages
+        model = {MODEL: self._model_id} if setting.has_model else {}
         recipe = Recipe(
             operation=step.operation,
             parameters=msgspec.to_builtins(step.parameters),
             inputs=model | {role: link.id for role, link in inputs.items()},
-            code=code_ids(scope_of(step.operation), packages),
+            code=code_ids(scope_of(step.operation), self._packages(step)),
             environment=setting_id,
             seed=step_seed(self._seed, step.name) if step.seeded else None,
         )
@@ -192,12 +191,19 @@ class Executor:
         )
 
     def _setting(self, step: Step) -> tuple[str, environment.Environment]:
-        has_model = step.needs_model and self.workspace.has_model
-        asked = (step.mode, step.threads, step.placement) if has_model else (None, step.threads, None)
+        mode, placement = (step.mode, step.placement) if self._has_model(step) else (None, None)
+        asked = (mode, step.threads, placement, self._packages(step), step.libraries)
         if asked not in self._settings:
-            described = environment.describe(*asked)
+            libraries = step.libraries + declared_libraries(self._packages(step))
+            described = environment.describe(mode, step.threads, placement, libraries)
             self._settings[asked] = (link_to(described).id, described)
         return self._settings[asked]
+
+    def _has_model(self, step: Step) -> bool:
+        return step.needs_model and self.workspace.has_model
+
+    def _packages(self, step: Step) -> tuple[str, ...]:
+        return (self.workspace.pinned.packages if self._has_model(step) else ()) + step.packages
 
     @cached_property
     def _model_id(self) -> str:

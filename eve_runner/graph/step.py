@@ -42,6 +42,8 @@ class Step:
     placement: Placement = field(default_factory=Placement)
     packages: tuple[str, ...] = ()
     """The plugin packages whose code it runs."""
+    libraries: tuple[str, ...] = ()
+    """Distributions whose versions are in its key, besides those that the plugins in its `packages` declare."""
     seeded: bool = False
     cost: float = 0.0
     """Roughly its floating-point operations, for the estimate of the time left."""

@@ -3,11 +3,11 @@
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from eve_runner.spec.tables import Mode
 from eve_store import Record
 
 LIBRARIES = ("numba", "numpy", "scipy", "tokenizers", "torch", "transformers")
+MISSING = "not installed"
 ISA_FLAGS = ("avx", "amx", "fma", "f16c", "sse", "ssse", "asimd", "sve", "bf16", "i8mm")
 # Each of these makes a library choose other kernels than the processor alone would.
 ISA_CAPS = ("ATEN_CPU_CAPABILITY", "DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA")
@@ -50,14 +51,14 @@ class Environment(Record, tag="eve.environment.v1", frozen=True):
         return None not in (self.placement, self.mode, self.kernels)
 
 
-def describe(mode: Mode | None, threads: int, placement: Placement | None) -> Environment:
-    """Describes this process. A step without a model has no `mode` and no `placement`."""
+def describe(mode: Mode | None, threads: int, placement: Placement | None, declared: Iterable[str] = ()) -> Environment:
+    """Describes this process, with the `declared` libraries too. A step without a model has no mode or placement."""
     processor, flags = _processor()
     kernels = None
     if placement is not None:
         kernels = "onednn" if mode != "reference" and placement.is_tunable and has_onednn() else "stock"
     return Environment(
-        libraries=_libraries(),
+        libraries={name: library_version(name) for name in sorted({*LIBRARIES, *declared})},
         placement=placement,
         accelerator=_accelerator() if placement and placement.device == "cuda" else None,
         processor=processor,
@@ -69,18 +70,26 @@ def describe(mode: Mode | None, threads: int, placement: Placement | None) -> En
     )
 
 
+def library_version(name: str) -> str:
+    """Gives the version that this process first found, like the module that it has imported."""
+    try:
+        return _version(name)
+    except PackageNotFoundError:
+        return MISSING
+
+
 def thread_count(threads: int) -> int:
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return threads or available or 1
 
 
 def has_onednn() -> bool:
-    """Whether torch's builds for this platform carry oneDNN's prepacked FP32 products."""
+    """Tells whether torch's builds for this platform carry oneDNN's prepacked FP32 products."""
     return platform.machine() in ("x86_64", "AMD64") and sys.platform != "darwin"
 
 
 def has_bfloat16() -> bool:
-    """Whether the processor multiplies BF16 natively, and the libraries are free to use that."""
+    """Tells whether the processor multiplies BF16 natively, and the libraries are free to use that."""
     return bool({"avx512_bf16", "amx_bf16"} & set(_processor()[1])) and not any(name in os.environ for name in ISA_CAPS)
 
 
@@ -116,7 +125,7 @@ def numeric_settings(threads: int, placement: Placement) -> Iterator[None]:
 
 @lru_cache(maxsize=1)
 def _thread_pools(modules: int) -> Any:
-    """Finding them takes milliseconds, so it is done again only when the number of imported `modules` has changed."""
+    """Finds the thread pools. That takes milliseconds, so it is done again only once more `modules` are imported."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -132,13 +141,13 @@ def _accelerator() -> str:
 
 
 @cache
-def _libraries() -> dict[str, str]:
-    return {name: version(name) for name in LIBRARIES}
+def _version(name: str) -> str:
+    return version(name)
 
 
 @cache
 def _processor() -> tuple[str, list[str]]:
-    """The processor's model, on which the libraries' blocking depends, and its vector extensions."""
+    """Gives the processor's model, on which the libraries' blocking depends, and its vector extensions."""
     cpuinfo = Path("/proc/cpuinfo")
     if not cpuinfo.exists():
         return f"{platform.machine()} {platform.processor()}", []

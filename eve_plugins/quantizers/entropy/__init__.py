@@ -110,3 +110,8 @@ class Entropy(GroupQuantizer[EntropyOptions], RowScales):
 @hookimpl
 def eve_quantizers() -> list[Entropy]:
     return [Entropy()]
+
+
+@hookimpl
+def eve_libraries() -> list[str]:
+    return ["constriction"]

@@ -149,5 +149,7 @@ class _Audit:
 
     def _has_recorded_arithmetic(self) -> bool:
         route = self._routes[0]
-        here = environment.describe(route.mode, route.threads, place(route, self._workspace.pinned))
-        return self._auditor.store.load(self._run.receipt.trace, Trace).model_environments == [here]
+        recorded = self._auditor.store.load(self._run.receipt.trace, Trace).model_environments
+        libraries = [name for it in recorded for name in it.libraries]
+        placement = place(route, self._workspace.pinned)
+        return recorded == [environment.describe(route.mode, route.threads, placement, libraries)]

@@ -74,7 +74,7 @@ def _admit(store: str, assignment: Link, links: list[Link]) -> tuple[Workspace, 
         asked = task.environment
         here = {
             "code": code_ids(scope_of(task.recipe.operation), task.recipe.code),
-            "environment": environment.describe(asked.mode, asked.threads, asked.placement),
+            "environment": environment.describe(asked.mode, asked.threads, asked.placement, asked.libraries),
         }
         paths = list(differing_paths(*msgspec.to_builtins([{"code": task.recipe.code, "environment": asked}, here])))
         if paths:

@@ -11,6 +11,7 @@ from eve_runner import terminal
 from eve_runner.errors import AuditFailed, Refused
 from eve_runner.graph.code import code_ids
 from eve_runner.graph.executor import Executor
+from eve_runner.graph.libraries import declared_libraries
 from eve_runner.graph.trace import Trace
 from eve_runner.hardware import environment
 from eve_runner.hardware.placement import place
@@ -24,7 +25,7 @@ from eve_runner.study.results.summary import StudySummary, summarize
 from eve_runner.study.run import stages
 from eve_runner.study.run.replication import Replication
 from eve_runner.study.spec.tables import STAGES, Stage, written
-from eve_runner.study.steps.graph import StudyGraph
+from eve_runner.study.steps.graph import StudyGraph, used_families
 from eve_runner.study.steps.resolution import Study
 from eve_store import Link, Record, Transaction, link_to
 
@@ -56,12 +57,13 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
     store, protocol, started = executor.workspace.store, study.protocol, now()
     replication = Replication(store, study.spec.study.name, request.replication, study.document.path)
     execution = study.spec.execution
+    libraries = declared_libraries(study.packages, used_families(protocol))
     commitment = Commitment(
         protocol=link_to(protocol),
         execution=execution,
         code=code_ids(stages.COMMITTED, study.packages),
         environment=msgspec.to_builtins(
-            environment.describe(execution.mode, execution.threads, place(execution, study.pinned))
+            environment.describe(execution.mode, execution.threads, place(execution, study.pinned), libraries)
         ),
     )
     if finished := replication.admit(protocol, commitment, request.resume):

@@ -1,6 +1,6 @@
 """A study's graph. Building it runs no model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter
@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from eve_plugins import GroupQuantizer, Statistic, installed
 from eve_plugins.contracts import STUDENT_STATISTICS
+from eve_plugins.registry import Provided
 from eve_plugins.unpinned import stamp, watched
 from eve_runner.engine.projection import Projection
 from eve_runner.engine.spans import spans
 from eve_runner.errors import EveError
+from eve_runner.graph.libraries import declared_libraries
 from eve_runner.graph.step import Step
 from eve_runner.hardware.environment import has_bfloat16
 from eve_runner.hardware.placement import place
@@ -29,8 +31,16 @@ SENSITIVITY_TOKENS = 16384  # the most that are taken backward, which costs thre
 MAX_STEPS = 50_000  # the trace of more would not fit in a record
 
 
+def used_families(protocol: StudyProtocol) -> list[Provided[Any]]:
+    quantizers = [installed().quantizer(it.method.family) for it in protocol.bases]
+    return quantizers + [installed().repair(it.method.family) for it in protocol.repairs if it.bases]
+
+
 class StudyGraph:
-    """`windows` holds those that need no step: the ones cut from a text, and a reproduction's sampled ones."""
+    """Makes a study's steps.
+
+    `windows` holds those that need no step: the ones cut from a text, and a reproduction's sampled ones.
+    """
 
     def __init__(
         self,
@@ -44,7 +54,7 @@ class StudyGraph:
         self._execution = execution
         self._placement = place(execution, pinned)
         self._once = parameters.ReplicationParameters(replication=replication)
-        self._packages: dict[str, tuple[str, ...]] = {}
+        self._families: dict[str, tuple[Provided[Any], ...]] = {}
         self.steps: dict[str, Step] = {}
         """Every step made so far, each after its inputs."""
         self.envelopes: dict[str, Step] = {}
@@ -72,21 +82,21 @@ class StudyGraph:
     def score(self, name: str) -> Step:
         inputs = {"window": self._calibration, "targets": self.targets, "envelope": self.envelopes[name]}
         cost = self.protocol.calibration.tokens * self._student_cost
-        packages = self._packages[name]
-        return self._step("selection", f"score/{name}", "scoring:score", None, inputs, packages=packages, cost=cost)
+        families = self._families[name]
+        return self._step("selection", f"score/{name}", "scoring:score", None, inputs, families=families, cost=cost)
 
     def audits(
         self, targets: Step | Link, envelopes: Mapping[str, Step | Link], selected: Mapping[str, Step | Link]
     ) -> list[Step]:
-        """Of this graph's steps, or of a finished run's objects. `selected` holds the losses of those to replay."""
+        """Makes the audit's steps, over other steps or a run's objects. `selected` has the losses to replay."""
         inputs = {"window": self._calibration, "targets": targets}
         for name, losses in selected.items():
             inputs |= {f"envelope/{name}": envelopes[name], f"losses/{name}": losses}
-        packages = tuple(sorted({package for used in self._packages.values() for package in used}))
-        decoding = partial(self._step, packages=packages, needs_model=False)
+        families = used_families(self.protocol)
+        decoding = partial(self._step, families=families, needs_model=False)
         steps = [decoding("audit", "audit/decode", "decoding:decode", self._once, envelopes)]
         calibration = self.protocol.calibration
-        step = partial(self._step, "audit", inputs=inputs, packages=packages, mode="reference")
+        step = partial(self._step, "audit", inputs=inputs, families=families, mode="reference")
         for span in spans(calibration.contexts, max(1, REPLAY_TOKENS // calibration.context)):
             replaying = parameters.ReplayParameters(
                 replication=self._once.replication, candidates=list(selected), contexts=(span.start, span.stop)
@@ -106,7 +116,7 @@ class StudyGraph:
             "scoring:evaluate",
             self._once,
             {"window": self.windows[terms.id], "teacher": self.fresh_teacher(terms), "envelope": self.envelopes[name]},
-            packages=self._packages[name],
+            families=self._families[name],
             cost=terms.tokens * self._student_cost,
         )
 
@@ -119,7 +129,7 @@ class StudyGraph:
         return self._step("inputs", f"sample/{terms.id}", "sampling:sample", sampling, seeded=True, cost=cost)
 
     def _statistics(self, wanted: Collection[Statistic], part: str, contexts: int) -> dict[str, Step]:
-        """The inputs that hold those of the teacher's statistics that a family wants for a block or a table."""
+        """Makes the inputs that hold the teacher's statistics that a family wants for a block or a table."""
         calibration, inputs = self.protocol.calibration, {"window": self._calibration}
         extent, found = "train" if contexts == calibration.train_contexts else "all", {}
         if "second_moment" in wanted and part.isdigit():
@@ -148,7 +158,7 @@ class StudyGraph:
     def _add_base(self, base: BaseTerms) -> None:
         provided = installed().quantizer(base.method.family)
         family, wanted = provided.value, base.method.wants("quantizer")
-        packages = self._packages[base.id] = (provided.package,)
+        families = self._families[base.id] = (provided,)
         contexts = self.protocol.calibration.base_contexts
         statistics = {part: self._statistics(wanted, part, contexts) for part in self._parts}
         if isinstance(family, GroupQuantizer) or STUDENT_STATISTICS.intersection(wanted):
@@ -165,20 +175,20 @@ class StudyGraph:
                     "bases:quantize",
                     parameters.QuantizeParameters(projection=str(target), method=base.method),
                     statistics[target.part],
-                    packages=packages,
+                    families=families,
                     cost=self._encoding_cost([str(target)]),
                 )
                 for target in self.protocol.targets
             }
         self.envelopes[base.id] = self._step(
-            "bases", f"envelope/{base.id}", operation, listing, frames, packages=packages
+            "bases", f"envelope/{base.id}", operation, listing, frames, families=families
         )
 
     def _fit_in_turn(self, base: BaseTerms, statistics: Mapping[str, Mapping[str, Step]]) -> Step:
-        """The last of a chain of steps, one for each block or table."""
+        """Gives the last of a chain of steps, one for each block or table."""
         protocol, method = self.protocol, base.method
         family, options = method.load("quantizer")
-        step = partial(self._step, "bases", packages=self._packages[base.id])
+        step = partial(self._step, "bases", families=self._families[base.id])
         inputs: dict[str, Step | Link] = {"window": self._calibration}
         budget = None
         if isinstance(family, GroupQuantizer):
@@ -204,7 +214,7 @@ class StudyGraph:
 
     def _add_repair(self, repair: RepairTerms, base: str) -> None:
         calibration, bare = self.protocol.calibration, self.envelopes[base]
-        packages = (*self._packages[base], installed().repair(repair.method.family).package)
+        families = (*self._families[base], installed().repair(repair.method.family))
         projections = [str(target) for target in self.protocol.targets if repair.covers(target)]
         automatic = (
             "bfloat16"
@@ -230,14 +240,14 @@ class StudyGraph:
                 "fitting:train" if epoch else "fitting:initialize",
                 training if epoch else parameters.FamilyParameters(projections=projections, method=repair.method),
                 inputs,
-                packages=packages,
+                families=families,
                 seeded=True,
                 cost=bool(epoch) * 2 * calibration.train_contexts * calibration.context * self._student_cost,
             )
-            self._packages[name] = packages
+            self._families[name] = families
             parts = {"envelope": bare, "checkpoint": checkpoint}
             self.envelopes[name] = self._step(
-                "repairs", f"envelope/{name}", "envelopes:repaired", None, parts, packages=packages
+                "repairs", f"envelope/{name}", "envelopes:repaired", None, parts, families=families
             )
             inputs = {**parts, "window": self._calibration, "targets": self.targets}
 
@@ -248,12 +258,15 @@ class StudyGraph:
         operation: str,
         values: parameters.Parameters | None,
         inputs: Mapping[str, Step | Link] | None = None,
+        families: Sequence[Provided[Any]] = (),
         **settings: Any,
     ) -> Step:
         settings = {
             "mode": self._execution.mode,
             "threads": self.threads(stage),
             "placement": self._placement,
+            "packages": tuple(sorted({it.package for it in families})),
+            "libraries": declared_libraries((), families),
             **settings,
         }
         if isinstance(values, parameters.MethodParameters) and (unpinned := stamp(values.method.options)):
