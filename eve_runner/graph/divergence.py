@@ -33,7 +33,7 @@ def first_divergent_step(left: Trace, right: Trace) -> Divergence | None:
 
 
 def differing_paths(left: Any, right: Any, path: str = "") -> Iterator[str]:
-    """Where two JSON-like values differ. A link counts as one value."""
+    """Yields where two JSON-like values differ. A link counts as one value."""
     if left == right:
         return
     if isinstance(left, dict) and isinstance(right, dict) and not any(key.startswith("$") for key in left):
@@ -55,6 +55,9 @@ def _reasons(step: TakenStep, other: TakenStep, left: Trace, right: Trace) -> It
         "code": ({"operation": ours.operation, **ours.code}, {"operation": theirs.operation, **theirs.code}),
         "environment": msgspec.to_builtins(environments),
     }
+    if step.is_carried or other.is_carried:  # its recipe is known only as far as its stage's commitment goes
+        yield "step: a run carried it over from before it moved to other code or another processor"
+        pairs = {"environment": pairs["environment"]}
     for kind, pair in pairs.items():
         if paths := list(differing_paths(*pair)):
             yield f"{kind}: {', '.join(paths)}"

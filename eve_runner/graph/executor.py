@@ -16,7 +16,7 @@ from eve_runner.graph.code import code_ids, scope_of
 from eve_runner.graph.libraries import declared_libraries
 from eve_runner.graph.step import Step
 from eve_runner.graph.task import Task, run_task
-from eve_runner.graph.trace import MODEL, Recipe, TakenStep, Trace
+from eve_runner.graph.trace import CARRIED, MODEL, Recipe, TakenStep, Trace
 from eve_runner.graph.workspace import Workspace
 from eve_runner.hardware import environment
 from eve_store import Link, Record, link_to
@@ -90,6 +90,24 @@ class Executor:
             kinds = {(scope_of(step.operation), step.packages, self._setting(step)[0]): step for step in coming}
             self._workers.admit(self.workspace, [self._task(step, {}) for step in kinds.values()])
 
+    def carry(
+        self, step: Step, output: Link, stage: str, code: dict[str, str], setting: environment.Environment
+    ) -> None:
+        """Takes the output that a step gave under other code or in another environment, so that it is not computed.
+
+        Its inputs must be carried first, as far as they were kept. Nothing of this reaches the memo.
+        """
+        after = {role: it.name for role, it in _upstream(step).items() if it.name in self._outputs}
+        inputs = {role: it.id for role, it in step.inputs.items() if isinstance(it, Link)}
+        inputs |= {role: self._outputs[name].id for role, name in after.items()}
+        id = link_to(setting).id
+        recipe = Recipe(CARRIED, {"stage": stage}, {MODEL: self._model_id} | inputs, code, id, seed=None)
+        self._settings[CARRIED, id] = (id, setting)
+        self._sequence[step.name] = step
+        self._outputs[step.name] = self._cached[step.name] = output
+        self._taken[step.name] = TakenStep(step.name, recipe.key, recipe, after, output.id, reused=True, seconds=0.0)
+        log.info("step %s: carried over from the %s stage", step.name, stage)
+
     def keep_until(self, ref: str) -> None:
         """Keeps every step of this run in the memo, whatever its limit, until the ref exists: resuming needs them."""
         if self._memoize:
@@ -104,7 +122,7 @@ class Executor:
 
     def _outstanding(self, steps: list[Step]) -> Iterator[Step]:
         """Yields the steps still to take, each after its inputs. It does not recurse, since a chain can be long."""
-        stack, listed = steps[::-1], set[str]()
+        stack, listed = [it for it in reversed(steps) if it.name not in self._outputs], set[str]()
         while stack:
             waiting = [
                 it for it in _upstream(stack[-1]).values() if it.name not in self._outputs and it.name not in listed

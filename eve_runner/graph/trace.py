@@ -9,6 +9,8 @@ from eve_runner.hardware.environment import Environment
 from eve_store import Record, canonical, link_to
 
 MODEL = "model"  # the role of the pinned model among the inputs of a step that has one
+CARRIED = "carried"
+"""The operation of a step whose output was taken from a journal after the run had moved to other code or hardware."""
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -35,6 +37,11 @@ class TakenStep(msgspec.Struct, frozen=True):
     output: str
     reused: bool
     seconds: float
+
+    @property
+    def is_carried(self) -> bool:
+        """Its recipe then has the code and environment that its stage ran under, and the inputs that were kept."""
+        return self.recipe.operation == CARRIED
 
 
 class Trace(Record, tag="eve.trace.v1", frozen=True):

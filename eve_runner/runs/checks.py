@@ -6,7 +6,7 @@ from eve_runner.graph.code import OWN_PACKAGES, RUNNER, closure_id
 from eve_runner.graph.trace import Trace
 from eve_runner.runs.provenance import Package, Provenance
 from eve_runner.runs.receipt import Receipt
-from eve_store import Check, CheckContext, CheckFailed, Content, Link, Reader, run_check
+from eve_store import Check, CheckContext, CheckFailed, Content, Link, Reader, Withheld, run_check
 
 NOTHING_MEASURED = (
     "No model was run and nothing was measured again: the records agree with each other, which does not show that "
@@ -52,10 +52,16 @@ def check_run(context: CheckContext, receipt: Receipt) -> Iterator[Check]:
 
     def source_closure() -> str:
         provenance = store.load(receipt.provenance, Provenance)
-        used = {pair for step in store.load(receipt.trace, Trace).steps for pair in step.recipe.code.items()}
-        for name, id in sorted(used):
+        steps = store.load(receipt.trace, Trace).steps
+        for name, id in sorted({pair for step in steps if not step.is_carried for pair in step.recipe.code.items()}):
             part = (provenance.code or {}).get(id) if name == RUNNER else None
             require_source(store, provenance, name, id, part)
+        for name, id in sorted({pair for step in steps if step.is_carried for pair in step.recipe.code.items()}):
+            if (earlier := (provenance.earlier_code or {}).get(id)) is None:
+                raise Withheld(f"the run began under a version of {name}, {id[:12]}, whose source it did not store")
+            require(
+                stored_code_id(store, earlier) == id, f"the stored earlier source of {name} is not the code that ran"
+            )
         return f"the stored source of {', '.join(provenance.packages)} is what the steps name"
 
     yield run_check("step graph", step_graph)

@@ -44,6 +44,8 @@ class Provenance(Record, tag="eve.provenance.v1", frozen=True):
     host: Link
     code: dict[str, Link] | UnsetType = UNSET
     """By code id, the parts of Eve's own packages on which steps are keyed. Unset where they were keyed on all."""
+    earlier_code: dict[str, Link] | UnsetType = UNSET
+    """By code id, the source under the steps that a run carried over when it moved."""
 
     @property
     def needed_sources(self) -> dict[str, Source]:
@@ -64,6 +66,7 @@ def put_provenance(
     packages: Iterable[str],
     spec_text: str | None,
     paths: Mapping[str, Path],
+    earlier_code: Mapping[str, Link] | None = None,
 ) -> Link:
     host = Host(name=platform.node(), paths={field: str(path) for field, path in paths.items()})
     provenance = Provenance(
@@ -76,6 +79,7 @@ def put_provenance(
         defaults=list(defaults),
         packages={it: _put_package(tx, it, source_files(it)) for it in sorted({*OWN_PACKAGES, *packages})},
         code={id: link for scope in step_scopes() for id, link in put_code(tx, scope, ()).items()},
+        earlier_code=dict(earlier_code or {}) or UNSET,
         spec_text=None if spec_text is None else tx.put_bytes(spec_text.encode()).as_private(),
         host=tx.put_record(host).as_private(),
     )

@@ -50,6 +50,8 @@ class Auditor:
         notes = ["a fault in the code that measures: the audit runs Eve's engine and the run's plugins too"]
         if changed := _changed_code(recorded):
             notes.append(f"that a gap comes from other code: {', '.join(changed)} here is not what ran")
+        if carried := sum(step.is_carried for step in recorded.steps):
+            notes.append(f"that a gap comes from the run's move: {carried:,} steps ran on other code or hardware")
         return AuditReport(
             passed=self.passed,
             findings=self.findings,
@@ -63,7 +65,7 @@ class Auditor:
 def _changed_code(recorded: Trace) -> list[str]:
     """Names the packages whose computing code here is not what the steps were keyed on."""
     changed = set[str]()
-    for recipe in (step.recipe for step in recorded.steps):
+    for recipe in (step.recipe for step in recorded.steps if not step.is_carried):
         here = code_ids(scope_of(recipe.operation), recipe.code)
         changed |= {name for name, id in here.items() if recipe.code.get(name) != id}
     return sorted(changed)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 
 import torch
@@ -20,11 +20,11 @@ from eve_runner.study.steps.parameters import Parameters, ReplicationParameters
 
 
 def score(job: Job, _: Parameters) -> Losses:
-    """On calibration data: the KL over the teacher's categories."""
+    """Takes the KL over the teacher's categories on calibration data. With no envelope it scores the model itself."""
     targets = job.load("targets", Targets)
     ids, categories = read(job, targets.ids), read(job, targets.categories)
     kl: list[float] = []
-    with candidate(job) as first:
+    with candidate(job) if "envelope" in job.inputs else nullcontext(0) as first:
         for batch in batches(job, first):
             kl += calibration_kl(job.model, batch, ids[batch.contexts], categories[batch.contexts])
     return _finite(Losses(kl=kl, nll=[]))
@@ -40,7 +40,7 @@ def evaluate_teacher(job: Job, _: ReplicationParameters) -> FreshTeacher:
 
 
 def evaluate(job: Job, _: ReplicationParameters) -> Losses:
-    """On fresh data: the next-token loss, and the KL over the whole vocabulary."""
+    """Takes the next-token loss, and the KL over the whole vocabulary, on fresh data."""
     losses, model, original = Losses(kl=[], nll=[]), job.model, original_head(job)
     with candidate(job) as first:
         for batch, stored in zip(batches(job, first), job.load("teacher", FreshTeacher).batches, strict=True):

@@ -15,12 +15,14 @@ class StoredSpec(Record, tag="eve.study-spec.v1", frozen=True):
 
 
 class Commitment(Record, tag="eve.study-commitment.v1", frozen=True, kw_only=True):
-    """What a replication binds itself to when it starts, and must still hold when it carries on."""
+    """What a replication binds itself to when it starts. Only a `Move` changes its code or its environment."""
 
     protocol: Link
     execution: ExecutionTable
     code: dict[str, str]
     environment: dict[str, Any]
+    source: dict[str, Link] | msgspec.UnsetType = msgspec.UNSET
+    """By code id, so that it outlasts an upgrade. Older records lack it."""
 
 
 class Window(Record, tag="eve.window.v1", frozen=True, kw_only=True):
@@ -182,6 +184,14 @@ class RecordedFinding(msgspec.Struct, frozen=True):
 
 class Audit(Record, tag="eve.study-audit.v1", frozen=True):
     findings: list[RecordedFinding]
+
+
+class Move(Record, tag="eve.study-move.v1", frozen=True):
+    """The evidence of a journal entry that resumes a replication under other code or on other hardware."""
+
+    commitment: Link
+    findings: list[RecordedFinding]
+    """They show that what the finished stages recorded holds under the new commitment too."""
 
 
 class Freeze(Record, tag="eve.freeze.v1", frozen=True, kw_only=True):

@@ -88,6 +88,9 @@ def _limits(summary: StudySummary, protocol: StudyProtocol) -> Iterator[Block]:
         items.append(("Development KL is in-sample.", "The bases were fitted on the development contexts too."))
     earlier = f" Earlier attempts: {', '.join(summary.attempts)}." if summary.attempts else ""
     items.append((f"{summary.label.capitalize()}.", LABELS[summary.label] + earlier))
+    if summary.moves:
+        kept = "The stages before were not run again, and what they had recorded held there too."
+        items.append(("Moved.", f"It moved {'; '.join(summary.moves)}. {kept}"))
     items.append(("Size and loss only.", "Scores come from the decoded weights, and say nothing of speed."))
     yield Heading("Limits of the claim")
     yield Points(items)

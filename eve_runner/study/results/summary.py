@@ -14,6 +14,7 @@ from eve_runner.study.records import selection
 from eve_runner.study.records.candidates import resolve_name
 from eve_runner.study.records.exposure import names_of
 from eve_runner.study.records.history import history, opening
+from eve_runner.study.records.moves import describe_moves
 from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import (
     Catalog,
@@ -163,6 +164,8 @@ class StudySummary(Standings, frozen=True, kw_only=True):
     replication: str
     label: str
     attempts: list[str]
+    moves: list[str]
+    """Each time that it went on under other software or on other hardware."""
     protocol: str
     result: str
     freeze: str
@@ -180,7 +183,9 @@ class StudySummary(Standings, frozen=True, kw_only=True):
             differences = self.differences("fresh KL", [it.kl_difference for it in scores])
             parts.append(f"{window.text()}\n{self.table(columns | differences, window)}")
         ids = {"protocol": self.protocol, "freeze": self.freeze, "result": self.result, "receipt": self.receipt}
-        identity = terminal.fields(earlier_attempts=", ".join(self.attempts) or None, **ids, **more)
+        identity = terminal.fields(
+            earlier_attempts=", ".join(self.attempts) or None, moved="; ".join(self.moves) or None, **ids, **more
+        )
         return "\n\n".join(filter(None, [*parts, self.choices_text(), identity]))
 
 
@@ -216,6 +221,7 @@ def summarize(store: Reader, link: Link, against: str | None = None, *, name_oth
         **msgspec.structs.asdict(standings(store, receipt.name, protocol, weights, catalog, evaluation, against)),
         replication=receipt.replication,
         label=receipt.label,
+        moves=list(describe_moves(store, history(store, receipt.journal))),
         attempts=[store.load(attempt, JournalEntry).replication for attempt in receipt.attempts],
         protocol=receipt.protocol.id,
         result=receipt.result.id,

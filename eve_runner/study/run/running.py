@@ -22,7 +22,7 @@ from eve_runner.spec.reading import set_field
 from eve_runner.study.records.exposure import seen_by
 from eve_runner.study.records.stored import Audit, Catalog, Commitment, Exposure, StoredSpec, StudyReceipt, StudyResult
 from eve_runner.study.results.summary import StudySummary, summarize
-from eve_runner.study.run import stages
+from eve_runner.study.run import moving, stages
 from eve_runner.study.run.replication import Replication
 from eve_runner.study.spec.tables import STAGES, Stage, written
 from eve_runner.study.steps.graph import StudyGraph, used_families
@@ -74,8 +74,15 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
     with store.hold(), store.derived_from(*sources_read(study)):
         executor.keep_until(replication.ref)
         windows = stages.store_windows(store, study) | request.windows
-        graph = StudyGraph(protocol, study.pinned, execution, windows, replication.ref)
-        executor.expect(stages.foreseen(graph, executor, evaluated=True))
+        if frozen := replication.frozen_threads():
+            execution = msgspec.structs.replace(execution, stage_threads={it: frozen[it] for it in STAGES})
+        graph, carried = StudyGraph(protocol, study.pinned, execution, windows, replication.ref), replication.carried
+        moving.carry_over(graph, executor, carried)
+        foreseen = stages.foreseen(graph, executor, evaluated=True)
+        executor.expect(step for step in foreseen if graph.stage_of[step.name] not in carried)
+        if replication.is_moving:
+            executor.progress.say("the code or the processor has changed; checking what the finished stages recorded")
+            replication.check_move(moving.measure_again(graph, executor, carried))
         work = stages.Stages(study, graph, executor)
         inputs = work.inputs()
         with store.transaction() as tx:
@@ -99,8 +106,9 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
             "evaluate": lambda: work.evaluate(catalog()),
         }
         for stage in STAGES[: STAGES.index(request.until) + 1]:
-            opening = expose if stage == "evaluate" else lambda: commitment
-            evidence[stage] = replication.stage(stage, opening, works[stage], request.resume)
+            # The others follow from the outputs that were carried over. These two would have to be computed again.
+            task = None if stage in carried and stage in ("teacher", "audit") else works[stage]
+            evidence[stage] = replication.stage(stage, expose if stage == "evaluate" else None, task, request.resume)
             if stage == "audit":
                 require_passed(store.load(evidence[stage], Audit))
             if stage == "freeze":
@@ -126,7 +134,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
                 result=tx.put_record(result),
                 spec=tx.put_record(_portable_spec(study)),
                 trace=tx.put_record(executor.trace()),
-                provenance=_put_provenance(tx, study, started),
+                provenance=_put_provenance(tx, study, started, moving.earlier_code(store, carried)),
                 replication=replication.name,
                 label="reproduction" if request.reproduces else "retry" if attempts else "original",
                 freeze=evidence["freeze"],
@@ -187,7 +195,7 @@ def sources_read(study: Study) -> list[Path | Link]:
 
 
 def _local_paths(study: Study) -> dict[str, Path]:
-    """By the field that names each. A dataset on the Hub is none."""
+    """Gives each local path by the field that names it. A dataset on the Hub has none."""
     spec, folder = study.spec, study.document.folder
     paths = {"model.path": spec.model.path}
     for field, table in spec.windows.items():
@@ -203,7 +211,7 @@ def _portable_spec(study: Study) -> StoredSpec:
     return StoredSpec(substitute(table, {field: file.path.name for field, file in study.files.items()}))
 
 
-def _put_provenance(tx: Transaction, study: Study, started: str) -> Link:
+def _put_provenance(tx: Transaction, study: Study, started: str, earlier_code: Mapping[str, Link]) -> Link:
     spec = study.spec
     sources = {"model.path" if spec.model.path else "model.id": study.pinned.source}
     for id, cut in study.cuts.items():
@@ -219,4 +227,5 @@ def _put_provenance(tx: Transaction, study: Study, started: str) -> Link:
         packages=study.packages,
         spec_text=study.document.text,
         paths=_local_paths(study) | {field: file.path for field, file in study.files.items()},
+        earlier_code=earlier_code,
     )

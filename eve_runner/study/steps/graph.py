@@ -57,6 +57,7 @@ class StudyGraph:
         self._families: dict[str, tuple[Provided[Any], ...]] = {}
         self.steps: dict[str, Step] = {}
         """Every step made so far, each after its inputs."""
+        self.stage_of: dict[str, Stage] = {}
         self.envelopes: dict[str, Step] = {}
         self.checkpoints: dict[str, Step] = {}
         self.statistics: dict[str, Step] = {}
@@ -79,11 +80,20 @@ class StudyGraph:
             for id in repair.bases:
                 self._add_repair(repair, id)
 
-    def score(self, name: str) -> Step:
+    def score(self, name: str, prefix: str = "score") -> Step:
         inputs = {"window": self._calibration, "targets": self.targets, "envelope": self.envelopes[name]}
         cost = self.protocol.calibration.tokens * self._student_cost
         families = self._families[name]
-        return self._step("selection", f"score/{name}", "scoring:score", None, inputs, families=families, cost=cost)
+        return self._step("selection", f"{prefix}/{name}", "scoring:score", None, inputs, families=families, cost=cost)
+
+    def teacher_score(self) -> Step:
+        """Scores the untouched model against the targets, which gives zero where they are its own."""
+        inputs = {"window": self._calibration, "targets": self.targets}
+        return self._step("selection", "moved/teacher", "scoring:score", None, inputs)
+
+    def decoding(self, name: str, envelopes: Mapping[str, Step | Link]) -> Step:
+        families = used_families(self.protocol)
+        return self._step("audit", name, "decoding:decode", self._once, envelopes, families, needs_model=False)
 
     def audits(
         self, targets: Step | Link, envelopes: Mapping[str, Step | Link], selected: Mapping[str, Step | Link]
@@ -93,8 +103,7 @@ class StudyGraph:
         for name, losses in selected.items():
             inputs |= {f"envelope/{name}": envelopes[name], f"losses/{name}": losses}
         families = used_families(self.protocol)
-        decoding = partial(self._step, families=families, needs_model=False)
-        steps = [decoding("audit", "audit/decode", "decoding:decode", self._once, envelopes)]
+        steps = [self.decoding("audit/decode", envelopes)]
         calibration = self.protocol.calibration
         step = partial(self._step, "audit", inputs=inputs, families=families, mode="reference")
         for span in spans(calibration.contexts, max(1, REPLAY_TOKENS // calibration.context)):
@@ -272,7 +281,7 @@ class StudyGraph:
         if isinstance(values, parameters.MethodParameters) and (unpinned := stamp(values.method.options)):
             values = replace(values, unpinned=unpinned)
         step = Step(name, f"{OPERATIONS}.{operation}", values or parameters.Parameters(), inputs or {}, **settings)
-        self.steps[name] = step
+        self.steps[name], self.stage_of[name] = step, stage
         if len(self.steps) > MAX_STEPS:
             remedy = "take fewer candidates, blocks, fresh windows or calibration tokens"
             raise EveError(f"the study is over the limit of {MAX_STEPS:,} steps, at {name}; {remedy}")

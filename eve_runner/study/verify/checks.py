@@ -6,11 +6,13 @@ from functools import cached_property
 import msgspec
 
 from eve_runner.eeb1.envelope import read_envelope
+from eve_runner.graph.code import RUNNER
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.tokenizer import token_hash
-from eve_runner.runs.checks import require
+from eve_runner.runs.checks import require, require_source
+from eve_runner.runs.provenance import Provenance
 from eve_runner.runs.receipt import code_that_ran
-from eve_runner.study.records import selection, stored, windows
+from eve_runner.study.records import moves, selection, stored, windows
 from eve_runner.study.records.attempts import check_attempts
 from eve_runner.study.records.findings import findings_owed
 from eve_runner.study.records.finished import RecordedStudy
@@ -18,6 +20,8 @@ from eve_runner.study.records.history import history, opening, outcome
 from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.spec.tables import STAGES
 from eve_runner.study.verify.decodability import Decoder
+from eve_runner.study.verify.exposure import check_exposure
+from eve_runner.study.verify.moves import check_moves
 from eve_runner.study.verify.spec import check_pins, check_spec
 from eve_runner.study.verify.steps import check_steps
 from eve_store import Check, CheckContext, JournalEntry, Link, Reader, Withheld, run_check
@@ -38,6 +42,7 @@ def check_study(context: CheckContext, link: Link) -> Iterator[Check]:
         "role selection": study.roles,
         "audit": study.audit,
         "stage order": study.stage_order,
+        "moves": lambda: check_moves(RecordedStudy(context.store, link), study.journal),
         "freeze before evaluation": study.freeze,
         "evaluation complete": study.evaluation,
         "disjoint windows": study.disjoint,
@@ -47,6 +52,7 @@ def check_study(context: CheckContext, link: Link) -> Iterator[Check]:
     yield run_check(
         "attempts", lambda: check_attempts(context.store, study.receipt, study.journal[0], context.whole_store)
     )
+    yield run_check("seen before", lambda: check_exposure(context.store, study.journal, context.whole_store))
 
 
 class _Evidence:
@@ -149,9 +155,11 @@ class _Evidence:
         require(events == expected, "the journal does not hold the eight stages, once each and in order")
         owners = {(it.name, it.replication) for it in self.journal}
         require(owners == {(self.receipt.name, self.receipt.replication)}, "the journal is another replication's")
-        commitments = {opening(self.journal, stage) for stage in STAGES[:-1]}
-        require(len(commitments) == 1, "the stages started under different commitments")
-        protocols = {self.store.load(commitments.pop(), stored.Commitment).protocol, self.result.protocol}
+        for at, entry in enumerate(self.journal[1:], 1):
+            if entry.event == "start" and entry.stage != "evaluate":
+                kept = entry.evidence == moves.in_force(self.store, self.journal[:at])
+                require(kept, "the stages started under different commitments")
+        protocols = {self.store.load(self.journal[0].evidence, stored.Commitment).protocol, self.result.protocol}
         require(protocols == {self.receipt.protocol}, "the run started under another protocol")
         result = self.result
         stated = {"teacher": result.teacher, "selection": result.catalog, "audit": result.audit}
@@ -168,17 +176,23 @@ class _Evidence:
         require(len(links) == 1, "the evaluation did not start against the journal's freeze")
         require(exposure.inputs == outcome(self.journal, "inputs"), "the evaluation announced other tokens")
         freeze = self.store.load(self.receipt.freeze, stored.Freeze)
+        frozen = self.store.load(
+            moves.finished_stages(self.store, self.journal)["freeze"].commitment, stored.Commitment
+        )
         expected = {
             "protocol": self.receipt.protocol,
             "catalog": self.result.catalog,
             "roles": self.catalog.roles,
             "bytes": {it.name: it.bytes for it in self.catalog.candidates},
             "tokens": {id: window.sha256 for id, window in self._windows.items()},
-            "code": self.store.load(opening(self.journal, "inputs"), stored.Commitment).code,
+            "code": frozen.code,
         }
         for field, value in expected.items():
             require(getattr(freeze, field) == value, f"what was frozen differs from the result in its {field}")
         require(outcome(self.journal, "evaluate") == self.result.evaluation, "the evaluation is not the journal's")
+        if frozen.source and (part := frozen.source.get(frozen.code[RUNNER])):
+            provenance = self.store.load(self.receipt.provenance, Provenance)
+            require_source(self.store, provenance, RUNNER, frozen.code[RUNNER], part)
         return f"the one evaluation started after the freeze {self.receipt.freeze.id}, and against it"
 
     def evaluation(self) -> str:
