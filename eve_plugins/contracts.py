@@ -19,7 +19,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 Shape: TypeAlias = tuple[int, int]
 
 Statistic: TypeAlias = Literal["second_moment", "sensitivity", "student_moment", "cross_moment"]
-"""Means over calibration tokens, in FP32. The student is the model with every earlier target already quantized.
+"""Each statistic is an FP32 mean over calibration tokens. The student is the model with its earlier targets quantized.
 
 - `second_moment` [in, in]: of x x^T, for the teacher's input x to the projection.
 - `sensitivity` [out, out]: of g g^T, for the gradient g at the projection's output of the log-likelihood of tokens
@@ -59,7 +59,7 @@ class Family(Configurable[OptionsT]):
     wire_version: ClassVar[int] = 1
     """Raise it whenever `decode` would give other bits for the same frame."""
     needs: ClassVar[tuple[Statistic, ...]] = ()
-    """The statistics that the family is handed; it sees no others."""
+    """The family is handed these statistics, and sees no others."""
 
     def wants(self, options: OptionsT) -> tuple[Statistic, ...]:
         """Override this where the options decide which of `needs` are worth collecting."""
@@ -77,17 +77,17 @@ class Quantizer(Family[OptionsT]):
 
     @abstractmethod
     def decode(self, frame: bytes) -> Array:
-        """The weight, from the frame alone. Raise FrameError for bytes that `encode` could not have written."""
+        """Read the weight from the frame alone. Raise FrameError for bytes that `encode` could not have written."""
 
 
 class Group(msgspec.Struct, frozen=True):
-    """Where a projection stands among the targets that are quantized together."""
+    """This says where a projection stands among the targets that are quantized together."""
 
     tables: bytes
     surveys: Sequence[Array]
-    """Its own, then those of the projections still to come."""
+    """The projection's own survey comes first, then those of the projections still to come."""
     bytes_left: int | None
-    """For its frame and theirs, the envelope's own overhead already taken off. None without a budget."""
+    """This many bytes remain for this frame and the later ones, net of overhead. It is None without a budget."""
 
 
 class GroupQuantizer(Family[OptionsT]):
@@ -97,15 +97,15 @@ class GroupQuantizer(Family[OptionsT]):
     """
 
     def budget(self, weights: int, options: OptionsT) -> int | None:
-        """The most bytes that the complete envelope of this many weights may take. The runner enforces it."""
+        """Return the most bytes that the whole envelope of this many weights may take. The runner enforces it."""
         return None
 
     @abstractmethod
     def survey(self, weight: Array, statistics: Statistics, options: OptionsT) -> Array:
-        """A small summary of one projection. No student exists yet, so only the teacher's statistics are given."""
+        """Summarize one projection briefly. No student exists yet, so only the teacher's statistics are given."""
 
     def tables(self, surveys: Sequence[Array], options: OptionsT) -> bytes:
-        """What all the frames share, such as a codebook. The envelope holds it once."""
+        """Return what all the frames share, such as a codebook. The envelope holds it once."""
         return b""
 
     @abstractmethod
@@ -113,7 +113,7 @@ class GroupQuantizer(Family[OptionsT]):
 
     @abstractmethod
     def decode(self, frame: bytes, tables: bytes) -> Array:
-        """The weight, from these bytes alone. Raise FrameError for bytes that `encode` could not have written."""
+        """Read the weight from these bytes alone. Raise FrameError for any that `encode` could not have written."""
 
 
 AnyQuantizer: TypeAlias = Quantizer[Any] | GroupQuantizer[Any]
@@ -124,84 +124,84 @@ def decode_frame(family: AnyQuantizer, frame: bytes, tables: bytes) -> Array:
 
 
 class Rescalable(ABC):
-    """A quantizer whose frames hold scales that can be changed at no cost in bytes."""
+    """This marks a quantizer whose frames hold scales that can be changed at no cost in bytes."""
 
     @abstractmethod
     def scale_groups(self, frame: bytes) -> Array:
-        """For each column, which of a row's scales it uses: integers from zero, [in]."""
+        """Say which of a row's scales each column uses, as integers from zero, [in]."""
 
     @abstractmethod
     def rescale(self, frame: bytes, gains: Array) -> bytes:
-        """A frame of the same length, with each scale multiplied by its gain, [out, groups]."""
+        """Return a frame of the same length, with each scale multiplied by its gain, [out, groups]."""
 
 
 class Grid(msgspec.Struct, frozen=True, kw_only=True):
-    """weight = scale * (code - zero), for groups of `group_size` neighbouring columns."""
+    """A grid gives weight = scale * (code - zero), for groups of `group_size` neighbouring columns."""
 
     bits: int
     group_size: int
     codes: Array
-    """Unsigned and below 2^bits, [out, in]."""
+    """The codes are unsigned and below 2^bits, [out, in]."""
     zeros: Array
-    """Unsigned and below 2^bits, [out, groups]."""
+    """The zero points are unsigned and below 2^bits, [out, groups]."""
     scales: Array
-    """FP32 [out, groups]"""
+    """The scales are FP32, [out, groups]."""
 
 
 class Gridded(ABC):
-    """A quantizer whose frames are plain integer grids, which other runtimes can read."""
+    """This marks a quantizer whose frames are plain integer grids, which other runtimes can read."""
 
     @abstractmethod
     def grid(self, frame: bytes) -> Grid: ...
 
 
 class Parameter(msgspec.Struct, frozen=True):
-    """One array of a repair."""
+    """A parameter is one array of a repair."""
 
     value: Array
     scale: Array | None = None
-    """The size of a natural change, broadcast against `value`; it multiplies the learning rate. None: not trained."""
+    """This size of a natural change is broadcast, and multiplies the learning rate. None leaves `value` untrained."""
 
 
 class Correction(msgspec.Struct, frozen=True):
-    """What a reserve adds to a projection."""
+    """A repair's frame adds this to a projection."""
 
     weight: Array
     bias: Array | None = None
 
 
 class Repair(Family[OptionsT]):
-    """Trainable parameters that correct a quantized projection. The runner trains them."""
+    """A repair corrects a quantized projection with parameters that the runner trains."""
 
     @abstractmethod
     def initialize(
         self, error: Array, statistics: Statistics, options: OptionsT, rng: np.random.Generator
     ) -> Mapping[str, Parameter]:
-        """The parameters at epoch zero. `error` is the original weight minus the decoded base."""
+        """Return the parameters at epoch zero. `error` is the original weight minus the decoded base."""
 
     @abstractmethod
     def effect(self, inputs: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
-        """What is added to the projection's output, differentiably: [..., in] -> [..., out]."""
+        """Compute what is added to the projection's output, differentiably: [..., in] -> [..., out]."""
 
     @abstractmethod
     def encode(self, parameters: Mapping[str, Array]) -> bytes: ...
 
     @abstractmethod
     def decode(self, frame: bytes) -> Correction:
-        """The correction, from the frame alone. Raise FrameError for bytes that `encode` could not have written."""
+        """Read the correction from the frame alone. Raise FrameError for bytes that `encode` could not have written."""
 
 
 class Base(msgspec.Struct, frozen=True):
-    """One projection of a bare base."""
+    """This holds one projection of a quantized model that has no repair."""
 
     family: AnyQuantizer
     frame: bytes
     weight: Array
-    """What the frame decodes to."""
+    """The frame decodes to this weight."""
 
 
 class Retuning(Family[OptionsT]):
-    """A repair that adds no frame: it trains what the base's frame already holds, and writes that frame again."""
+    """A retuning adds no frame: it trains what the base's frame already holds, and writes that frame again."""
 
     def check_base(self, family: AnyQuantizer) -> None:
         """Raise PluginError if it cannot retune this family. Called before any expensive work."""
@@ -210,15 +210,15 @@ class Retuning(Family[OptionsT]):
     def initialize(
         self, base: Base, statistics: Statistics, options: OptionsT, rng: np.random.Generator
     ) -> Mapping[str, Parameter]:
-        """The parameters at epoch zero."""
+        """Return the parameters at epoch zero."""
 
     @abstractmethod
     def effect(self, inputs: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
-        """What is added to the projection's output, differentiably: [..., in] -> [..., out]."""
+        """Compute what is added to the projection's output, differentiably: [..., in] -> [..., out]."""
 
     @abstractmethod
     def encode(self, base: Base, parameters: Mapping[str, Array]) -> bytes:
-        """The frame that takes the place of the base's, for the base's family to decode."""
+        """Return the frame that takes the place of the base's, for the base's family to decode."""
 
 
 AnyRepair: TypeAlias = Repair[Any] | Retuning[Any]

@@ -17,7 +17,7 @@ class FrameError(PluginError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, or else all of them."""
+    """End a message about an unknown word with the nearest known one, or else with all of them."""
     choices = sorted(known)
     nearest = get_close_matches(word, choices, n=1) or get_close_matches(word.lower(), choices, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(choices) or '(none)'}"

@@ -17,11 +17,11 @@ from eve_plugins.errors import PluginError
 T = TypeVar("T")
 
 _CONTENTS: dict[str, bytes] = {}
-"""By SHA-256. Kept as long as the process, like a plugin's code, since a record can only name them."""
+"""Pinned bytes stay here by SHA-256 as long as the process, like a plugin's code, since records only name them."""
 
 
 class PinnedFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The type of an option that names a file. It has no path, so what is read is what was hashed."""
+    """An option that names a file has this type. It has no path, so what is read is what was hashed."""
 
     size: int
     sha256: str
@@ -60,7 +60,7 @@ def pin_path(field: str, path: Path) -> PinnedFile:
 
 
 def file_paths(table: Any, options: type, field: str = "") -> dict[str, str]:
-    """The path that `table` gives wherever the type `options` has a PinnedFile, by the option's field."""
+    """Find the path that `table` gives wherever the type `options` has a PinnedFile, by the option's field."""
     return dict(_file_paths(table, inspect.type_info(options), field))
 
 
@@ -75,17 +75,17 @@ def holds_file(kind: object, within: tuple[int, ...] = ()) -> bool:
 
 
 def with_pins(table: T, pins: Mapping[str, PinnedFile], field: str = "") -> T:
-    """`table` as its options' type takes it. `pins` is by field."""
+    """Put `pins`, which is by field, in place of the paths in `table`."""
     return substitute(table, msgspec.to_builtins(pins), field)
 
 
 def pins_in(table: Any) -> list[PinnedFile]:
-    """Those that some plain values name, and whose bytes are at hand."""
+    """List the pinned files that some plain values name, and whose bytes are at hand."""
     return [PinnedFile(len(_CONTENTS[text]), text) for _, text in strings(table) if text in _CONTENTS]
 
 
 def strings(value: Any, field: str = "") -> Iterator[tuple[str, str]]:
-    """Each string among some plain values, with its field."""
+    """Yield each string among some plain values, with its field."""
     if isinstance(value, str):
         yield field, value
     for key, item in _items(value):
@@ -93,7 +93,7 @@ def strings(value: Any, field: str = "") -> Iterator[tuple[str, str]]:
 
 
 def substitute(value: T, changes: Mapping[str, Any], field: str = "") -> T:
-    """A copy of some plain values, with others at the fields of `changes`."""
+    """Copy some plain values, with others at the fields of `changes`."""
     items = {key: substitute(item, changes, _child(field, key)) for key, item in _items(value)}
     copy = dict(zip(value, items.values(), strict=True)) if isinstance(value, dict) else list(items.values())
     changed: T = changes.get(field, copy if items else value)

@@ -22,7 +22,7 @@ def module_name(path: Path) -> str:
 
 
 def import_file(path: Path) -> ModuleType:
-    """Once a process, like any import."""
+    """Load a plugin's file once a process, like any import."""
     name = module_name(path)
     if name in sys.modules:
         if sys.modules[name].__file__ != str(path):

@@ -50,7 +50,7 @@ RESERVED_OPTIONS = ("kind", "version")
 
 
 class Provided(msgspec.Struct, Generic[T], frozen=True):
-    """One thing that a plugin provides, and the top-level package whose source computes it."""
+    """This pairs one thing that a plugin provides with the top-level package whose source computes it."""
 
     kind: str
     name: str
@@ -62,7 +62,7 @@ class Provided(msgspec.Struct, Generic[T], frozen=True):
 
 
 class Registry:
-    """Everything that some entry points and files provide. A plugin that fails to load is noted and left out."""
+    """A registry holds all that some entry points and files provide. It notes and skips a plugin that fails to load."""
 
     def __init__(self, entries: Iterable[EntryPoint], files: Iterable[Path] = ()) -> None:
         self.provided: list[Provided[Any]] = []
@@ -76,7 +76,7 @@ class Registry:
                 self.broken[plugin] = f"{type(error).__name__}: {error}"
 
     def failures(self) -> str:
-        """The end of a message about something that is missing, and that a broken plugin might have provided."""
+        """List the broken plugins, to end a message about something that one of them might have provided."""
         return "".join(f"; plugin {plugin} failed to load: {why}" for plugin, why in self.broken.items())
 
     def quantizer(self, name: str, wire_version: int | None = None) -> Provided[AnyQuantizer]:
@@ -92,7 +92,7 @@ class Registry:
         return self.find("site", name)
 
     def find(self, kind: str, name: str, version: int | None = None) -> Provided[Any]:
-        """The one provider of that name, at `version` or else at its newest."""
+        """Find the one provider of that name, at `version` or else at its newest."""
         of_kind = [item for item in self.provided if item.kind == kind]
         named = [item for item in of_kind if item.name == name]
         if not named:
@@ -176,7 +176,7 @@ def _check_needs(who: str, family: Family[Any]) -> None:
 
 
 def installed() -> Registry:
-    """The plugins of this Python environment, and those in the files that EVE_PLUGINS lists. Each is loaded once."""
+    """Return the plugins of this Python environment and of the files that EVE_PLUGINS lists. Each is loaded once."""
     return _registry(local.listed())
 
 

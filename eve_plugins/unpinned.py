@@ -42,17 +42,17 @@ class _Watch:
     """This collects the files that are opened during one call of a plugin."""
 
     packages: set[str]
-    """The top-level packages of the plugin's class and of its bases."""
+    """These are the top-level packages of the plugin's class and of its bases."""
     opened: list[Path] = dataclasses.field(default_factory=list)
-    """By anything in the process."""
+    """Something in the process opened these."""
     read: list[Path] = dataclasses.field(default_factory=list)
-    """By the plugin's code, leaving out what it made during this call."""
+    """The plugin's code read these, and did not make them during this call."""
     made: set[Path] = dataclasses.field(default_factory=set)
 
 
 _watches: list[_Watch] = []
 _caught: dict[tuple[type, str], str] = {}
-"""The refusals, by plugin and options. A plugin that has kept what it read would not open the file a second time."""
+"""Refusals are kept by plugin and options, since a plugin that keeps what it read does not open the file again."""
 
 
 @contextmanager

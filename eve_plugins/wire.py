@@ -22,12 +22,12 @@ def to_half(values: Array) -> Array:
 
 
 def index_bits(count: int) -> int:
-    """The bits needed for an index below `count`."""
+    """Count the bits needed for an index below `count`."""
     return (count - 1).bit_length()
 
 
 def rescaled(frame: bytes, offset: int, gains: Array) -> bytes:
-    """The frame with the FP16 values that start at `offset` multiplied by `gains`."""
+    """Return the frame with the FP16 values that start at `offset` multiplied by `gains`."""
     scales = np.frombuffer(frame, "<f2", gains.size, offset).astype(np.float32)
     return frame[:offset] + to_half(scales * gains.ravel()).tobytes() + frame[offset + 2 * gains.size :]
 
@@ -39,11 +39,11 @@ class FrameWriter:
         self._parts: list[bytes] = []
 
     def integers(self, *values: int) -> None:
-        """Unsigned, 32 bits each."""
+        """Write unsigned integers of 32 bits each."""
         self._parts.append(np.array(values, "<u4").tobytes())
 
     def counts(self, values: Iterable[int]) -> None:
-        """Unsigned and below 2^35, in seven bits a byte, lowest first; a byte's top bit says that another follows."""
+        """Write unsigned integers below 2^35, seven bits a byte, lowest first; a top bit says that a byte follows."""
         packed = bytearray()
         for value in map(int, values):
             while value >= 0x80:
@@ -53,14 +53,14 @@ class FrameWriter:
         self._parts.append(bytes(packed))
 
     def words(self, values: Array) -> None:
-        """An array of unsigned 32-bit integers."""
+        """Write an array of unsigned 32-bit integers."""
         self._parts.append(values.astype("<u4").tobytes())
 
     def halves(self, values: Array) -> None:
         self._parts.append(to_half(values).tobytes())
 
     def codes(self, values: Array, bits: int) -> None:
-        """Unsigned integers as bit planes, lowest first, each padded with zeros to a whole byte."""
+        """Write unsigned integers as bit planes, lowest first, each padded with zeros to a whole byte."""
         flat = np.ravel(values)
         self._parts += [np.packbits((flat >> plane) & 1, bitorder="little").tobytes() for plane in range(bits)]
 
@@ -74,7 +74,7 @@ class FrameReader:
     def __init__(self, frame: bytes) -> None:
         self._rest = memoryview(frame)
         self.offset = 0
-        """Where the next field starts."""
+        """The next field starts here."""
 
     def integers(self, count: int) -> list[int]:
         return [int(value) for value in np.frombuffer(self._take(4 * count), "<u4")]
@@ -86,7 +86,7 @@ class FrameReader:
         return np.frombuffer(self._take(4 * count), "<u4").astype(np.uint32)
 
     def shape(self) -> Shape:
-        """Two integers, neither zero, whose product is at most MAX_WEIGHTS."""
+        """Read two integers, neither zero, whose product is at most MAX_WEIGHTS."""
         rows, columns = self.integers(2)
         if not rows or not columns:
             raise FrameError(f"the frame's shape, {rows} x {columns}, is empty")
@@ -95,7 +95,7 @@ class FrameReader:
         return rows, columns
 
     def halves(self, *shape: int) -> Array:
-        """FP16 values, widened exactly to FP32."""
+        """Read FP16 values, widened exactly to FP32."""
         values = np.frombuffer(self._take(2 * math.prod(shape)), "<f2").reshape(shape)
         if not np.isfinite(values).all():
             raise FrameError("the frame holds a non-finite value")

@@ -55,7 +55,7 @@ def experiment_spec() -> dict:
 
 
 def schemas() -> dict[str, bytes]:
-    """By path, from this folder."""
+    """Return each schema's bytes, by its path from this folder."""
     found = {
         "store/verify-report": msgspec.json.schema(Report),
         "runner/study-spec": study_spec(),

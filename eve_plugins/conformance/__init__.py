@@ -17,7 +17,7 @@ CHECKED = ("quantizer", "repair", "site", "operation", "metric")
 class ConformanceFinding(msgspec.Struct, frozen=True):
     check: str
     problem: str | None
-    """None if it passed."""
+    """This is None if the check passed."""
 
 
 class Conformance(msgspec.Struct, frozen=True):
@@ -34,7 +34,7 @@ class Conformance(msgspec.Struct, frozen=True):
 
 
 def check_plugin(name: str, options: Mapping[str, Any] | None = None, kind: str | None = None) -> Conformance:
-    """`options` default to the plugin's `sample_options`. `kind` is needed only where two kinds share the name.
+    """Try a plugin against its contract. `options` default to its `sample_options`; `kind` settles a shared name.
 
     The paths of files start at the working directory.
     """
@@ -60,7 +60,7 @@ def check_plugin(name: str, options: Mapping[str, Any] | None = None, kind: str 
 
 
 def assert_conforms(name: str, **options: Any) -> None:
-    """For a test of pytest's: raises AssertionError with every finding."""
+    """Raise AssertionError with every finding, as a test needs, if the plugin does not conform."""
     conformance = check_plugin(name, options)
     if not conformance.passed:
         raise AssertionError(conformance.text())

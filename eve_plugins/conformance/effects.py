@@ -34,10 +34,10 @@ class EffectCheck:
     """Encodes some parameters, and gives what that frame decodes to."""
     columns: int
     base: Array | None = None
-    """For a retuning, the weight that its frame takes the place of."""
+    """For a retuning, this is the weight that its frame takes the place of."""
 
     def require_agreement(self, values: Values, scales: Values, decoded: Correction) -> None:
-        """`scales` are those of the trained parameters, and `decoded` is the frame of `values`."""
+        """Raise unless the effect of `values` matches `decoded`, their frame. `scales` are the trained parameters'."""
         trained, held = self._trained(values, len(decoded.weight)), self._held(decoded)
         gap, size = _norms(trained - held), np.maximum(_norms(trained), _norms(held))
         # The bias is taken off the effect in FP32, and a retuning rounds the whole weight again.
@@ -61,7 +61,7 @@ class EffectCheck:
         return np.random.default_rng(2).normal(size=(PROBES, self.columns)).astype(np.float32)
 
     def _trained(self, values: Values, rows: int) -> Array:
-        """[parts, probes, out]"""
+        """Return the effect on the probes, [parts, probes, out]."""
         tensors = {name: torch.tensor(it) for name, it in values.items()}
         inputs = torch.from_numpy(np.stack([self._inputs, np.zeros_like(self._inputs)]))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
@@ -77,7 +77,7 @@ class EffectCheck:
         return np.stack([outputs, np.zeros_like(outputs) + (0 if decoded.bias is None else decoded.bias)])
 
     def _rounding(self, values: Values, name: str, scale: Array, trained: Array, held: Array) -> Array:
-        """How far the rounding of one parameter moves each part. Zero if the frame does not respond to it at all.
+        """Measure how far one parameter's rounding moves each part, which is zero if the frame ignores it.
 
         It is taken at the smallest step that the frame follows, or else at the smallest that it responds to.
         """
@@ -104,7 +104,7 @@ class EffectCheck:
 
 
 def _lossy(trained: Array, held: Array) -> Array:
-    """The gap that a coarse frame may leave: little of it a wrong scale, and hardly more than storing nothing would."""
+    """Allow a coarse frame a gap that is hardly a wrong scale, and hardly more than storing nothing would leave."""
     ours, theirs = _norms(trained), _norms(held)
     along = np.einsum("pno,pno->p", trained, held) / np.where(theirs, theirs, 1)
     unexplained = np.sqrt(np.maximum(ours**2 - along**2, 0))
@@ -113,7 +113,7 @@ def _lossy(trained: Array, held: Array) -> Array:
 
 
 def _steps(value: Array, scale: Array) -> Iterator[Array]:
-    """From the parameter's own size up to a natural change, since a grid of fixed steps ignores smaller ones."""
+    """List steps from the parameter's own size up to a natural change, since a fixed grid ignores smaller ones."""
     direction = scale * np.random.default_rng(3).normal(size=value.shape)
     share = max(0.5 * float(np.linalg.norm(value) / np.linalg.norm(direction)), 2.0**-10)
     yield share * direction

@@ -38,7 +38,7 @@ class Encoded(NamedTuple):
 
 
 def sample(shape: Shape, inputs: Array | None = None, size: float = 0.05, seed: int = 0) -> SampleWeight:
-    """Inputs and gradients are correlated and of uneven sizes, as a model's are. `inputs` is [tokens, in]."""
+    """Make up a weight with correlated inputs and gradients of uneven sizes. `inputs` is [tokens, in]."""
     rng = np.random.default_rng(seed)
 
     def signals(width: int) -> Array:
@@ -60,7 +60,7 @@ def sample(shape: Shape, inputs: Array | None = None, size: float = 0.05, seed: 
 
 
 class FamilyTrial:
-    """A family with its options. A repair works on a two-bit `rtn` base, with its parameters moved as by training."""
+    """This runs a family with its options. A repair gets a two-bit `rtn` base, and parameters moved as by training."""
 
     def __init__(self, family: AnyQuantizer | AnyRepair, options: Options) -> None:
         self.family, self.options = family, options

@@ -45,30 +45,30 @@ def measure_outputs(
     given = given_rows(job)
     pending: dict[TokenSequence, tuple[Claim, HookedPrompt, _Follower]] = {}
 
-    def tracks(model: Model) -> Iterator[TokenSequence]:
+    def sequences(model: Model) -> Iterator[TokenSequence]:
         for claim in sorted(claims, key=lambda it: it.prompt.tokens.ids):
-            tapped = HookedPrompt(model, claim.prompt, passes, claim.interventions, given)
-            tapped.track.choose = follower = _Follower(claim, tapped.track, end_tokens(model))
-            pending[tapped.track] = claim, tapped, follower
-            yield tapped.track
+            hooked = HookedPrompt(model, claim.prompt, passes, claim.interventions, given)
+            hooked.sequence.choose = follower = _Follower(claim, hooked.sequence, end_tokens(model))
+            pending[hooked.sequence] = claim, hooked, follower
+            yield hooked.sequence
 
     with under_study(job) as model:
-        for track in run_sequences(model, tracks(model)):
-            claim, tapped, follower = pending.pop(track)
-            if track.generated != claim.output.generated:
+        for sequence in run_sequences(model, sequences(model)):
+            claim, hooked, follower = pending.pop(sequence)
+            if sequence.generated != claim.output.generated:
                 raise AuditFailed(f"{claim.name}: the recorded text goes on past an end token")
-            tapped.require_fired()
+            hooked.require_fired()
             if claim.output.events:
-                snapshots.setdefault(claim.name, tapped.events == claim.output.events)
+                snapshots.setdefault(claim.name, hooked.events == claim.output.events)
             readings = list(follower.readings())
-            if tapped.metric_value is not None:
-                values = [claim.output.logit_difference], [tapped.metric_value]
+            if hooked.metric_value is not None:
+                values = [claim.output.logit_difference], [hooked.metric_value]
                 readings.append(Reading(metric_label(passes.metric), claim.name, *values))
             for captured in claim.output.captures:
-                readings += _capture(job.store, claim.name, captured, tapped.captured(captured.id).numpy())
+                readings += _capture(job.store, claim.name, captured, hooked.captured(captured.id).numpy())
             if passes.lens and claim.output.lens:
                 readings += _lens(
-                    model, passes.lens, tapped, claim.name, job.store.load(claim.output.lens, LensReadings)
+                    model, passes.lens, hooked, claim.name, job.store.load(claim.output.lens, LensReadings)
                 )
             yield claim, readings
 
@@ -76,24 +76,24 @@ def measure_outputs(
 class _Follower:
     """Takes the recorded tokens, and notes by what margin each would have been chosen. A miss is a negative one."""
 
-    def __init__(self, claim: Claim, track: TokenSequence, ends: list[int]) -> None:
-        self._claim, self._track, self._ends = claim, track, ends
+    def __init__(self, claim: Claim, sequence: TokenSequence, ends: list[int]) -> None:
+        self._claim, self._sequence, self._ends = claim, sequence, ends
         self._margins: list[float] = []
         self._logits = np.empty(0)
 
     def __call__(self, logits: Array) -> int:
-        self._logits, track, recorded = logits.copy(), self._track, self._claim.output.generated
-        if not track.new_tokens:
+        self._logits, sequence, recorded = logits.copy(), self._sequence, self._claim.output.generated
+        if not sequence.new_tokens:
             return 0
         # A text that is shorter than it may be was ended by a token that is not recorded.
-        options = [it for it in recorded[len(track.generated) :][:1] or self._ends if 0 <= it < len(logits)]
+        options = [it for it in recorded[len(sequence.generated) :][:1] or self._ends if 0 <= it < len(logits)]
         if not options:
             raise AuditFailed(
-                f"{self._claim.name}: the model cannot give the recorded token {len(track.generated) + 1}"
+                f"{self._claim.name}: the model cannot give the recorded token {len(sequence.generated) + 1}"
             )
-        if track.temperature:
-            bounds = np.append(0, cumulative_weights(logits, track.temperature))
-            bounds, draw = bounds / bounds[-1], track.random.random()
+        if sequence.temperature:
+            bounds = np.append(0, cumulative_weights(logits, sequence.temperature))
+            bounds, draw = bounds / bounds[-1], sequence.random.random()
             margin, token = max((min(draw - bounds[it], bounds[it + 1] - draw), it) for it in options)
         else:
             margin, token = max((_lead(logits, it), it) for it in options)
@@ -103,7 +103,7 @@ class _Follower:
     def readings(self) -> Iterator[Reading]:
         name, top, logits = self._claim.name, self._claim.output.final_top1, self._logits
         if self._margins:
-            unit: Final = "probability" if self._track.temperature else "logits"
+            unit: Final = "probability" if self._sequence.temperature else "logits"
             yield Reading("generated tokens", name, np.maximum(self._margins, 0), self._margins, unit)
         lead = _lead(logits, top.token_id) if 0 <= top.token_id < len(logits) else -np.inf
         # The other logits are not recorded. They stand on both sides, for their scale and as samples of the rounding.
@@ -135,9 +135,9 @@ def _summary_parts(summary: CaptureSummary) -> list[Sequence[float | None]]:
     return [[summary.finite], [summary.minimum, summary.maximum, summary.mean], [summary.l2_norm]]
 
 
-def _lens(model: Model, table: Lens, tapped: HookedPrompt, name: str, recorded: LensReadings) -> Iterator[Reading]:
+def _lens(model: Model, table: Lens, hooked: HookedPrompt, name: str, recorded: LensReadings) -> Iterator[Reading]:
     """Ids and ranks can swap in a tie, so each is judged by the log-probability that it stands for."""
-    for old, (new, scores) in zip(recorded.readings, lens_readings(model, table, tapped.lens_reads), strict=True):
+    for old, (new, scores) in zip(recorded.readings, lens_readings(model, table, hooked.lens_reads), strict=True):
         where, ranked = f"{name}, layer {new.layer}, position {new.position}", np.sort(scores)[::-1]
         guesses = [*old.top, *old.targets]
         stated = [it.log_probability for it in guesses]

@@ -23,7 +23,7 @@ DTYPES = {"float32": ("F32", 4), "float16": ("F16", 2)}
 
 
 class Destination(NamedTuple):
-    """A spec's `output.directory`, checked before any inference."""
+    """This is a spec's `output.directory`, checked before any inference."""
 
     path: Path
     overwrite: bool
@@ -47,7 +47,7 @@ class Destination(NamedTuple):
         return Export(directory=str(self.path), files=export.files)
 
     def _is_taken(self) -> bool:
-        """Whether an earlier export has to be replaced. Anything else in the way is refused."""
+        """Tell whether an earlier export has to be replaced. Anything else in the way is refused."""
         path = self.path
         if not path.is_symlink() and (not path.exists() or (path.is_dir() and not any(path.iterdir()))):
             return False
@@ -110,7 +110,7 @@ def _write_outputs(run: RecordedExperiment, folder: Path, point: int | None) -> 
 
 
 def _safetensors(store: Reader, tensors: dict[tuple[str, ...], Link]) -> Iterator[bytes]:
-    """Each stored tensor under one name for each entry of its first axis.
+    """Write each stored tensor under one name for each entry of its first axis.
 
     The library's writer wants every tensor in memory at once, and a run's captures may not fit.
     """

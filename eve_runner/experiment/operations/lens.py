@@ -19,12 +19,12 @@ ROWS_AT_ONCE = 128
 
 
 def read_lens(model: Model, table: Lens, reads: Mapping[int, Read]) -> LensReadings:
-    """`reads` holds the output of each of the table's layers, and of the last layer."""
+    """Compute the lens from `reads`, the outputs of the table's layers and of the last layer."""
     return LensReadings([reading for reading, _ in lens_readings(model, table, reads)])
 
 
 def lens_readings(model: Model, table: Lens, reads: Mapping[int, Read]) -> Iterator[tuple[LensReading, Array]]:
-    """Each with the log-probabilities that it was made from."""
+    """Yield each reading with the log-probabilities that it was made from."""
     layers, positions = list(reads), next(iter(reads.values())).positions
     for position, logits in zip(positions, _logits(model, reads), strict=True):
         if not np.isfinite(logits).all():
@@ -47,7 +47,7 @@ def lens_readings(model: Model, table: Lens, reads: Mapping[int, Read]) -> Itera
 
 
 def _logits(model: Model, reads: Mapping[int, Read]) -> Iterator[Array]:
-    """[layers, vocabulary] for each position in turn."""
+    """Yield the logits at each position in turn, [layers, vocabulary]."""
     streams = torch.stack([read.rows for read in reads.values()], 1)
     for part in streams.split(max(1, ROWS_AT_ONCE // len(reads))):
         yield from logits_of(model, model.finish(part.flatten(0, 1))).unflatten(0, part.shape[:2]).float().cpu().numpy()

@@ -32,28 +32,28 @@ def run(job: Job, passes: PassParameters) -> stored.OutputSets:
     prompts = job.load("prompts", stored.Prompts).prompts
     given = given_rows(job)
     # In the order of their tokens, prompts with a common prefix fall into the same batch.
-    order = sorted(prompts, key=lambda prompt: prompt.tokens.ids)
+    ordered = sorted(prompts, key=lambda prompt: prompt.tokens.ids)
     outputs: list[dict[str, stored.Output]] = [{} for _ in passes.interventions]
     pending: dict[TokenSequence, tuple[int, HookedPrompt]] = {}
 
-    def tracks(model: Model) -> Iterator[TokenSequence]:
-        for prompt in order:
+    def sequences(model: Model) -> Iterator[TokenSequence]:
+        for prompt in ordered:
             for number, interventions in enumerate(passes.interventions):
-                tapped = HookedPrompt(model, prompt, passes, interventions, given)
-                pending[tapped.track] = number, tapped
-                yield tapped.track
+                hooked = HookedPrompt(model, prompt, passes, interventions, given)
+                pending[hooked.sequence] = number, hooked
+                yield hooked.sequence
 
     with under_study(job) as model:
-        for done, track in enumerate(run_sequences(model, tracks(model)), 1):
-            number, tapped = pending.pop(track)
-            outputs[number][tapped.prompt.id] = tapped.output(job)
+        for done, sequence in enumerate(run_sequences(model, sequences(model)), 1):
+            number, hooked = pending.pop(sequence)
+            outputs[number][hooked.prompt.id] = hooked.output(job)
             job.report(done / (len(prompts) * len(outputs)))
     sets = [stored.Outputs([by_id[prompt.id] for prompt in prompts]) for by_id in outputs]
     return stored.OutputSets([job.tx.put_record(it) for it in sets])
 
 
 def given_rows(job: Job) -> dict[str, tuple[list[int] | None, Tensor]]:
-    """By intervention, the rows that it takes from outside its own pass, and their layers."""
+    """Load the rows that each intervention takes from outside its own pass, and their layers."""
     sources = {
         role.removeprefix("source/"): job.load(role, SourceRows) for role in job.inputs if role.startswith("source/")
     }
@@ -61,7 +61,7 @@ def given_rows(job: Job) -> dict[str, tuple[list[int] | None, Tensor]]:
 
 
 class HookedPrompt:
-    """One prompt's track, and which of its taps belong to which capture and intervention."""
+    """This builds one prompt's sequence, and knows which capture or intervention each of its hooks serves."""
 
     def __init__(
         self,
@@ -83,18 +83,18 @@ class HookedPrompt:
             self._reads[LENS] = {
                 at: Read(HookPoint(at, OUTPUT), prompt.selections[LENS].positions) for at in sorted(layers)
             }
-        taps: list[ActivationHook] = [read for reads in self._reads.values() for read in reads.values()]
-        taps += [edit for _, edits in self._edits for edit in edits]
+        hooks: list[ActivationHook] = [read for reads in self._reads.values() for read in reads.values()]
+        hooks += [edit for _, edits in self._edits for edit in edits]
         name = f"the input {prompt.id}"
         self._measured: list[float] = []
         if prompt.contrast:
             metric = PromptMetric(passes.metric, name, *prompt.contrast, model.dimensions.vocabulary)
             # An edit that changes nothing, and the last of them, since a read would miss edits to the logits.
             self._effect = Edit(LOGITS, prompt.selections[EFFECT].positions, partial(_note, metric, self._measured))
-            taps.append(self._effect)
+            hooks.append(self._effect)
         generation, seed = passes.generation, step_seed(passes.sampling_seed, prompt.id)
-        self.track = TokenSequence(
-            name, prompt.tokens.ids, taps, generation.max_new_tokens, generation.temperature, seed
+        self.sequence = TokenSequence(
+            name, prompt.tokens.ids, hooks, generation.max_new_tokens, generation.temperature, seed
         )
 
     @property
@@ -110,7 +110,7 @@ class HookedPrompt:
         return [_event(hook, edit) for hook, edits in self._edits for edit in edits]
 
     def captured(self, id: str) -> Tensor:
-        """FP32 [layers, positions, width]"""
+        """Return a capture's rows in FP32, [layers, positions, width]."""
         columns = self._columns(self._captures[id])
         return torch.stack([_rows(read, columns) for read in self._reads[id].values()]).float().cpu()
 
@@ -128,11 +128,11 @@ class HookedPrompt:
         lens = None
         if self._passes.lens and self.lens_reads:
             lens = job.tx.put_record(read_lens(self._model, self._passes.lens, self.lens_reads))
-        assert self.track.top is not None
+        assert self.sequence.top is not None
         return stored.Output(
             input=self.prompt.id,
-            generated=self.track.generated,
-            final_top1=stored.TopToken(*self.track.top),
+            generated=self.sequence.generated,
+            final_top1=stored.TopToken(*self.sequence.top),
             captures=[self._store(job, capture) for capture in self._captures.values()],
             events=self.events,
             lens=lens,
@@ -163,11 +163,11 @@ class HookedPrompt:
         layers, rows = self._given[hook.id]
         return lambda: rows[0 if layers is None else layers.index(layer)]
 
-    def _require_reached(self, id: str, tap: ActivationHook) -> None:
-        if tap.fired < len(tap.positions):
-            step, count = tap.positions[-1] - len(self.track.tokens) + 1, len(self.track.generated)
+    def _require_reached(self, id: str, hook: ActivationHook) -> None:
+        if hook.fired < len(hook.positions):
+            step, count = hook.positions[-1] - len(self.sequence.tokens) + 1, len(self.sequence.generated)
             raise EveError(
-                f"{id} never fired: {self.track.name} ended after {count} generated tokens, before step {step}"
+                f"{id} never fired: {self.sequence.name} ended after {count} generated tokens, before step {step}"
             )
 
     def _store(self, job: Job, capture: Capture) -> stored.Captured:
@@ -180,7 +180,7 @@ class HookedPrompt:
         elif torch.equal(values.half().isfinite(), values.isfinite()):
             link = job.tx.put_array(values.half())
         else:
-            raise EveError(f'{capture.id} holds values too large for f16 in {self.track.name}; use dtype = "f32"')
+            raise EveError(f'{capture.id} holds values too large for f16 in {self.sequence.name}; use dtype = "f32"')
         link = link.as_private() if link and capture.private else link
         positions = list(self._positions[capture.id])
         return stored.Captured(

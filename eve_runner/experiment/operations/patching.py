@@ -27,18 +27,18 @@ LOGIT_ROWS, WHOLE_LOGIT_ROWS = 256, 64  # measured at once; a metric gets the wh
 
 class Means(Record, tag="eve.patching-means.v1", frozen=True):
     sites: dict[str, Link]
-    """[layers, positions, width]"""
+    """Each site has its mean rows, [layers, positions, width]."""
 
 
 class _Unpatched(NamedTuple):
     tokens: list[int]
     value: float
     sites: dict[str, Tensor]
-    """[layers, tokens, width]"""
+    """Each site has its rows, [layers, tokens, width]."""
 
 
 def average(job: Job, table: Patching) -> Means:
-    """Over the corrupted prompts of all the pairs, at each entry of the position axis."""
+    """Average the rows over the corrupted prompts of all the pairs, at each entry of the position axis."""
     pairs = [pair for role in job.inputs if role.startswith("pairs/") for pair in job.load(role, Pairs).pairs]
     totals: dict[str, Tensor] = {}
     with under_study(job) as model:
@@ -75,12 +75,14 @@ def patch(job: Job, table: Patching) -> PatchedPairs:
 def _unpatched(model: Model, table: Patching, runs: Sequence[tuple[AlignedPair, list[int]]]) -> Iterator[_Unpatched]:
     layers = listed(table.layers)
 
-    def track(pair: AlignedPair, tokens: list[int]) -> TokenSequence:
+    def unpatched(pair: AlignedPair, tokens: list[int]) -> TokenSequence:
         points = (point_of(site, layer, model.architecture.name) for site, layer in product(table.sites, layers))
-        return _track(pair, tokens, [Read(point, range(len(tokens))) for point in points])
+        return _sequence(pair, tokens, [Read(point, range(len(tokens))) for point in points])
 
-    for (pair, tokens), done in zip(runs, run_sequences(model, (track(*run) for run in runs), fixed=True), strict=True):
-        *rows, final = (tap.rows for tap in done.hooks if isinstance(tap, Read))
+    for (pair, tokens), done in zip(
+        runs, run_sequences(model, (unpatched(*run) for run in runs), fixed=True), strict=True
+    ):
+        *rows, final = (hook.rows for hook in done.hooks if isinstance(hook, Read))
         sites = {site: torch.stack(rows[at * len(layers) :][: len(layers)]) for at, site in enumerate(table.sites)}
         yield _Unpatched(tokens, _measure(model, table, pair, final).item(), sites)
 
@@ -88,10 +90,10 @@ def _unpatched(model: Model, table: Patching, runs: Sequence[tuple[AlignedPair, 
 def _sweep(
     model: Model, table: Patching, pair: AlignedPair, base: _Unpatched, source: _Unpatched, means: dict[str, Tensor]
 ) -> dict[str, Tensor]:
-    """By site: [layers, positions], or [layers, positions, heads]."""
+    """Return each site's grid of the metric: [layers, positions], or [layers, positions, heads]."""
     layers, grids, cells = listed(table.layers), {}, []
 
-    def tracks() -> Iterator[TokenSequence]:
+    def sequences() -> Iterator[TokenSequence]:
         for site in table.sites:
             per_head = installed().site(site).value.descriptor.per_head
             parts, heads = (model.dimensions.heads, listed(table.heads)) if per_head else (1, [0])
@@ -106,10 +108,13 @@ def _sweep(
                     cells.append((grid, depth, place, column))
                     write = partial(_write, parts, heads[column], given[depth, :, heads[column]])
                     edit = Edit(point_of(site, layers[depth], model.architecture.name), positions, write)
-                    yield _track(pair, base.tokens, [edit])
+                    yield _sequence(pair, base.tokens, [edit])
 
     finals = [
-        tap.rows for done in run_sequences(model, tracks(), fixed=True) for tap in done.hooks if isinstance(tap, Read)
+        hook.rows
+        for done in run_sequences(model, sequences(), fixed=True)
+        for hook in done.hooks
+        if isinstance(hook, Read)
     ]
     values = _measure(model, table, pair, torch.cat(finals)).tolist() if finals else []
     for (grid, *cell), value in zip(cells, values, strict=True):
@@ -117,9 +122,9 @@ def _sweep(
     return grids
 
 
-def _track(pair: AlignedPair, tokens: list[int], taps: list[ActivationHook]) -> TokenSequence:
+def _sequence(pair: AlignedPair, tokens: list[int], hooks: list[ActivationHook]) -> TokenSequence:
     return TokenSequence(
-        f"the pair of {pair.clean}", tokens, [*taps, Read(HEAD_INPUT, [len(tokens) - 1])], scored=False
+        f"the pair of {pair.clean}", tokens, [*hooks, Read(HEAD_INPUT, [len(tokens) - 1])], scored=False
     )
 
 

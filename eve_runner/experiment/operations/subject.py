@@ -12,7 +12,7 @@ from eve_runner.graph.step import Job
 
 @contextmanager
 def under_study(job: Job) -> Iterator[Model]:
-    """The model, with the step's candidate in place if it has one."""
+    """Yield the model, with the step's candidate in place if it has one."""
     model, envelope = job.model, job.inputs.get("candidate")
     if envelope is None:
         yield model

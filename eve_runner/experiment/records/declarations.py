@@ -19,6 +19,6 @@ def declaration(field: str) -> str:
 
 
 def prompt_files(receipt: ExperimentReceipt, provenance: Provenance, *, declared: bool) -> dict[str, Source]:
-    """By field, the files of prompts that the author declared public, or else those that they did not."""
+    """Return by field the files of prompts that the author declared public, or else those that they did not."""
     files = {field: source for field, source in provenance.sources.items() if field.startswith("inputs[")}
     return {field: it for field, it in files.items() if (declaration(field) in receipt.route.notes) == declared}

@@ -12,7 +12,7 @@ from eve_store import Link, Reader
 
 
 class Answer(NamedTuple):
-    """One input, and what the model made of it."""
+    """An answer holds one input, and what the model made of it."""
 
     prompt: Prompt
     output: Output
@@ -24,7 +24,7 @@ class Answer(NamedTuple):
 
 
 class Findings:
-    """A result and its protocol, whether or not a receipt names them yet."""
+    """This reads a result and its protocol, whether or not a receipt names them yet."""
 
     def __init__(self, store: Reader, result: Link) -> None:
         self.store = store
@@ -51,7 +51,7 @@ class Findings:
             yield from self.store.load(link, stored.Prompts).prompts
 
     def answers(self, point: int | None = None) -> Iterator[Answer]:
-        """In the order of the inputs. Under a sweep, those of the baseline, or of the point with this number."""
+        """Yield each input's answer. Under a sweep they are the baseline's, or those of the point with this number."""
         for link, shard in zip(self.protocol.prompts, self.result.shards, strict=False):
             outputs = self.store.load(shard.outputs if point is None else shard.points[point], stored.Outputs).outputs
             texts = self.store.load(shard.texts, DecodedTexts)
@@ -59,7 +59,7 @@ class Findings:
                 yield Answer(prompt, output, texts)
 
     def every_answer(self) -> Iterator[Answer]:
-        """Those of the run or its baseline, and then those of each point of its sweep."""
+        """Yield the answers of the run or its baseline, and then those of each point of its sweep."""
         for point in (None, *range(len(self.sweep.points) if self.sweep else 0)):
             yield from self.answers(point)
 
@@ -74,7 +74,7 @@ class Findings:
         return [pair for piece in self._pieces for pair in piece.baselines]
 
     def patched(self, site: str) -> Array:
-        """[pairs, layers, positions], with a last axis of heads at a site that has them."""
+        """The metric's grid is [pairs, layers, positions], with a last axis of heads at a site that has them."""
         import numpy as np
 
         return np.concatenate([self.store.read_array(piece.sites[site]) for piece in self._pieces])
@@ -85,7 +85,7 @@ class Findings:
 
 
 class RecordedExperiment(Findings):
-    """The run that a receipt describes."""
+    """This reads the run that a receipt describes."""
 
     def __init__(self, store: Reader, receipt: Link) -> None:
         if not self.is_experiment(store, receipt):

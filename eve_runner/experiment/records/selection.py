@@ -25,13 +25,13 @@ class TokenSelection(msgspec.Struct, frozen=True, omit_defaults=True):
     selector: Selector
     positions: list[int]
     span: TextSpan | None = None
-    """In bytes of the model's whole input. This and the rest are only for the two span selectors."""
+    """The span counts bytes of the model's whole input. Only the two span selectors set this and the rest."""
     occurrences: int | None = None
     touching: list[int] | None = None
-    """Every token that touches the span, of which `subtokens` keeps some."""
+    """These tokens touch the span, and `subtokens` keeps some of them."""
     coverage: Literal["exact", "enclosing", "partial"] | None = None
     extra_bytes: TextSpan | None = None
-    """How far the selected tokens reach past the span on each side."""
+    """The selected tokens reach this far past the span on each side."""
     round_trip: Literal["exact", "partial"] | None = None
 
 
@@ -81,7 +81,7 @@ def _match(field: str, selector: MatchedSpan, text: str) -> tuple[TextSpan, int]
 
 
 def _occurrences(needle: str, text: str, nfc: bool) -> list[TextSpan]:
-    """In bytes of `text` as it is written."""
+    """Find the matches, in bytes of `text` as it is written."""
     if not nfc:
         return [found.span() for found in re.finditer(re.escape(needle.encode()), text.encode())]
     clusters: list[str] = []
@@ -135,7 +135,7 @@ class DescribedToken(msgspec.Struct, frozen=True):
     start: int
     end: int
     text: str
-    """Its bytes, with those of a split character escaped."""
+    """This shows the token's bytes, with those of a split character escaped."""
 
 
 class DescribedText(msgspec.Struct, frozen=True):
@@ -160,7 +160,7 @@ class DescribedText(msgspec.Struct, frozen=True):
 
 
 def describe_text(tokenizer: Tokenizer, text: str, match_span: str | None = None) -> DescribedText:
-    """The tokens that an experiment would give its model, and all those of the first occurrence of `match_span`."""
+    """List the tokens that an experiment would give its model, and those of the first occurrence of `match_span`."""
     import numpy as np
 
     from eve_runner.inputs.tokenizer import token_hash
@@ -176,7 +176,7 @@ def describe_text(tokenizer: Tokenizer, text: str, match_span: str | None = None
 
 
 def token_texts(tokens: Tokenized) -> list[str]:
-    """Each token for display: its own bytes with what cannot be printed escaped, or the piece of an added token."""
+    """Show each token as its own bytes with what cannot be printed escaped, or as the piece of an added token."""
     data = tokens.text.encode()
     texts = (data[start:end].decode(errors="backslashreplace") for start, end in tokens.offsets)
     return [printable(text) or piece for text, piece in zip(texts, tokens.pieces, strict=True)]

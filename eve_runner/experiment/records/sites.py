@@ -17,7 +17,7 @@ H = TypeVar("H", bound=Hook)
 
 
 def placed(field: str, hook: H, site: Descriptor, dimensions: Dimensions) -> H:
-    """The hook with its layers and heads as lists, known to exist in the model."""
+    """Return the hook with its layers and heads as lists, known to exist in the model."""
     layers = indices(f"{field}.layers", hook.layers, dimensions.layers) if site.per_layer else [0]
     heads = hook.heads and indices(f"{field}.heads", hook.heads, dimensions.heads, "head")
     return replace(hook, layers=layers, heads=heads)
@@ -31,7 +31,7 @@ def locate_site(field: str, name: str, architecture: Architecture) -> Location:
 
 
 def listed(selector: Indices | None) -> list[int]:
-    """Layers or heads that have been resolved."""
+    """Return layers or heads that have been resolved, as the list that they are."""
     assert isinstance(selector, list)
     return selector
 

@@ -30,11 +30,11 @@ class Prompt(Struct, frozen=True):
     id: str
     tokens: Tokenized
     message: TextSpan | None
-    """Where the user's text lies in what a chat template made of it."""
+    """The user's text lies here in what a chat template made of it."""
     selections: dict[str, TokenSelection]
-    """By the id of each capture and intervention that addresses this input."""
+    """Each capture and intervention that addresses this input has an entry under its id."""
     contrast: tuple[int, int] | None = None
-    """The target and the foil of a sweep's effect."""
+    """A sweep's effect has this target and foil."""
 
 
 class Prompts(Record, tag="eve.prompts.v1", frozen=True):
@@ -42,10 +42,10 @@ class Prompts(Record, tag="eve.prompts.v1", frozen=True):
 
 
 class SourceRows(Record, tag="eve.source-rows.v1", frozen=True):
-    """What an intervention takes from outside its own pass, as little-endian FP32 of shape [layers, rows, width]."""
+    """An intervention takes these rows from outside its own pass: little-endian FP32, [layers, rows, width]."""
 
     layers: list[int] | None
-    """None where one entry serves every layer."""
+    """This is None where one entry serves every layer."""
     shape: tuple[int, int, int]
     data: bytes
 
@@ -58,7 +58,7 @@ class AlignedPair(Struct, frozen=True):
     target: int
     foil: int
     positions: list[list[int]]
-    """For each entry of the position axis, the tokens that are patched together."""
+    """Each entry of the position axis lists the tokens that are patched together."""
 
 
 class Pairs(Record, tag="eve.pairs.v1", frozen=True):
@@ -67,12 +67,12 @@ class Pairs(Record, tag="eve.pairs.v1", frozen=True):
 
 class CandidatePin(Struct, frozen=True):
     result: str
-    """The result id of the study."""
+    """This is the result id of the study."""
     name: str
 
 
 class ExperimentProtocol(Record, tag="eve.experiment-protocol.v1", frozen=True, kw_only=True):
-    """The question that was asked. Layers and heads are lists here, and other files and runs are named by hash."""
+    """A protocol is the question asked. Layers and heads are lists here, and other files and runs are named by hash."""
 
     seed: int
     model: ModelPin
@@ -84,7 +84,7 @@ class ExperimentProtocol(Record, tag="eve.experiment-protocol.v1", frozen=True, 
     captures: list[Capture]
     interventions: list[Intervention]
     bundle_rows: dict[str, Link]
-    """By intervention, the rows taken from other runs, so that this one can be repeated without them."""
+    """Each intervention's rows from another run are kept, so that this one can be repeated without it."""
     patching: Patching | None
     pairs: list[Link]
     sweep: Sweep | None
@@ -101,7 +101,7 @@ class ExperimentProtocol(Record, tag="eve.experiment-protocol.v1", frozen=True, 
 
 
 class CaptureSummary(Struct, frozen=True):
-    """Of the finite values at one layer. None where there are none."""
+    """This sums up a capture's finite values at one layer. A figure is None where there are none."""
 
     finite: int
     minimum: float | None
@@ -118,12 +118,12 @@ class Captured(Struct, frozen=True):
     positions: list[int]
     width: int
     tensor: Link | None
-    """[layers, positions, width]. None for a capture that keeps only `summaries`, one a layer."""
+    """The tensor is [layers, positions, width], or None for a capture that keeps only `summaries`, one a layer."""
     summaries: list[CaptureSummary]
 
 
 class Event(Struct, frozen=True):
-    """An intervention as it was applied at one layer."""
+    """An event records an intervention as it was applied at one layer."""
 
     intervention: str
     site: str
@@ -132,7 +132,7 @@ class Event(Struct, frozen=True):
     operation: str
     source: str | None
     snapshot: str
-    """The SHA-256 of its first row before any edit there."""
+    """This is the SHA-256 of the first selected row before any edit there."""
 
 
 class TopToken(Struct, frozen=True):
@@ -152,19 +152,19 @@ class Output(Struct, frozen=True):
 
 
 class Outputs(Record, tag="eve.outputs.v1", frozen=True):
-    """One for each prompt of a shard."""
+    """This holds one output for each prompt of a shard."""
 
     outputs: list[Output]
 
 
 class OutputSets(Record, tag="eve.output-sets.v1", frozen=True):
-    """What one step gives: the outputs of a shard under each of its sets of interventions."""
+    """One step gives this: the outputs of a shard under each of its sets of interventions."""
 
     sets: list[Link]
 
 
 def shard_step(shard: int, group: int) -> str:
-    """The name of the step that runs a shard under one group of `intervention_sets`."""
+    """Name the step that runs a shard under one group of `intervention_sets`."""
     return f"inputs/{shard}/points/{group - 1}" if group else f"inputs/{shard}"
 
 
@@ -172,7 +172,7 @@ class Guess(Struct, frozen=True):
     token_id: int
     log_probability: float
     rank: int
-    """1 for the likeliest."""
+    """The likeliest token has rank 1."""
 
 
 class LensReading(Struct, frozen=True):
@@ -182,7 +182,7 @@ class LensReading(Struct, frozen=True):
     targets: list[Guess]
     entropy: float
     divergence: float
-    """KL(the model's last layer, this layer), in nats like the entropy."""
+    """This is KL(the model's last layer, this layer), in nats like the entropy."""
 
 
 class LensReadings(Record, tag="eve.lens.v1", frozen=True):
@@ -190,10 +190,10 @@ class LensReadings(Record, tag="eve.lens.v1", frozen=True):
 
 
 class DecodedTexts(Record, tag="eve.texts.v1", frozen=True):
-    """What the tokens in a shard's outputs decode to, so that reading a run needs no tokenizer."""
+    """This holds what the tokens in a shard's outputs decode to, so that reading a run needs no tokenizer."""
 
     generated: dict[str, str]
-    """By the ids, joined with spaces."""
+    """Each key is a text's token ids, joined with spaces."""
     tokens: dict[str, str]
 
     def of(self, ids: list[int]) -> str:
@@ -205,7 +205,7 @@ class DecodedTexts(Record, tag="eve.texts.v1", frozen=True):
 
 class Shard(Struct, frozen=True):
     outputs: Link
-    """Under a sweep, those of the baseline, which has no interventions."""
+    """Under a sweep, these are the outputs of the baseline, which has no interventions."""
     points: list[Link]
     texts: Link
 
@@ -214,13 +214,13 @@ class PatchedPairs(Record, tag="eve.patched-pairs.v1", frozen=True):
     """This holds the metric's values for a few pairs."""
 
     baselines: list[tuple[float, float]]
-    """Without any patch, in the order of `PatchingResult.baseline_names`."""
+    """Each pair has two unpatched values, in the order of `PatchingResult.baseline_names`."""
     sites: dict[str, Link]
-    """[pairs, layers, positions], with a last axis of heads at a site that has them."""
+    """The metric's grid is [pairs, layers, positions], with a last axis of heads at a site that has them."""
 
 
 class PatchedSite(Struct, frozen=True):
-    """Over the pairs. One pair gives no interval."""
+    """These figures sum up one site over the pairs. One pair gives no interval."""
 
     mean: Link
     low: Link | None
@@ -233,7 +233,7 @@ class PatchingResult(Record, tag="eve.patching.v1", frozen=True, kw_only=True):
     heads: list[int]
     baseline_names: tuple[str, str]
     pieces: list[Link]
-    """One `PatchedPairs` for each of the protocol's `pairs`."""
+    """There is one `PatchedPairs` for each of the protocol's `pairs`."""
     sites: dict[str, PatchedSite]
 
 
@@ -247,13 +247,13 @@ class EffectSize(Struct, frozen=True):
     low: float | None
     high: float | None
     sign_test: float | None
-    """The two-sided p-value. None where nothing changed."""
+    """This is the two-sided p-value, or None where nothing changed."""
 
 
 class PointSummary(Struct, frozen=True):
     point: SweepPoint
     changed_outputs: int
-    """Inputs whose generated tokens, or else whose likeliest next token, differ from the baseline's."""
+    """This counts inputs whose generated tokens, or else whose likeliest next token, differ from the baseline's."""
     first_divergence_step: int | None
     peak_relative_l2: float | None
     effect: EffectSize | None
@@ -268,7 +268,7 @@ class ExperimentResult(Record, tag="eve.experiment-result.v1", frozen=True):
 
     protocol: Link
     shards: list[Shard]
-    """One for each of the protocol's `prompts`, unless the spec only patches."""
+    """There is one shard for each of the protocol's `prompts`, unless the spec only patches."""
     patching: Link | None
     sweep: Link | None
 
@@ -280,7 +280,7 @@ class Unfused(Struct, frozen=True):
 
 
 class Route(Struct, frozen=True):
-    """How the run was computed, which is no part of its protocol or result."""
+    """A route says how the run was computed, which is no part of its protocol or result."""
 
     mode: Mode
     unfused: list[Unfused]

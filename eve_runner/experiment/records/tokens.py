@@ -24,7 +24,7 @@ class Tokenized(msgspec.Struct, frozen=True):
     ids: list[int]
     pieces: list[str]
     offsets: list[TextSpan]
-    """Into the UTF-8 of `text`. A token that the tokenizer added has an empty span."""
+    """Offsets count the UTF-8 bytes of `text`. A token that the tokenizer added has an empty span."""
 
 
 class Encoder:
@@ -50,7 +50,7 @@ class Encoder:
         return str(self.tokenizer.decode(ids, skip_special_tokens=not special))
 
     def single(self, field: str, token: int | str, vocabulary: int) -> int:
-        """The id of a token that a spec gives as an id or as text."""
+        """Return the id of a token that a spec gives as an id or as text."""
         if isinstance(token, str):
             tokens = self.tokenize(token, special=False)
             ids = [id for id, (start, end) in zip(tokens.ids, tokens.offsets, strict=True) if start < end]

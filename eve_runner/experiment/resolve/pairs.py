@@ -16,7 +16,7 @@ PAIRS_A_STEP = 8
 
 
 class Vocabulary(Protocol):
-    """What settling a spec asks of its model: a `Subject`, or what a run recorded of one."""
+    """Settling a spec asks this of its model, which is a `PinnedSubject` or what a run recorded of one."""
 
     dimensions: Dimensions
 
@@ -26,7 +26,7 @@ class Vocabulary(Protocol):
 
 
 def align(table: Patching, subject: Vocabulary, prompts: Mapping[str, Prompt]) -> tuple[Patching, list[Pairs]]:
-    """The table with its axes as lists and its pairs taken out, and those pairs in groups."""
+    """Return the table with its axes as lists and its pairs taken out, and those pairs in groups."""
     pairs = table.fields
     lengths = {field: len(prompts[pair.clean].tokens.ids) for field, pair in pairs.items()}
     first = next(iter(lengths.values()))

@@ -30,7 +30,7 @@ MARK = "\ue000message\ue000"
 
 
 class PinnedSubject:
-    """The model of an experiment and its tokenizer, pinned. The weights are not loaded."""
+    """This pins the model of an experiment and its tokenizer. The weights are not loaded."""
 
     def __init__(self, table: ExperimentModel, folder: Path) -> None:
         self.pinned: PinnedModel = pin_model(table, folder, allow_gguf=True)
@@ -61,7 +61,7 @@ class PinnedSubject:
             raise SpecError("model.arch", f"the model is a {pin.architecture}, not a {table.arch}")
 
     def prompt(self, field: str, entry: Input, new_tokens: int = 0) -> Prompt:
-        """An inline input, tokenized and known to fit the model."""
+        """Tokenize an inline input, and refuse one that does not fit the model."""
         text, positions = entry.text or "", self.dimensions.positions
         require_unicode(field, text + (entry.system or ""))
         if len(text) > MAX_BYTES_A_TOKEN * positions:
@@ -114,7 +114,7 @@ class PinnedSubject:
 
 
 def expand_inputs(entries: Sequence[Input], folder: Path) -> tuple[list[tuple[str, Input]], dict[str, Source]]:
-    """Every input inline, beside its field in the spec, and the files that were read."""
+    """Return every input inline, beside its field in the spec, and the files that were read."""
     inputs, sources = [], {}
     for index, entry in enumerate(entries):
         if entry.file is None:
@@ -155,7 +155,7 @@ def select_in(field: str, selector: Selector, prompt: Prompt) -> TokenSelection:
 
 
 def shards(prompts: Sequence[Prompt]) -> list[Prompts]:
-    """Runs of prompts, each small enough for one record and one step."""
+    """Split the prompts into shards, each small enough for one record and one step."""
     groups: list[list[Prompt]] = []
     tokens = 0
     for prompt in prompts:

@@ -28,11 +28,11 @@ from eve_store import Link, Reader, StoreError, link_to
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """A resolved spec."""
+    """This holds a resolved spec, and all that running it needs."""
 
     document: SpecDocument
     spec: ExperimentSpec
-    """With every input inline, and the seed that is used."""
+    """This spec has every input inline, and the seed that is used."""
     defaults: list[Default]
     subject: PinnedSubject
     protocol: ExperimentProtocol
@@ -42,7 +42,7 @@ class Experiment:
     input_files: dict[str, Source]
     envelope: Link | None
     study: str | None
-    """The receipt id of the candidate's study, which stays unambiguous when its name no longer is."""
+    """This is the receipt id of the candidate's study, which stays unambiguous when its name no longer is."""
     packages: tuple[str, ...]
     route: Route
 
@@ -53,7 +53,7 @@ def resolve(
     subject: PinnedSubject | None = None,
     bundle_rows: Mapping[str, Link] | None = None,
 ) -> Experiment:
-    """A session passes the `subject` that it has pinned already.
+    """Resolve a spec to its protocol. A session passes the `subject` that it has pinned already.
 
     A reproduction passes its recorded `bundle_rows`, even if there are none: they mark the spec as one that has run.
     """

@@ -12,7 +12,7 @@ from eve_runner.spec.tables import Mode
 
 
 def route_of(mode: Mode, protocol: ExperimentProtocol, architecture: Architecture) -> Route:
-    """`verify` holds stored routes to this, so its wording is part of the format."""
+    """Derive a protocol's route. `verify` holds stored routes to this, so its wording is part of the format."""
     hooks: list[Hook] = [*protocol.captures]
     hooks += [it for hook in protocol.interventions for it in variants(hook, protocol.sweep)]
     if table := protocol.patching:

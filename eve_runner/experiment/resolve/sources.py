@@ -49,12 +49,12 @@ class Sources:
         self.captured: list[Link] = []
         """The tensors of other runs from which rows were read."""
         self.rest_on_undeclared = False
-        """Whether some rows were made of prompts from a file that were not declared public."""
+        """This is true if some rows were made of prompts from a file that were not declared public."""
         self.contrasts: dict[str, tuple[Capture, list[Prompts], list[Prompts]]] = {}
         self.files: dict[str, tuple[Path, Source]] = {}
 
     def resolve(self, field: str, hook: Intervention, variants: Sequence[Intervention]) -> Intervention:
-        """The intervention with its source named by content. `variants` are the forms that it takes in a sweep."""
+        """Name the intervention's source by content. `variants` are the forms that it takes in a sweep."""
         field, source = f"{field}.source", hook.source
         layers = sorted({layer for variant in variants for layer in source_layers(variant)})
         match source:
@@ -77,7 +77,7 @@ class Sources:
         return replace(hook, source=source)
 
     def check(self, field: str, hook: Intervention, captures: Sequence[Capture], prompts: Sequence[Prompt]) -> None:
-        """That the source's rows fit those of the intervention in every input that it addresses."""
+        """Check that the source's rows fit those of the intervention in every input that it addresses."""
         field, dimensions = f"{field}.source", self._subject.dimensions
         if isinstance(source := hook.source, hooks.CurrentRun):
             (capture,) = (it for it in captures if it.id == source.capture_id)
@@ -204,7 +204,7 @@ class Sources:
 
 
 def source_layers(hook: Intervention) -> list[int]:
-    """For each layer of the intervention, the layer that its source is taken from."""
+    """List the layer that the source is taken from, for each layer of the intervention."""
     written = hook.source.layer if isinstance(hook.source, hooks.CurrentRun | hooks.Bundle) else None
     return [layer if written is None else written for layer in layers_of(hook)]
 

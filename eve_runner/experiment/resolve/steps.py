@@ -22,7 +22,7 @@ OPERATIONS = "eve_runner.experiment.operations"
 
 
 class PassParameters(msgspec.Struct, frozen=True, kw_only=True):
-    """What to do with each prompt of a shard, once for each set of interventions."""
+    """This says what to do with each prompt of a shard, once for each set of interventions."""
 
     captures: list[Capture]
     interventions: list[list[Intervention]]
@@ -36,7 +36,7 @@ class PassParameters(msgspec.Struct, frozen=True, kw_only=True):
 @dataclass(frozen=True)
 class Graph:
     shards: list[list[Step]]
-    """For each shard, its own run or its baseline, then its groups of sweep points."""
+    """Each shard has its own run or its baseline, then its groups of sweep points."""
     patching: list[Step]
 
     @property
@@ -45,7 +45,7 @@ class Graph:
 
     @property
     def steps(self) -> list[Step]:
-        """Every step, each after its inputs."""
+        """List every step, each after its inputs."""
         ordered: dict[str, Step] = {}
 
         def visit(step: Step) -> None:
@@ -83,7 +83,7 @@ def build(experiment: Experiment) -> Graph:
 
 
 def _slim(hook: Intervention) -> Intervention:
-    """Without the long lists, which the trace would repeat for every step. A step has them as prompts and rows."""
+    """Drop the long lists, which the trace would repeat for every step. A step has them as prompts and rows."""
     source = hook.source
     if isinstance(source, InlineVector):
         source = InlineVector(source.values[:1])

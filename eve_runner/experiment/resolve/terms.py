@@ -25,7 +25,7 @@ class Terms(NamedTuple):
     prompts: dict[str, Prompt]
     captures: list[Capture]
     interventions: list[Intervention]
-    """With their sources as written."""
+    """The interventions still have their sources as written."""
     lens: Lens | None
     sweep: Sweep | None
     patching: Patching | None
@@ -33,7 +33,7 @@ class Terms(NamedTuple):
 
 
 def named_sites(spec: ExperimentSpec) -> dict[str, str]:
-    """By the field that names each."""
+    """Return the spec's sites, by the field that names each."""
     patched = enumerate(spec.patching.sites if spec.patching else ())
     hooked = {f"{field}.site": hook.site for field, hook in spec.hooks.items()}
     return hooked | {f"patching.sites[{at}]": site for at, site in patched}

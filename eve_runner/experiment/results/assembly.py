@@ -16,13 +16,13 @@ from eve_runner.intervals import bootstrap
 from eve_store import Link, Reader, Transaction
 
 Compared = Sequence[tuple[Output, Output]]
-"""Each input's output in the baseline, and at one point of a sweep."""
+"""This holds each input's output in the baseline, and at one point of a sweep."""
 Tail = Callable[[int, int], float]
-"""The chance of at most so many heads in so many tosses of a fair coin."""
+"""A tail gives the chance of at most so many heads in so many tosses of a fair coin."""
 
 
 def put_shard(tx: Transaction, steps: Sequence[Link], encoder: Encoder) -> Shard:
-    """`steps` are the outputs of a shard's steps, in order."""
+    """Store a shard's decoded texts, from the outputs of its `steps` in order."""
     first, *points = (link for step in steps for link in tx.store.load(step, stored.OutputSets).sets)
     generated, tokens = to_decode(tx.store, [first, *points])
     texts = stored.DecodedTexts(
@@ -33,7 +33,7 @@ def put_shard(tx: Transaction, steps: Sequence[Link], encoder: Encoder) -> Shard
 
 
 def to_decode(store: Reader, outputs: Iterable[Link]) -> tuple[dict[str, list[int]], dict[str, int]]:
-    """The generated runs and the single tokens that these outputs hold, by their keys in `Texts`."""
+    """Collect the generated texts' ids and the single tokens in these outputs, by their keys in `DecodedTexts`."""
     generated, tokens = {}, set()
     for output in _outputs(store, outputs):
         generated[" ".join(map(str, output.generated))] = output.generated
@@ -82,7 +82,7 @@ def put_sweep(tx: Transaction, table: Sweep, shards: Sequence[Shard]) -> Link:
 
 
 def compared(store: Reader, shards: Sequence[Shard]) -> Iterator[Compared]:
-    """For each point of a sweep in turn."""
+    """Pair the baseline's outputs with those of each point of a sweep in turn."""
     baseline = list(_outputs(store, (shard.outputs for shard in shards)))
     for links in zip(*(shard.points for shard in shards), strict=True):
         yield list(zip(baseline, _outputs(store, links), strict=True))
@@ -91,7 +91,7 @@ def compared(store: Reader, shards: Sequence[Shard]) -> Iterator[Compared]:
 def summarize_point(
     table: Sweep, point: SweepPoint, pairs: Compared, peak: float | None, tail: Tail
 ) -> stored.PointSummary:
-    """`peak` is found apart, since it alone needs the captured tensors, which may be withheld."""
+    """Sum up one point. `peak` is found apart, since it alone needs the captured tensors, which may be withheld."""
     steps, changes, changed = [], [], 0
     for before, after in pairs:
         if step := first_divergence(before.generated, after.generated):
@@ -120,7 +120,7 @@ def _outputs(store: Reader, links: Iterable[Link]) -> Iterator[Output]:
 
 
 def _beta_tail(most: int, count: int) -> float:
-    """Its last bits are part of every result id. `verify` counts instead, which spares it scipy's slow import."""
+    """Compute the binomial tail, whose last bits are in result ids. `verify` counts instead, without scipy."""
     from scipy.special import bdtr
 
     return float(bdtr(most, count, 0.5))

@@ -14,7 +14,7 @@ from eve_runner.spec.plugin_tables import PluginTable, options_of
 from eve_runner.spec.tables import Count, Id, Table
 
 Token: TypeAlias = Count | Text
-"""An id, or text that is one token."""
+"""A token is an id, or text that is one token."""
 
 POINTS_A_STEP = 32
 DEFAULT_METRIC: PluginTable = {"kind": "logit-difference"}
@@ -32,11 +32,11 @@ class Pair(Table, frozen=True, kw_only=True):
     target: Token
     foil: Token
     spans: dict[Id, Text | Selector] = {}
-    """Named positions, found in the clean prompt. Text stands for all the tokens of its one occurrence."""
+    """These named positions are found in the clean prompt. Text stands for all the tokens of its one occurrence."""
 
 
 class Patching(Intervals, frozen=True, kw_only=True):
-    """One pair in place, or several under `pairs`."""
+    """This table has one pair in place, or several under `pairs`."""
 
     method: Literal["denoising", "noising", "mean-ablation", "teacher"] = "denoising"
     clean: Id | None = None
@@ -53,7 +53,7 @@ class Patching(Intervals, frozen=True, kw_only=True):
 
     @property
     def fields(self) -> dict[str, Pair]:
-        """The pairs, by their place in the spec. The table's own `spans` hold for every pair."""
+        """Return the pairs, by their place in the spec. The table's own `spans` hold for every pair."""
         if self.clean is None or self.target is None or self.foil is None:
             listed = enumerate(self.pairs)
             return {f"patching.pairs[{index}]": replace(it, spans=self.spans | it.spans) for index, it in listed}
@@ -70,7 +70,7 @@ class Target(Table, frozen=True, kw_only=True):
 class Effect(Intervals, frozen=True, kw_only=True):
     targets: Annotated[list[Target], Meta(min_length=1)]
     capture: Id | None = None
-    """A capture of the logits whose token is read instead of the prompt's last."""
+    """This names a capture of the logits whose token is read instead of the prompt's last."""
     metric: PluginTable | UnsetType = UNSET
 
 
@@ -85,7 +85,7 @@ def metric_label(metric: PluginTable) -> str:
 
 
 class SweepPoint(msgspec.Struct, frozen=True):
-    """None leaves that part of an intervention as it is written."""
+    """A point is one cell of a sweep's grid. None leaves that part of an intervention as it is written."""
 
     layer: int | None
     position: int | None
@@ -110,7 +110,7 @@ class Sweep(Table, frozen=True, kw_only=True):
         return self.interventions == "all" or intervention.id in self.interventions
 
     def points(self) -> list[SweepPoint]:
-        """The grid, once `layers` and `heads` are lists."""
+        """List the grid's points, once `layers` and `heads` are lists."""
         axes: list[Any] = [self.layers, self.positions, self.alphas, self.heads]
         return [SweepPoint(*values) for values in product(*(dict.fromkeys(axis or [None]) for axis in axes))]
 
@@ -130,7 +130,7 @@ class Sweep(Table, frozen=True, kw_only=True):
 
 
 def variants(hook: Intervention, sweep: Sweep | None) -> list[Intervention]:
-    """The forms that an intervention takes in a run."""
+    """List the forms that an intervention takes in a run."""
     return [sweep.moved(hook, point) for point in sweep.points()] if sweep and sweep.moves(hook) else [hook]
 
 

@@ -13,7 +13,7 @@ REMEDY = "list in `sweep.interventions` only those that are to move"
 
 
 def refuse_collapse(table: Sweep, interventions: Sequence[Intervention]) -> None:
-    """All that shows without the prompts. `"all"` is what leaving the key out means, so the sweep may narrow it."""
+    """Refuse what shows without the prompts. `"all"` is what leaving the key out means, so a sweep may narrow it."""
     moved = [hook for hook in interventions if table.moves(hook)]
     if table.layers:
         _require_one("layers", "layer", {hook.id: _first_two(hook.layers) for hook in moved}, "leave its `layers` out")
@@ -31,7 +31,7 @@ def refuse_collapse(table: Sweep, interventions: Sequence[Intervention]) -> None
 
 
 def refuse_collapsed_positions(input: str, selected: Mapping[str, Sequence[int]]) -> None:
-    """`selected` has the tokens that each moved intervention was written with, in one input."""
+    """Refuse several tokens in `selected`, which has those that each moved intervention selects in one input."""
     _require_one("positions", f"token of the input {input}", selected, "select one token")
 
 

@@ -34,7 +34,7 @@ class Generation(Table, frozen=True, kw_only=True):
 
 
 class Input(Table, frozen=True, kw_only=True):
-    """One prompt (`id` and `text`), or every row of a `file`."""
+    """An input is one prompt (`id` and `text`), or every row of a `file`."""
 
     id: Id | None = None
     text: str | None = None
@@ -44,7 +44,7 @@ class Input(Table, frozen=True, kw_only=True):
     chat: bool = False
     system: str | None = None
     public: bool | UnsetType = UNSET
-    """Whether the rows of the `file` may be published."""
+    """This says whether the rows of the `file` may be published."""
 
     def __post_init__(self) -> None:
         if self.public is not UNSET and self.file is None:
@@ -74,6 +74,6 @@ class ExperimentSpec(Table, frozen=True, kw_only=True):
 
     @property
     def hooks(self) -> dict[str, Hook]:
-        """The captures and interventions, by their place in the spec."""
+        """Return the captures and interventions, by their place in the spec."""
         lists: dict[str, Sequence[Hook]] = {"captures": self.captures, "interventions": self.interventions}
         return {f"{name}[{index}]": hook for name, hooks in lists.items() for index, hook in enumerate(hooks)}

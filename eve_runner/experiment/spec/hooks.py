@@ -43,7 +43,7 @@ class CurrentRun(Kind, tag="capture-from-current-run", frozen=True):
 
 class Bundle(Kind, tag="capture-from-bundle", frozen=True):
     bundle_path: Text
-    """A ref, or a pack file that holds one experiment."""
+    """This names a ref, or a pack file that holds one experiment."""
     capture_id: Id
     input_id: Id
     layer: Count | None = None
@@ -79,5 +79,5 @@ class Intervention(Hook, frozen=True, kw_only=True):
 
 
 def is_open_ended(hook: Hook) -> bool:
-    """Whether it fires on as many tokens as are generated."""
+    """Tell whether the hook fires on as many tokens as are generated."""
     return isinstance(hook.tokens, AllTokens) and hook.tokens.generated

@@ -21,7 +21,7 @@ Indices: TypeAlias = Literal["all"] | Annotated[list[Count], Meta(min_length=1)]
 
 
 def indices(field: str, selector: Indices, count: int, noun: str = "layer") -> list[int]:
-    """Sorted and without repeats."""
+    """List the selected indices, sorted and without repeats."""
     if selector == "all":
         return list(range(count))
     check_range(field, selector)
@@ -39,7 +39,7 @@ def check_range(field: str, selector: Indices | None) -> None:
 
 
 class Kind(Table, frozen=True, kw_only=True, tag_field="kind"):
-    """Base of the tables that a `kind` tells apart."""
+    """This is the base of the tables that a `kind` tells apart."""
 
     @property
     def kind(self) -> str:
@@ -80,7 +80,7 @@ class ByteSpan(Kind, tag="byte-span", frozen=True):
 
 class AllTokens(Kind, tag="all-tokens", frozen=True):
     generated: bool = False
-    """Also every token that is generated, however many there are. Only for interventions."""
+    """This adds every token that is generated, however many there are. Only an intervention may set it."""
 
 
 Selector: TypeAlias = PromptFinal | AbsoluteToken | RelativeToken | GeneratedStep | MatchedSpan | ByteSpan | AllTokens

@@ -20,7 +20,7 @@ BUILT_IN_POSITIONS = ("end", "every")
 
 
 def read_spec(document: SpecDocument, recorded: bool = False) -> tuple[ExperimentSpec, list[Default]]:
-    """The `recorded` spec of a stored run is spared what would only mislead the author of a new one."""
+    """Read and check a spec. The `recorded` spec of a stored run is spared what would only mislead a new author."""
     spec, defaults = convert(document.table, ExperimentSpec)
     spec, plugin_defaults = resolve_plugins(spec, recorded)
     spec.model.check()

@@ -222,7 +222,7 @@ class _Checks:
         return {step.name: step for step in self._store.load(self._receipt.trace, Trace).steps}
 
     def _asked(self) -> dict[str, tuple[str, Link]]:
-        """The prompts or pairs that each step must have been given, going by the protocol."""
+        """Derive the prompts or pairs that each step must have been given, going by the protocol."""
         protocol = self._run.protocol
         asked = {f"patching/{at}": ("pairs", link) for at, link in enumerate(protocol.pairs)}
         groups = range(len(intervention_sets(protocol.interventions, protocol.sweep)))
@@ -232,7 +232,7 @@ class _Checks:
 
     @cached_property
     def _claimed(self) -> dict[str, str]:
-        """The output that each step must have had, going by the result."""
+        """Derive the output that each step must have had, going by the result."""
         run = self._run
         claimed = {f"patching/{at}": link.id for at, link in enumerate(run.patching.pieces if run.patching else ())}
         groups = intervention_sets(run.protocol.interventions, run.protocol.sweep)
@@ -244,7 +244,7 @@ class _Checks:
         return claimed
 
     def _answers(self) -> Iterator[tuple[list[Intervention], Answer]]:
-        """Every output of the run and of its sweep, with the interventions that it was made under."""
+        """Yield every output of the run and of its sweep, with the interventions that it was made under."""
         groups = intervention_sets(self._run.protocol.interventions, self._run.protocol.sweep)
         for number, hooks in enumerate(hooks for group in groups for hooks in group):
             yield from ((hooks, answer) for answer in self._run.answers(number - 1 if number else None))

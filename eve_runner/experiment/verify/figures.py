@@ -23,11 +23,11 @@ from eve_store import Link, Tensor, some_of
 RELATIVE = 1e-8
 RELATIVE_FP32 = 2**-22
 OF_LARGEST = 1e-10
-"""What a bound near zero may be off by, as a share of the largest value behind it."""
+"""A bound near zero may be off by this share of the largest value behind it."""
 
 
 def figure_checks(run: RecordedExperiment) -> Iterator[tuple[str, Callable[[], str]]]:
-    """Those that the protocol calls for."""
+    """Yield the checks of figures that the protocol calls for."""
     protocol = run.protocol
     if protocol.runs_inputs:
         yield "decoded texts", lambda: _texts(run)
@@ -148,7 +148,7 @@ def counted_tail(most: int, count: int) -> float:
 
 
 def _rounded_alike(stored: records.EffectSize, derived: records.EffectSize) -> records.EffectSize:
-    """`derived`, with each stored figure that differs from it by rounding alone."""
+    """Return `derived`, with each stored figure that differs from it by rounding alone."""
     bound = OF_LARGEST * max(map(abs, derived.changes))
     slacks = {"mean": 0, "standard_deviation": 0, "standard_error": 0, "low": bound, "high": bound, "sign_test": 1e-300}
     close = [name for name, slack in slacks.items() if _close(getattr(stored, name), getattr(derived, name), slack)]

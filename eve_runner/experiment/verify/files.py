@@ -58,7 +58,7 @@ def _same(path: Path, pinned: str) -> str:
 
 
 def _shape(path: Path) -> tuple[str, int]:
-    """The architecture and the number of layers that a model's files state."""
+    """Read the architecture and the number of layers that a model's files state."""
     if is_gguf(path):
         from gguf import GGUFReader
 

@@ -70,7 +70,7 @@ def _fuse(grids: Sequence[Grid]) -> Grid:
 
 
 def _pack(codes: Array, bits: int) -> Array:
-    """Each row as one run of bits, lowest first, in 32-bit words."""
+    """Pack each row as one run of bits, lowest first, in 32-bit words."""
     run = np.unpackbits(codes.astype(np.uint8)[..., None], axis=-1, count=bits, bitorder="little").reshape(
         len(codes), -1
     )

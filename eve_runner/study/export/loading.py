@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def load_model(
     file: str | PathLike[str], model: str | PathLike[str], revision: str | None = None, *, state: str | None = None
 ) -> PreTrainedModel:
-    """The stock model in FP32, with an envelope's weights decoded into it.
+    """Load the stock model in FP32, with an envelope's weights decoded into it.
 
     `model` is the folder or the Hub id of the model that the envelope was fitted to, which is checked by its content.
     The weights are held to `state`, the id of those that were scored, which an export writes beside the file.
