@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import manual
+import msgspec
 import numpy as np
 import pytest
 import studies
@@ -22,7 +23,9 @@ from eve_plugins import PluginError, installed, use_plugin
 from eve_plugins.conformance import check_plugin
 from eve_plugins.registry import KINDS
 from eve_runner import EveError, SpecError
+from eve_runner.experiment.operations import patching
 from eve_runner.experiment.records.recorded import RecordedExperiment
+from eve_runner.runs.temporary_plugins import _forget
 from eve_store import verify
 
 EXAMPLE = manual.ROOT / "examples/plugin/eve_example"
@@ -107,6 +110,23 @@ def test_an_audit_measures_with_the_plugin(example, tiny_model, store, monkeypat
         patch.setattr(plugin, method, lambda *given: honest(*given) + 0.5)
         ref = eve_runner.run(swept(tiny_model("llama")), store=store).ref
     assert not eve_runner.audit(ref, store=store).passed
+
+
+@pytest.mark.parametrize(("member", "fault"), [("takes_source", "wrong kind of source"), ("options", "its options")])
+def test_verify_holds_a_recorded_operation_to_its_plugin(example, tiny_model, store, monkeypatch, member, fault):
+    ref = eve_runner.run(swept(tiny_model("llama")), store=store).ref
+    zero, clamp = (installed().find("operation", name).value for name in ("zero", "clamp-projection"))
+    wider = msgspec.defstruct("Wider", [("more", int, 1)], bases=(clamp.options,), frozen=True)
+    monkeypatch.setattr(clamp, member, {"takes_source": zero.takes_source, "options": wider}[member])
+    (failed,) = (it for it in verify(store, ref).checks if it.status == "failed")
+    assert failed.name == "operations and metrics" and fault in failed.detail
+
+
+def test_patching_asks_the_head_only_for_the_metrics_tokens(tiny_model, store, monkeypatch):
+    asked, honest = set(), patching.logits_of
+    monkeypatch.setattr(patching, "logits_of", lambda *given: asked.add(tuple(given[2])) or honest(*given))
+    eve_runner.run(patched(tiny_model("llama"), metric=None), store=store)
+    assert asked == {(TARGET, FOIL)}
 
 
 def test_the_protocol_holds_name_version_and_options(example, tiny_model, store):
@@ -269,8 +289,6 @@ def test_an_operation_that_works_in_place_changes_no_capture(mine, tiny_model, s
 
 
 def test_an_edited_plugin_is_computed_anew_and_an_old_run_keeps_its_version(mine, tiny_model, store, tmp_path):
-    from eve_runner.runs.temporary_plugins import _forget
-
     table = spec(tiny_model("llama"), interventions=[edit("mine")])
     mine()
     old = eve_runner.run(table, store=store)
