@@ -307,16 +307,17 @@ def test_the_examples_format_writes_the_scored_weights_without_the_model(example
     ref = eve_runner.run(studies.spec(model, tmp_path, changes), store=store).ref
     eve_runner.export(ref, tmp_path / "dense", store=store, candidate="b")
     shutil.rmtree(model)
-    from eve_runner.study.export.files import export_candidate
 
     def export(format, **options):
-        return export_candidate(store, store.resolve(ref), tmp_path / "out", "b", format, [], options)
+        return eve_runner.export(ref, tmp_path / "out", store=store, candidate="b", format=format, options=options)
 
     with pytest.raises(EveError, match="unknown format 'nzp'; did you mean 'npz'"):
         export("nzp")
     with pytest.raises(EveError, match=r"options\.compres: unknown key; did you mean 'compress'"):
         export("npz", compres=True)
-    assert export("npz", compress=True).format == {"kind": "npz", "version": 1, "compress": True}
+    flags = ["--store", store.path, "--candidate", "b", "--format", "npz", "--option", "compress=true", "--json"]
+    outcome = manual.invoke(["eve", "export", ref, tmp_path / "out", *flags])
+    assert json.loads(outcome.stdout)["format"] == {"kind": "npz", "version": 1, "compress": True}
     with np.load(tmp_path / "out/weights.npz") as arrays:
         name = next(it for it in arrays if it.endswith("down.weight"))
         dense = plain.load(tmp_path / "dense").model.layers[int(name.split(".")[0])].mlp.down_proj.weight
