@@ -1,4 +1,4 @@
-"""A content-addressed store for tensors, files and the records that tie them together.
+"""Keeps tensors, files and the records that tie them together in a content-addressed store.
 
 The names in `__init__.pyi` are imported on first use, so that a command pays only for what it needs.
 """

@@ -1,4 +1,4 @@
-"""The click plumbing that `eve` and `eve-store` share: finding the store, JSON output, errors and exit codes."""
+"""Holds the click plumbing that `eve` and `eve-store` share: finding the store, JSON, logging, errors, exit codes."""
 
 import functools
 import io
@@ -19,7 +19,7 @@ _STORE_HELP = "The store. Default: EVE_STORE, else the nearest .eve folder upwar
 
 
 class Commands(click.Group):
-    """A group that takes `--store` and `--verbose`, and ends in one clear message on any declared error."""
+    """Groups subcommands, takes `--store` and `--verbose`, and ends in one clear message on any declared error."""
 
     def __init__(self, *args: Any, errors: tuple[type[BaseException], ...] = (), **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -57,7 +57,7 @@ class Commands(click.Group):
 
 
 def store_option(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes `store`, a Store."""
+    """Add `--store` to a command, which is then passed `store`, a Store."""
 
     @functools.wraps(command)
     def with_store(*args: Any, **kwargs: Any) -> Any:
@@ -69,12 +69,12 @@ def store_option(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def json_option(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes `as_json`."""
+    """Add `--json` to a command, which is then passed `as_json`."""
     return click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")(command)
 
 
 def emit(value: object, as_json: bool, text: Callable[[], str]) -> None:
-    """Prints a result: as JSON, or else as the text, which is only then computed."""
+    """Print a result as JSON, or else as the text, which is only then computed."""
     if as_json:
         import msgspec
 
@@ -130,7 +130,10 @@ def _message(error: BaseException) -> str:
 
 
 def _printable(text: str) -> str:
-    """Names and messages may come from a stranger's pack, and must not drive the terminal."""
+    """Escape control characters.
+
+    Names and messages may come from a stranger's pack, and must not drive the terminal.
+    """
     controls = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
     return text.encode(errors="backslashreplace").decode().translate(controls)
 

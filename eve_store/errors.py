@@ -1,22 +1,22 @@
-"""Every error that the store raises on purpose."""
+"""Defines every error that the store raises on purpose."""
 
 from collections.abc import Sequence
 
 
 class StoreError(Exception):
-    """The base of all declared errors."""
+    """All declared errors derive from this one."""
 
 
 class InvalidInput(StoreError):
-    """A name, path, key or argument that cannot be used."""
+    """A name, path, key or argument cannot be used."""
 
 
 class InvalidRecord(StoreError):
-    """A value that has no canonical form, or bytes that are not the record they should be."""
+    """A value has no canonical form, or bytes are not the record that they should be."""
 
 
 class LimitExceeded(StoreError):
-    """Input past one of the limits in `eve_store.limits`."""
+    """Input is past one of the limits in `eve_store.limits`."""
 
 
 class MissingObject(StoreError):
@@ -32,7 +32,7 @@ class Damage(StoreError):
 
 
 class UnsupportedFormat(StoreError):
-    """A store or pack in a format version that this program does not know."""
+    """A store or pack is in a format version that this program does not know."""
 
 
 class UnknownRef(StoreError):
@@ -48,7 +48,7 @@ class RefExists(StoreError):
 
 
 class JournalError(StoreError):
-    """An entry that does not follow from those before it."""
+    """A journal entry does not follow from those before it."""
 
 
 class Nondeterminism(StoreError):
@@ -72,10 +72,10 @@ class RemoteError(StoreError):
 
 
 class CheckFailed(StoreError):
-    """Raised inside `run_check` to fail that check with a message."""
+    """A function given to `run_check` raises this to fail that check with a message."""
 
 
 def some_of(items: Sequence[str], most: int, separator: str = ", ") -> str:
-    """A list for a message, which says how many it leaves out."""
+    """Join the first items for a message, and say how many are left out."""
     rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
     return separator.join([*items[:most], *rest])

@@ -1,4 +1,4 @@
-"""The entry-point groups through which other packages extend the store. Stored data never names code to import."""
+"""Names the entry-point groups that extend the store. Stored data never names code to import."""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ LEAK_SCANNERS = "eve_store.leak_scanners"
 
 
 def installed(group: str) -> dict[str, "EntryPoint"]:
-    """By name, in order. The import is slow, and most commands never need it."""
+    """Return a group's entry points by name, in order. The import is slow, and most commands never need it."""
     from importlib.metadata import entry_points
 
     return {entry.name: entry for entry in sorted(entry_points(group=group), key=lambda entry: entry.name)}

@@ -1,4 +1,4 @@
-"""Bounds on what a store accepts. They sit far above real use, and are checked before memory is allocated."""
+"""Sets bounds on what a store accepts. They sit far above real use, and are checked before memory is allocated."""
 
 import os
 import re
@@ -23,7 +23,7 @@ RECORD_WEIGHT = 32  # Parsing a byte costs about this much more than hashing it.
 
 
 def from_environment(variable: str, default: int) -> int:
-    """A size in bytes; K, M, G and T are powers of 1024."""
+    """Read a size in bytes from an environment variable; K, M, G and T are powers of 1024."""
     text = os.environ.get(variable, "").strip()
     if not text:
         return default

@@ -1,4 +1,4 @@
-"""The calls that differ between Linux, macOS and Windows."""
+"""Wraps the calls that differ between Linux, macOS and Windows."""
 
 import errno
 import os
@@ -39,7 +39,7 @@ def write_some(fd: int, data: Bytes, offset: int) -> int:
 
 
 def sync(fd: int) -> None:
-    """Through to the medium. On macOS, fsync stops at the drive's cache."""
+    """Flush a file through to the medium. On macOS, fsync stops at the drive's cache."""
     if sys.platform == "darwin":
         import fcntl
 
@@ -53,7 +53,7 @@ def sync(fd: int) -> None:
 
 
 def sync_folder(path: Path) -> None:
-    """Windows cannot open a folder, and NTFS journals its names."""
+    """Make a folder's names durable. Windows cannot open a folder, and NTFS journals its names."""
     if not WINDOWS:
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -66,7 +66,7 @@ def sync_folder(path: Path) -> None:
 
 
 def literal(path: Path) -> Path:
-    """An absolute path. On Windows it is in the form below which names such as `aux`, and long ones, are plain."""
+    """Make a path absolute. On Windows it is in the form below which names such as `aux`, and long ones, are plain."""
     if sys.platform != "win32":
         return path.absolute()
     text = os.path.abspath(path)  # noqa: PTH100 (which also removes `..`)
@@ -76,7 +76,10 @@ def literal(path: Path) -> Path:
 
 
 def is_legal_on_windows(name: str) -> bool:
-    """Any other name would there mean a device, a stream, another name or another folder."""
+    """Tell whether Windows allows a file this name.
+
+    Any other name would there mean a device, a stream, another name or another folder.
+    """
     return not re.search(_ILLEGAL_ON_WINDOWS, name)
 
 

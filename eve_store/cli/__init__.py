@@ -1,4 +1,4 @@
-"""The `eve-store` command. Each subcommand parses, makes one call of the Python API, and prints."""
+"""Defines the `eve-store` command. Each subcommand parses, makes one call of the Python API, and prints."""
 
 import gc
 import os
@@ -32,7 +32,7 @@ def main() -> None:
 
 
 def run() -> None:
-    """`main`, as a process of its own."""
+    """Run `main` as a process of its own."""
     # A command makes many small objects and few cycles, so the collector's usual pace only costs time.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy only moves bytes here, and idle BLAS threads spin.

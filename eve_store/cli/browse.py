@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""Defines the commands that only look."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Defines the options that several commands share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ scan_option = click.option(
 
 
 def anchor_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes `expect` and `trusted_keys`."""
+    """Add `--expect` and `--trusted-key` to a command, which is then passed `expect` and `trusted_keys`."""
     expect = click.option(
         "--expect", multiple=True, metavar="ID", help="The id of the target, or of a record that it links to."
     )

@@ -1,4 +1,4 @@
-"""Commands that reach a remote."""
+"""Defines the commands that reach a remote."""
 
 from __future__ import annotations
 

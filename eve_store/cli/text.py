@@ -1,4 +1,4 @@
-"""Numbers, tables and checks for people."""
+"""Formats numbers, tables and checks for people."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 
 def check_lines(checks: list["Check"]) -> list[str]:
-    """Failures come last, where the eye is, and a flood of them is cut short."""
+    """Format checks, one a line. Failures come last, where the eye is, and a flood of them is cut short."""
     lines = []
     for status in ("passed", "not-checked", "failed"):
         group = [check for check in checks if check.status == status]

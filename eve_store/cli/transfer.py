@@ -1,4 +1,4 @@
-"""Commands that move data in and out."""
+"""Defines the commands that move data in and out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Commands that check and vouch."""
+"""Defines the commands that check and vouch."""
 
 from __future__ import annotations
 
@@ -88,7 +88,10 @@ def _report_text(report: eve_store.Report) -> str:
 
 
 def _means_a_file(store: eve_store.Store, target: str) -> bool:
-    """A file that is also a ref's name must not be mistaken for that ref, nor the reverse."""
+    """Tell whether the target is a file.
+
+    A file that is also a ref's name must not be mistaken for that ref, nor the reverse.
+    """
     if not os.path.isfile(target):  # noqa: PTH113 (Path.is_file raises on a name too long for a file)
         return False
     if target not in store.refs.names(target):

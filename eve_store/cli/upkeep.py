@@ -1,4 +1,4 @@
-"""Commands that name, free and mend."""
+"""Defines the commands that name, free and mend."""
 
 from __future__ import annotations
 

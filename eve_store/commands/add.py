@@ -1,4 +1,4 @@
-"""`add`: a file or folder under a new ref."""
+"""Adds a file or folder under a new ref."""
 
 from pathlib import Path
 
@@ -11,7 +11,10 @@ from eve_store.store.store import Store
 
 
 class Added(msgspec.Struct, frozen=True):
-    """`entries` counts files and folders. `created` is false if the ref already named exactly this content."""
+    """Reports an `add`.
+
+    `entries` counts files and folders. `created` is false if the ref already named exactly this content.
+    """
 
     ref: str
     id: str
@@ -23,7 +26,10 @@ class Added(msgspec.Struct, frozen=True):
 def add(
     store: Store, path: Path, ref: str, *, follow_symlinks: bool = False, public: bool = False, pin: bool = False
 ) -> Added:
-    """Files are private unless `public`. Adding the same content under the same name again heals damage to it."""
+    """Store a file or folder under a name.
+
+    Files are private unless `public`. Adding the same content under the same name again heals damage to it.
+    """
     name = check_free_name(ref)
     Path(path).lstat()  # A mistyped path must not leave a new, empty store behind.
     if (existing := store.refs.get(name)) is None:

@@ -1,4 +1,4 @@
-"""`checkout`: a stored folder written out again."""
+"""Writes a stored folder out again."""
 
 import os
 import shutil
@@ -42,7 +42,10 @@ class _Piece(NamedTuple):
 
 
 def checkout(store: Reader, target: str | Link, destination: Path) -> CheckedOut:
-    """The folder appears whole or not at all, holds only plain files and folders, and replaces nothing."""
+    """Write a stored folder to a new or empty one.
+
+    The folder appears whole or not at all, holds only plain files and folders, and replaces nothing.
+    """
     link = store.resolve(target) if isinstance(target, str) else target
     if (kind := store.kind(link)) != kind_of(Directory):
         raise InvalidInput(f"{link.id[:12]} is a {kind} and not a folder; `eve-store cat` prints it")
@@ -113,7 +116,10 @@ class _Writer:
             offset += part.size
 
     def _spend(self, size: int) -> None:
-        """A few records can describe an enormous tree, so the totals that were checked are also enforced."""
+        """Count an entry against the folder's totals.
+
+        A few records can describe an enormous tree, so the totals that were checked are also enforced.
+        """
         self._entries_left -= 1
         self._bytes_left -= size
         if self._entries_left < 0 or self._bytes_left < 0:
@@ -138,7 +144,10 @@ def _windows_name(spelled: str) -> str:
 
 
 def _reserve(fd: int, size: int) -> None:
-    """Writing into allocated blocks is quicker, and keeps a file in one piece though its parts arrive out of order."""
+    """Allocate a file's blocks.
+
+    Writing into allocated blocks is quicker, and keeps a file in one piece though its parts arrive out of order.
+    """
     if hasattr(os, "posix_fallocate"):
         with suppress(OSError):
             os.posix_fallocate(fd, 0, size)

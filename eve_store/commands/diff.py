@@ -1,4 +1,4 @@
-"""`diff`: two graphs walked together, at a cost that follows their difference."""
+"""Walks two graphs together, at a cost that follows their difference."""
 
 from collections import deque
 from contextlib import suppress
@@ -17,7 +17,10 @@ _ABSENT = object()
 
 
 class Difference(msgspec.Struct, frozen=True):
-    """Each side is a Link or a plain JSON value, and None on the side that lacks the path."""
+    """Says where two graphs differ.
+
+    Each side is a Link or a plain JSON value, and None on the side that lacks the path.
+    """
 
     path: str
     left: Any
@@ -26,7 +29,10 @@ class Difference(msgspec.Struct, frozen=True):
 
 
 def diff(store: Reader, a: Link, b: Link) -> list[Difference]:
-    """Files, tensors and withheld records are compared by id; other records field by field."""
+    """List where two graphs differ.
+
+    Files, tensors and withheld records are compared by id; other records field by field.
+    """
     walker = _Walker(store)
     walker.pending.append(("", a, b))
     while walker.pending:

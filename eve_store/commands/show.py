@@ -1,4 +1,4 @@
-"""`show`, `cat`, `refs` and `log`."""
+"""Looks at objects and refs, for `show`, `cat`, `refs` and `log`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from eve_store.refs.refs import Ref
 
 
 class Shown(msgspec.Struct, frozen=True):
-    """`record` is None for a blob."""
+    """Describes an object. `record` is None for a blob."""
 
     id: str
     kind: str
@@ -26,7 +26,7 @@ class Shown(msgspec.Struct, frozen=True):
 
 
 class RefSummary(msgspec.Struct, frozen=True):
-    """`withheld` says that private objects may be absent."""
+    """Describes a ref. `withheld` says that private objects may be absent."""
 
     name: str
     id: str
@@ -42,7 +42,10 @@ def show(store: Reader, target: str | Link, path: str = "") -> Shown:
 
 
 def cat(store: Reader, target: str | Link, path: str = "", *, raw: bool = False) -> Iterator[bytes]:
-    """The bytes of a file or tensor. For anything else, or with `raw`, the bytes of which the id is the SHA-256."""
+    """Yield the bytes of a file or tensor.
+
+    For anything else, or with `raw`, the bytes of which the id is the SHA-256.
+    """
     link = _locate(store, target, path)
     if not raw and store.kind(link) in BYTE_KINDS:
         return store.stream(link)
@@ -54,7 +57,7 @@ def list_refs(store: Reader, prefix: str = "") -> list[RefSummary]:
 
 
 def log(store: Reader, target: str | None = None) -> list[RefSummary]:
-    """Refs in the order of their creation: all, or one and the journal entries that it reaches."""
+    """List refs in the order of their creation: all, or one and the journal entries that it reaches."""
     if target is None:
         return sorted(list_refs(store), key=lambda summary: summary.time)
     link, refs = look_up(store, target)

@@ -1,4 +1,4 @@
-"""`keygen` and `sign`."""
+"""Makes keys, and signs refs."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +30,7 @@ class Signed(msgspec.Struct, frozen=True):
 
 
 def create_key(path: Path) -> KeyPair:
-    """Writes a new private key, readable by its owner alone, and its public half beside it as `<path>.pub`."""
+    """Write a new private key, readable by its owner alone, and its public half beside it as `<path>.pub`."""
     path = Path(path)
     public_path = path.with_name(path.name + ".pub")
     refuse_existing(path)
@@ -42,7 +42,7 @@ def create_key(path: Path) -> KeyPair:
 
 
 def sign(store: Store, ref: str, key: Path, passphrase: str | None = None) -> Signed:
-    """Signs a ref's target, once it verifies. Packs of the ref carry the signature."""
+    """Sign a ref's target, once it verifies. Packs of the ref carry the signature."""
     private_key = read_private_key(key, passphrase)
     subject = one_ref(store, ref)
     require_verified(verify(store, subject.name), f"{subject.name} was not signed")

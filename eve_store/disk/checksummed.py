@@ -1,4 +1,4 @@
-"""Small files that no hash names (refs, memo entries): a line of JSON, then a line with its checksum."""
+"""Writes and reads small files that no hash names, such as refs: a line of JSON, then a line with its checksum."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The one way in which files come to exist: written beside their place, synced, and published without replacing."""
+"""Creates every file in one way: written beside its place, synced, and published without replacing."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ _HIDDEN_LITTER = (".DS_Store", "._.DS_Store", ".localized", ".directory")
 
 
 class NewFile:
-    """A file that nobody sees until `publish`, and that leaves nothing behind otherwise."""
+    """Writes a file that nobody sees until `publish`, and that leaves nothing behind otherwise."""
 
     def __init__(self, destination: Path, grant: int = 0, audience: int = ANYONE) -> None:
         self.destination = destination
@@ -43,7 +43,10 @@ class NewFile:
         self.close()
 
     def publish(self, *, synced: bool = True, replacing: bool = False) -> None:
-        """Raises FileExistsError if the name is taken. Only caches are not `synced`: a power cut may tear them."""
+        """Give the file its name, or raise FileExistsError if that is taken.
+
+        Only caches are not `synced`: a power cut may tear them.
+        """
         if synced:
             sync(self.fd)
         self._release()  # NFS sends a file's bytes to the server when it is closed, and Windows moves no open file.
@@ -68,7 +71,7 @@ class NewFile:
 
 
 def name_the_full_disk(error: BaseException | None, path: Path | str) -> None:
-    """A failed write or sync knows only its descriptor."""
+    """Add the path to an error for lack of room. A failed write or sync knows only its descriptor."""
     if is_lack_of_room(error) and isinstance(error, OSError) and error.filename is None:
         error.filename = str(path)
 
@@ -98,21 +101,21 @@ def create_file(path: Path, data: bytes, *, secret: bool = False, synced: bool =
 
 
 def replace_file(path: Path, data: bytes, grant: int = 0) -> None:
-    """Only for a file of which any version is true, so that it does not matter which writer comes last."""
+    """Replace a file of which any version is true, so that it does not matter which writer comes last."""
     with NewFile(path, grant) as file:
         write_at(file.fd, data, 0)
         file.publish(replacing=True)
 
 
 def looks_torn(path: Path) -> bool:
-    """Whether a power cut can explain the damage to a file that was never synced: sectors are absent, or zero."""
+    """Tell whether a power cut can explain the damage to a file that was never synced: sectors are absent or zero."""
     data = path.read_bytes()
     sectors = (data[at : at + _SECTOR] for at in range(0, len(data), _SECTOR))
     return len(data) % _SECTOR == 0 or not all(map(any, sectors))
 
 
 def refuse_existing(path: Path) -> None:
-    """An early, clear refusal for a file that the user named. Publishing would refuse it too."""
+    """Refuse, early and clearly, to overwrite a file that the user named. Publishing would refuse it too."""
     if os.path.lexists(path):
         raise InvalidInput(f"{path} already exists; nothing is overwritten")
     if not path.parent.is_dir():
@@ -120,7 +123,7 @@ def refuse_existing(path: Path) -> None:
 
 
 def create_marker(path: Path, grant: int, *, synced: bool = True) -> None:
-    """An empty file cannot be half written, and takes no room on a full disk."""
+    """Create an empty file. It cannot be half written, and takes no room on a full disk."""
     if is_litter(path):
         path.unlink()
     with suppress(FileExistsError):
@@ -134,7 +137,7 @@ def create_marker(path: Path, grant: int, *, synced: bool = True) -> None:
 
 
 def append_to(path: Path, data: bytes, grant: int) -> None:
-    """For a cache with one writer. It is not synced."""
+    """Append to a cache that has one writer. It is not synced."""
     create_marker(path, grant, synced=False)
     try:
         with path.open("ab") as file:
@@ -168,7 +171,7 @@ def make_folders(parent: Path, names: Iterable[str], grant: int) -> None:
 
 
 def listing(folder: Path) -> list[str]:
-    """The published names in a folder. Archivers drop empty folders, so an absent one counts as empty."""
+    """List the published names in a folder. Archivers drop empty folders, so an absent one counts as empty."""
     try:
         names = os.listdir(folder)  # noqa: PTH208 (a Path each is 10x slower)
     except FileNotFoundError:
@@ -177,7 +180,10 @@ def listing(folder: Path) -> list[str]:
 
 
 def is_litter(path: Path) -> bool:
-    """Some of these names are also those of refs, whose files say so, and whose markers are empty."""
+    """Tell whether a desktop or file server left this file.
+
+    Some of these names are also those of refs, whose files say so, and whose markers are empty.
+    """
     if path.name not in _LITTER:
         return False
     if path.name not in ("desktop.ini", "thumbs.db", "lost+found") or not path.is_file():
@@ -190,7 +196,7 @@ def is_litter(path: Path) -> bool:
 
 
 def remove_abandoned(folder: Path) -> None:
-    """Of what killed commands were writing in one of the user's folders."""
+    """Remove what killed commands were writing in one of the user's folders."""
     import shutil
 
     with suppress(OSError):
@@ -265,7 +271,7 @@ def _link_new(source: Path, destination: Path) -> None:
 
 
 def _rename_new(source: Path, destination: Path) -> None:
-    """For file systems without hard links, such as exFAT."""
+    """Rename without replacing, on a file system without hard links, such as exFAT."""
     import ctypes
 
     current_folder, no_replace = -100, 1

@@ -1,4 +1,7 @@
-"""Who may read what. An audience is a mask of permission bits, and a grant is bits that overrule the umask."""
+"""Works out who may read what.
+
+An audience is a mask of permission bits, and a grant is bits that overrule the umask.
+"""
 
 import os
 import stat
@@ -47,7 +50,7 @@ class Audiences:
 
 
 def widen(target: Path | int, grant: int) -> None:
-    """A folder also becomes searchable by its readers, and hands its group down."""
+    """Add the grant's permission bits. A folder also becomes searchable by its readers, and hands its group down."""
     if grant:
         mode = wanted = os.stat(target).st_mode  # noqa: PTH116 (may be a descriptor)
         wanted |= grant | (stat.S_ISGID | (grant & 0o444) >> 2 if stat.S_ISDIR(mode) else 0)

@@ -1,4 +1,4 @@
-"""Names for temporary files and leases that say which process owns them, so that leftovers can be told from work."""
+"""Names temporary files and leases after the process that owns them, so that leftovers can be told from work."""
 
 import hashlib
 import os
@@ -23,7 +23,7 @@ def is_temporary(name: str) -> bool:
 
 
 def is_abandoned(path: Path) -> bool:
-    """Whether the file's owner is gone. Another machine's process cannot be asked, so it is given a week."""
+    """Tell whether the file's owner is gone. Another machine's process cannot be asked, so it is given a week."""
     try:
         machine, pid, _ = path.name.split("-")[-3:]
         if machine != _machine():

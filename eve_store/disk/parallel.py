@@ -1,4 +1,7 @@
-"""Work on large buffers in threads. Hashing, compression and file access all release the interpreter's lock."""
+"""Spreads work on large buffers over threads.
+
+Hashing, compression and file access all release the interpreter's lock.
+"""
 
 import os
 from collections import deque
@@ -15,13 +18,13 @@ THREADED_BYTES = 128 << 10
 
 
 def thread_count() -> int:
-    """At most 8, which bounds the memory in flight and already outruns a disk."""
+    """Count the threads to use: at most 8, which bounds the memory in flight and already outruns a disk."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(available, 8)
 
 
 def ordered_map(function: Callable[[A], B], items: Iterable[A], least_threads: int = 1) -> Iterator[B]:
-    """`map`, in threads that run only a little ahead of the consumer."""
+    """Map a function over items, in order, in threads that run only a little ahead of the consumer."""
     items = iter(items)
     first = list(islice(items, 2))
     if len(first) < 2:
@@ -46,7 +49,10 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A], least_threads: i
 
 @cache
 def _reuse_buffers() -> None:
-    """glibc keeps freed memory up to twice the largest block yet freed. Below that, each blob would fault in anew."""
+    """Make the allocator reuse blob-sized buffers.
+
+    glibc keeps freed memory up to twice the largest block yet freed. Below that, each blob would fault in anew.
+    """
     bytes(31 << 20)
 
 
@@ -59,7 +65,7 @@ S = TypeVar("S", bound=_Sized)
 
 
 def in_batches(items: Iterable[S], size: int = 8 * THREADED_BYTES, count: int = 1024) -> Iterator[list[S]]:
-    """Groups small items, so that each hand-over to a thread is worth its cost."""
+    """Group small items, so that each hand-over to a thread is worth its cost."""
     batch, total = [], 0
     for item in items:
         batch.append(item)

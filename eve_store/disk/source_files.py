@@ -1,4 +1,4 @@
-"""Reading a user's file so that what is stored is what it held at one moment."""
+"""Reads a user's file so that what is stored is what it held at one moment."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ _FOLLOWING, _NOT_FOLLOWING = READ | NO_WAIT, READ | NO_WAIT | NO_FOLLOW
 
 
 class SourceFile:
-    """A regular file, which on leaving the block must be as it was when opened."""
+    """Reads a regular file, which on leaving the block must be as it was when opened."""
 
     __slots__ = ("_fd", "mode", "path", "size", "status")
 

@@ -1,4 +1,4 @@
-"""`du`: what each ref and the memo hold, and what could be freed."""
+"""Reports what each ref and the memo hold, and what could be freed."""
 
 from contextlib import suppress
 
@@ -15,7 +15,10 @@ _SHARED = ""
 
 
 class Holder(msgspec.Struct):
-    """`exclusive` bytes are held by nothing else. A replication's journal entries count as one holder."""
+    """Totals what a ref, or the memo, holds.
+
+    `exclusive` bytes are held by nothing else. A replication's journal entries count as one holder.
+    """
 
     name: str
     objects: int = 0
@@ -25,7 +28,7 @@ class Holder(msgspec.Struct):
 
 
 class Usage(msgspec.Struct, frozen=True):
-    """`reclaimable` bytes are held by nothing, and gc would free them."""
+    """Reports a store's use of the disk. `reclaimable` bytes are held by nothing, and gc would free them."""
 
     refs: list[Holder]
     memo: Holder
@@ -80,7 +83,7 @@ def du(store: Store) -> Usage:
 
 
 def _held(store: Store, roots: list[tuple[Link, bool]]) -> dict[bytes, bool]:
-    """Each object under some roots, and whether it is private. An orphaned root holds only its public part."""
+    """Return each object under some roots, and whether it is private. An orphaned root holds only its public part."""
     visits = [*walk(store, [link for link, orphaned in roots if not orphaned])]
     visits += walk(store, [link for link, orphaned in roots if orphaned], unfollowed=[])
     return {bytes.fromhex(visit.link.id): visit.link.private for visit in visits}

@@ -1,7 +1,7 @@
-"""`gc` and `repack`.
+"""Collects garbage, and joins small packs.
 
-Both first retire packs, which stay readable but which no writer that starts later relies on. gc then waits for the
-writers that started earlier, marks afresh, copies out what is wanted, and only then deletes.
+`gc` and `repack` both first retire packs, which stay readable but which no writer that starts later relies on. gc
+then waits for the writers that started earlier, marks afresh, copies out what is wanted, and only then deletes.
 """
 
 import logging
@@ -25,7 +25,7 @@ WAIT_SECONDS = 2.0
 
 
 class Collected(msgspec.Struct, frozen=True):
-    """What was freed, or in a dry run would be. `deferred` says why some of it has to wait for another run."""
+    """Reports what was freed, or in a dry run would be. `deferred` says why some of it has to wait for another run."""
 
     objects: int
     bytes: int
@@ -41,7 +41,7 @@ class Repacked(msgspec.Struct, frozen=True):
 
 
 def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: float = WAIT_SECONDS) -> Collected:
-    """Deletes what no ref or memo entry needs. Any error in marking stops it before anything is deleted."""
+    """Delete what no ref or memo entry needs. Any error in marking stops it before anything is deleted."""
     store.require()
     store.check_format()
     fitting, surplus = ([], store.memo.entries()) if forget_memo else store.memo.within_limit()
@@ -65,7 +65,7 @@ def gc(store: Store, *, dry_run: bool = False, forget_memo: bool = False, wait: 
 
 
 def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None = None) -> Collected:
-    """Retires packs, then deletes their dead objects: all, or for an eviction only the given ones."""
+    """Retire packs, then delete their dead objects: all, or for an eviction only the given ones."""
     for pack in packs:
         store.packs.retire(pack)
     # Listed before the leases: whoever relied on one of these packs took a lease before it was retired.
@@ -88,7 +88,7 @@ def sweep(store: Store, packs: list[str], wait: float, only: set[bytes] | None =
 
 
 def repack(store: Store) -> Repacked:
-    """Joins small packs and drops duplicate copies. Every object is kept, so there is nobody to wait for."""
+    """Join small packs and drop duplicate copies. Every object is kept, so there is nobody to wait for."""
     store.require()
     store.check_format()
     contents = read_pack_contents(store, store.packs.pack_names(ACTIVE, DRAFT))
@@ -107,7 +107,7 @@ def repack(store: Store) -> Repacked:
 
 
 def remove_leftovers(store: Store) -> int:
-    """Removes the temporary files of writers that died, and returns their bytes."""
+    """Remove the temporary files of writers that died, and returns their bytes."""
     freed = 0
     for path in _leftovers(store):
         with suppress(FileNotFoundError):
@@ -122,7 +122,10 @@ def _leftovers(store: Store) -> list[Path]:
 
 
 def _wait_for_writers(store: Store, wait: float) -> list[Path]:
-    """The leases that exist now and outlast the wait. An abandoned one is removed, which stops its owner's commit."""
+    """Return the leases that exist now and outlast the wait.
+
+    An abandoned one is removed, which stops its owner's commit.
+    """
     leases = [store.path / "leases" / name for name in listing(store.path / "leases")]
     deadline = time.monotonic() + wait
     while True:

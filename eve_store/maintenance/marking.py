@@ -1,4 +1,4 @@
-"""Which objects a store must keep."""
+"""Marks the objects that a store must keep."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,7 +10,7 @@ from eve_store.store.store import Store
 
 
 def mark(store: Store, ignoring: Sequence[MemoEntry] = (), evicting: Collection[str] = ()) -> set[bytes]:
-    """The ids that refs and the memo reach. A ref that cannot be followed to its end is an error.
+    """Return the ids that refs and the memo reach. A ref that cannot be followed to its end is an error.
 
     An evicted ref keeps whatever is here, since this may be the very copy that its eviction relied on. Only the
     refs named in `evicting`, and the journals of dropped refs, are held to their public parts. A ref that a copy of

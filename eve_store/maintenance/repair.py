@@ -1,4 +1,4 @@
-"""`repair`: salvages what damaged packs still hold, and takes the rest from other stores or packs."""
+"""Salvages what damaged packs still hold, and takes the rest from other stores or packs."""
 
 import logging
 import os
@@ -153,7 +153,10 @@ def _affected(store: Store, refs: list[Ref], graph: GraphCheck, broken_refs: lis
 
 
 def _restore_layout(store: Store, disposable: list[Check]) -> None:
-    """The format file is a constant, and indexes, drafts and memo entries are caches."""
+    """Make anew whatever needs no source.
+
+    The format file is a constant, and indexes, drafts and memo entries are caches.
+    """
     for check in disposable:
         (store.path / check.path).unlink(missing_ok=True)
     store.write_format()
@@ -192,7 +195,7 @@ def _restore_refs(store: Store, donors: list[Reader], broken_refs: list[Check]) 
 
 
 def _restore_journal_refs(store: Store, donors: list[Reader], graph: GraphCheck) -> bool:
-    """Puts back a removed journal ref, if a source holds the same entry under that name."""
+    """Put back a removed journal ref, if a source holds the same entry under that name."""
     restored = False
     for donor in donors:
         related = RelatedRefs(donor.refs)

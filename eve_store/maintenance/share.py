@@ -1,4 +1,4 @@
-"""`share`: letting several users write one store, whatever their umasks."""
+"""Lets several users write one store, whatever their umasks."""
 
 import os
 from contextlib import suppress
@@ -16,7 +16,10 @@ from eve_store.write.store_files import SHARED
 
 
 class Shared(msgspec.Struct, frozen=True):
-    """`unchanged` are other users' files that are still closed. Each of those users has to share the store too."""
+    """Reports how a store is shared.
+
+    `unchanged` are other users' files that are still closed. Each of those users has to share the store too.
+    """
 
     path: Path
     access: str
@@ -24,7 +27,7 @@ class Shared(msgspec.Struct, frozen=True):
 
 
 def share(store: Store, *, everyone: bool = False, force: bool = False) -> Shared:
-    """Lets the store's group read and write all that is and will be in it, and with `everyone` all others read it.
+    """Let the store's group read and write all that is and will be in it, and with `everyone` all others read it.
 
     The store's group is that of its top folder. Content from files that only their owner could read is refused,
     unless `force` gives it to them too.

@@ -1,4 +1,4 @@
-"""`tag` and `drop`: giving a name, and giving one up."""
+"""Gives a name with `tag`, and gives one up with `drop`."""
 
 from contextlib import suppress
 
@@ -21,7 +21,7 @@ class Named(msgspec.Struct, frozen=True):
 
 
 def tag(store: Store, target: str | Link, name: str) -> Named:
-    """A further name for a ref's target, or a first for any object."""
+    """Give a further name to a ref's target, or a first to any object."""
     name = check_free_name(name)
     link, refs = refs_for(store, target)
     if not refs and isinstance(target, str):
@@ -33,7 +33,7 @@ def tag(store: Store, target: str | Link, name: str) -> Named:
 
 
 def drop(store: Store, ref: str) -> Named:
-    """Ends a ref for good: its name is never reused. Its objects stay until gc.
+    """End a ref for good: its name is never reused. Its objects stay until gc.
 
     Its journals stay for ever, but from now on keep only their public parts.
     """
@@ -59,7 +59,7 @@ def drop(store: Store, ref: str) -> Named:
 
 
 def journals_of(store: Store, ref: Ref) -> list[str]:
-    """The refs of the journal entries that a ref reaches in public, as far as they can be read."""
+    """Return the refs of the journal entries that a ref reaches in public, as far as they can be read."""
     names, related = [], RelatedRefs(store.refs)
     for visit in walk(store, [ref.target], unfollowed=[]):
         with suppress(StoreError):
@@ -69,7 +69,10 @@ def journals_of(store: Store, ref: Ref) -> list[str]:
 
 
 def _as_reached(store: Store, link: Link) -> Link:
-    """An id says nothing of privacy. Naming an inner object must not make it public unless some ref already does."""
+    """Return the link as some ref reaches it.
+
+    An id says nothing of privacy. Naming an inner object must not make it public unless some ref already does.
+    """
     for visit in walk(store, [ref.target for ref in store.refs.entries()]):
         if visit.link.id == link.id:
             return visit.link

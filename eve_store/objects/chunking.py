@@ -1,4 +1,4 @@
-"""Where content is cut into blobs."""
+"""Decides where content is cut into blobs."""
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
@@ -26,7 +26,7 @@ class _SafetensorsEntry(msgspec.Struct):
 
 
 def cut(size: int, cuts: Iterable[int] = ()) -> list[ByteRange]:
-    """Spans that end at each given offset, and 4 MiB after each start."""
+    """Cut a length into ranges that end at each given offset, and 4 MiB after each start."""
     check_size(size)
     edges = sorted({0, size, *cuts})
     if edges[0] < 0 or edges[-1] > size:
@@ -36,7 +36,7 @@ def cut(size: int, cuts: Iterable[int] = ()) -> list[ByteRange]:
 
 
 def safetensors_cuts(read: Callable[[int, int], Bytes], size: int) -> list[int]:
-    """The tensor boundaries of a safetensors file. Anything else, whatever its name, has none."""
+    """Return the tensor boundaries of a safetensors file. Anything else, whatever its name, has none."""
     if size < 10:
         return []
     start = bytes(read(0, 9))

@@ -1,4 +1,4 @@
-"""Directory records: how names are spelled in them, and how large ones are sharded."""
+"""Builds and checks directory records: how names are spelled in them, and how large ones are sharded."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ _ESCAPED = "[%\udc80-\udcff]|^\\$"
 
 
 class DirectoryEntry(NamedTuple):
-    """A file or folder, with what it adds to its parent's totals."""
+    """Describes a file or folder, with what it adds to its parent's totals."""
 
     name: str
     link: Link
@@ -29,7 +29,7 @@ class DirectoryEntry(NamedTuple):
 
 
 def spell_file_name(name: str) -> str:
-    """Escapes bytes that are not UTF-8, the escape character, and the `$` that would imitate a link's key."""
+    """Escape bytes that are not UTF-8, the escape character, and the `$` that would imitate a link's key."""
     if name.isascii() and "%" not in name and "$" not in name:
         return name
     text = name if WINDOWS else os.fsencode(name).decode(errors="surrogateescape")
@@ -37,7 +37,7 @@ def spell_file_name(name: str) -> str:
 
 
 def file_name(spelled: str) -> str:
-    """The inverse of `spell_file_name`, and the guard that keeps a checkout inside its folder."""
+    """Undo `spell_file_name`, and refuse any name that would take a checkout out of its folder."""
     name = spelled
     if not name.isascii() or "%" in name:
         raw = unquote_to_bytes(spelled)
@@ -54,7 +54,10 @@ def shard_key(name: str) -> str:
 def build_directory(
     entries: list[DirectoryEntry], put: Callable[[Directory], Link], depth: int = 0
 ) -> tuple[Link, Directory]:
-    """Shards by the digits of each name's hash, so that one changed file changes one shard at each depth."""
+    """Store a folder's records.
+
+    They are sharded by the digits of each name's hash, so that one changed file changes one shard at each depth.
+    """
     count, size = sum(entry.count for entry in entries), sum(entry.size for entry in entries)
     if len(entries) <= SHARD_ENTRIES:
         files = {entry.name: entry.link for entry in entries if not entry.is_folder}
@@ -76,7 +79,7 @@ def check_count(record: Directory, what: str = "a folder") -> None:
 
 
 def check_directory(record: Directory) -> None:
-    """The rules that one record can break by itself."""
+    """Check the rules that one directory record can break by itself."""
     names = [*record.files, *record.folders]
     joined = "/".join(["", *names, ""])
     # One pass over all the names at once clears the usual case.
@@ -94,7 +97,7 @@ def check_directory(record: Directory) -> None:
 def leaves(
     load: Callable[[Link], Directory], link: Link, digits: str = "", seen: set[tuple[str, str]] | None = None
 ) -> Iterator[Directory]:
-    """The records that hold a folder's entries. Each name is checked to be in its shard, so none can occur twice.
+    """Yield the records that hold a folder's entries. Each name is checked to be in its shard, so none can occur twice.
 
     Shards that an earlier call with the same `seen` met in the same place are skipped.
     """

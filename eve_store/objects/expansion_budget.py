@@ -1,4 +1,4 @@
-"""The limit on how much work a pack or a remote may ask for, given the bytes that it really holds.
+"""Limits how much work a pack or a remote may ask for, given the bytes that it really holds.
 
 Compression and repeated parts let a few kilobytes stand for a terabyte. Each cost is known before it is paid, so a
 refusal is quick. An object is hashed once however often it is linked, so a file or tensor of zeros costs one blob.
@@ -14,7 +14,10 @@ _VARIABLE = "EVE_EXPANSION_LIMIT"
 
 
 class ExpansionBudget:
-    """Only admitted objects are charged for, so what an incremental pack leaves to its receiver is free."""
+    """Counts work before it is done.
+
+    Only admitted objects are charged for, so what an incremental pack leaves to its receiver is free.
+    """
 
     def __init__(self) -> None:
         self._limit = limits.from_environment(_VARIABLE, limits.EXPANSION_BYTES)
@@ -25,7 +28,7 @@ class ExpansionBudget:
         self._parts: set[str] = set()
 
     def admit(self, objects: Iterable[tuple[str, int, int]]) -> None:
-        """Before objects are decoded. Each comes as its id, its stored length and its own length."""
+        """Charge for objects before they are decoded. Each comes as its id, its stored length and its own length."""
         cost = 0
         for id, stored, size in objects:
             self._admitted.add(id)
@@ -34,13 +37,13 @@ class ExpansionBudget:
         self._spend(cost, "the objects expand")
 
     def parse(self, link: Link) -> None:
-        """Before a record is read."""
+        """Charge for a record before it is read."""
         if link.id in self._admitted and link.id not in self._parsed:
             self._spend(limits.RECORD_WEIGHT * link.size, "the records expand")
             self._parsed.add(link.id)
 
     def join(self, link: Link, parts: Iterable[Link]) -> None:
-        """Before a record's parts are read in order, repeats and all."""
+        """Charge for a record's parts before they are read in order, repeats and all."""
         if link.id in self._admitted and link.id not in self._joined:
             sizes = [(part.id, part.size) for part in parts]
             new = {id: size for id, size in sizes if id not in self._parts}
@@ -49,7 +52,10 @@ class ExpansionBudget:
             self._parts.update(new)
 
     def select(self, link: Link, parts: Sequence[Link], count: int) -> None:
-        """Before `count` of a record's parts are read, for a slice. As many as are distinct have been paid for."""
+        """Charge for `count` of a record's parts before they are read for a slice.
+
+        As many as are distinct have been paid for.
+        """
         if count > len({part.id for part in parts}) + 1:
             self.join(link, parts)
 

@@ -1,4 +1,4 @@
-"""The kinds of record that the store itself writes and understands."""
+"""Defines the kinds of record that the store itself writes and understands."""
 
 import math
 from typing import Literal
@@ -17,7 +17,10 @@ DTYPE_BYTES = {
 
 
 class File(Record, tag="eve.file.v1", frozen=True):
-    """A byte string of any length: its parts, joined. Without an overall hash, all of it can be checked in parallel."""
+    """A file is a byte string of any length: its parts, joined.
+
+    Without an overall hash, all of it can be checked in parallel.
+    """
 
     size: Natural
     parts: tuple[Link, ...]
@@ -27,7 +30,7 @@ class File(Record, tag="eve.file.v1", frozen=True):
 
 
 class Content(Record, tag="eve.content.v1", frozen=True):
-    """A `File` that also states the SHA-256 of the whole, to compare with a published pin."""
+    """Content is a `File` that also states the SHA-256 of the whole, to compare with a published pin."""
 
     size: Natural
     sha256: Digest
@@ -38,7 +41,7 @@ class Content(Record, tag="eve.content.v1", frozen=True):
 
 
 class Tensor(Record, tag="eve.tensor.v1", frozen=True):
-    """An array: its little-endian bytes in row-major order, cut every 4 MiB."""
+    """A tensor is an array's little-endian bytes in row-major order, cut every 4 MiB."""
 
     dtype: str
     shape: tuple[Natural, ...]
@@ -61,7 +64,10 @@ class Tensor(Record, tag="eve.tensor.v1", frozen=True):
 
 
 class Directory(Record, tag="eve.directory.v1", frozen=True):
-    """A folder, or one shard of a large one. `count` and `size` total the entries and bytes at every depth."""
+    """A directory is a folder, or one shard of a large one.
+
+    `count` and `size` total the entries and bytes at every depth.
+    """
 
     count: Natural
     size: Natural
@@ -72,7 +78,7 @@ class Directory(Record, tag="eve.directory.v1", frozen=True):
 
 
 class JournalEntry(Record, tag="eve.journal-entry.v1", frozen=True):
-    """One event of a stage. `number` counts resumptions, and is 0 for a start or a result."""
+    """A journal entry records one event of a stage. `number` counts resumptions, and is 0 for a start or a result."""
 
     name: str
     replication: str
@@ -86,7 +92,10 @@ class JournalEntry(Record, tag="eve.journal-entry.v1", frozen=True):
 
 
 class Signature(Record, tag="eve.signature.v1", frozen=True):
-    """An Ed25519 signature. The subject is an id and not a link, so a signature keeps nothing alive."""
+    """A signature vouches for an object with an Ed25519 key.
+
+    The subject is an id and not a link, so a signature keeps nothing alive.
+    """
 
     subject: Digest
     subject_type: Literal["blob", "record"]

@@ -1,4 +1,4 @@
-"""Links, records, and the one spelling of a value in JSON."""
+"""Defines links, records, and the one spelling of a value in JSON."""
 
 import hashlib
 import math
@@ -28,16 +28,19 @@ class Link(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False, re
     private: bool = False
 
     def as_private(self) -> "Link":
-        """The same link, marked so that a public pack leaves out whatever only it reaches."""
+        """Return the same link, marked so that a public pack leaves out whatever only it reaches."""
         return Link(self.id, self.type, self.size, True)
 
 
 class Record(msgspec.Struct, frozen=True, tag_field="kind", forbid_unknown_fields=True):
-    """The base of stored records. A subclass gives its kind as its tag, such as `tag="lab.note.v1"`."""
+    """Every stored record derives from this class.
+
+    A subclass gives its kind as its tag, such as `tag="lab.note.v1"`.
+    """
 
 
 def canonical(value: object) -> bytes:
-    """The only JSON spelling of a value.
+    """Return the only JSON spelling of a value.
 
     Equal numbers are spelled alike, so 1.0 is written `1`: it loads as a float wherever the field says `float`.
     """
@@ -50,12 +53,12 @@ def canonical(value: object) -> bytes:
 
 
 def encode_plain(value: object) -> bytes:
-    """`canonical`, at C speed, for values known to hold no floats and no keys of a user's choosing."""
+    """Encode as `canonical` does, at C speed, a value that holds no floats and no keys of a user's choosing."""
     return msgspec.json.encode(value, order="sorted")
 
 
 def link_to(record: Record) -> Link:
-    """The link that storing this record would give."""
+    """Return the link that storing this record would give."""
     return record_link(canonical(record))
 
 
@@ -73,7 +76,7 @@ def decode(data: bytes, into: type[T], what: str) -> T:
 
 
 def parse(data: bytes) -> dict[str, Any]:
-    """A record of any kind as plain values, refused unless its bytes are canonical and its links well formed."""
+    """Parse a record of any kind into plain values, refusing it unless it is canonical and its links well formed."""
     return parse_with_links(data)[0]
 
 
@@ -96,7 +99,7 @@ def parse_with_links(data: bytes) -> tuple[dict[str, Any], list[Link]]:
 
 
 def split_kind(kind: str) -> tuple[str, int]:
-    """`eve.tensor.v1` gives `("eve.tensor", 1)`."""
+    """Split a kind into its name and version: `eve.tensor.v1` gives `("eve.tensor", 1)`."""
     match = re.fullmatch(r"([a-z][a-z0-9._-]{0,99})\.v([1-9][0-9]{0,5})", kind)
     if not match:
         raise InvalidRecord(f"the kind {kind[:120]!r} is not a lower-case name with a version, like 'lab.note.v1'")
@@ -104,7 +107,7 @@ def split_kind(kind: str) -> tuple[str, int]:
 
 
 def links_in(data: bytes) -> list[Link]:
-    """The links of a canonical record, in order, whatever its kind.
+    """Return the links of a canonical record, in order, whatever its kind.
 
     A quote inside a JSON string is always escaped, so these patterns can match only real keys.
     """
@@ -117,14 +120,14 @@ def links_in(data: bytes) -> list[Link]:
 
 
 def as_link(value: object) -> Link | None:
-    """The link that a parsed JSON value spells, if it is one."""
+    """Return the link that a parsed JSON value spells, if it is one."""
     if isinstance(value, dict) and LINK_KEY in value:
         return Link(value[LINK_KEY], value["type"], value["size"], value["private"])
     return None
 
 
 def _refuse_lookalikes(value: object, depth: int) -> None:
-    """Runs before conversion, while a link can still be told from a dict and the key 1 from "1"."""
+    """Refuse a dict that imitates a link, or has two keys such as 1 and "1", before conversion hides it."""
     if isinstance(value, dict):
         if LINK_KEY in value:
             raise InvalidRecord(f"the key {LINK_KEY!r} is reserved for links; use a Link, or another key")

@@ -1,4 +1,4 @@
-"""Codecs for packs that travel: zstd, over the byte planes of numbers where that helps."""
+"""Compresses the objects of packs that travel: with zstd, over the byte planes of numbers where that helps."""
 
 import threading
 
@@ -15,7 +15,7 @@ _LENGTH_BYTES = 4
 
 
 class _Contexts(threading.local):
-    """Contexts are costly to make and cannot be shared between threads."""
+    """Gives each thread its own zstd contexts, which are costly to make and cannot be shared."""
 
     def __init__(self) -> None:
         self.general = zstandard.ZstdCompressor(level=3)
@@ -30,7 +30,7 @@ _zstd = _Contexts()
 
 
 def compress(data: bytes) -> tuple[int, bytes]:
-    """The codec that does best on a sample, and the stored form; the bytes themselves if nothing is gained."""
+    """Return the codec that does best on a sample, and the stored form: the bytes themselves if nothing is gained."""
     codec = ZSTD
     if len(data) >= 4 * _SAMPLE_BYTES:
         middle = len(data) // 16 * 8

@@ -1,4 +1,7 @@
-"""Index files, which say in which pack each object lies. They only save time: the packs can rebuild them."""
+"""Reads and writes index files, which say in which pack each object lies.
+
+They only save time: the packs can rebuild them.
+"""
 
 import heapq
 import os
@@ -22,7 +25,7 @@ _COUNTS = struct.Struct("<QQ")  # rows, packs
 
 
 class PackIndex:
-    """A pack's own table, in the role of an index."""
+    """Uses a pack's own table as an index."""
 
     def __init__(self, name: str, pack: PackFile) -> None:
         self.table = pack.table
@@ -44,7 +47,7 @@ class PackIndex:
 
 
 class MergedIndex:
-    """The tables of many packs as one."""
+    """Reads an index file, which holds the tables of many packs as one."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -78,7 +81,7 @@ IndexFile = PackIndex | MergedIndex
 
 
 def write_merged(path: Path, sources: Iterable[IndexFile], grant: int) -> None:
-    """Streams the rows, so memory does not grow with the store."""
+    """Merge indexes into one file, streaming the rows so that memory does not grow with the store."""
     sources = list(sources)
     names = sorted({name for source in sources for name in source.packs()})
     rows = (row for row, _ in groupby(heapq.merge(*(source.rows() for source in sources))))

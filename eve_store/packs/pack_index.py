@@ -1,4 +1,4 @@
-"""Where a store's objects lie: its packs, and the indexes over them."""
+"""Finds a store's objects in its packs, through the indexes over them."""
 
 import os
 import re
@@ -29,7 +29,9 @@ _SCAN_RATIO = 8  # Reading this many rows in order costs about as much as one se
 
 
 class StorePacks(PackSet):
-    """Packs are opened for each read and closed again, so none is held open and a deleted one is never relied on.
+    """Manages a store's packs and indexes.
+
+    Packs are opened for each read and closed again, so none is held open and a deleted one is never relied on.
 
     A new pack is announced by an empty file among the indexes. Finding news therefore lists that short folder,
     and never the packs, of which there may be very many. `search` makes good an announcement lost in a power cut.
@@ -100,7 +102,7 @@ class StorePacks(PackSet):
         return f", or you lack permission to read it: {count:,} of the store's packs are closed to you" if count else ""
 
     def open_active(self, pack: str) -> int:
-        """Writers rely only on packs that are not retired."""
+        """Open a pack that is not retired, since writers rely on no other."""
         return os.open(self._prefix + pack + ACTIVE, READ)
 
     def is_active(self, pack: str) -> bool:
@@ -150,7 +152,10 @@ class StorePacks(PackSet):
             self._searched = set(self._announced), time.monotonic()
 
     def announce_found(self) -> None:
-        """A writer may have relied on a pack that only a search found, so others must find it too."""
+        """Announce the packs that only a search found.
+
+        A writer may have relied on a pack that only a search found, so others must find it too.
+        """
         with self._lock:
             if self._unannounced:
                 sync_folder(self.packs_folder)
@@ -161,12 +166,15 @@ class StorePacks(PackSet):
                 self._gather()
 
     def retire(self, pack: str) -> None:
-        """A rename, which needs no room. The pack stays readable, but no writer that starts now relies on it."""
+        """Retire a pack by renaming it, which needs no room.
+
+        The pack stays readable, but no writer that starts now relies on it.
+        """
         with suppress(FileNotFoundError):
             self.path(pack, ACTIVE).replace(self.path(pack, RETIRED))
 
     def delete(self, pack: str) -> None:
-        """Of a retired pack or a draft."""
+        """Delete a retired pack or a draft."""
         self.disposable_path(pack).unlink(missing_ok=True)
         (self.indexes_folder / (pack + _PENDING)).unlink(missing_ok=True)
 
@@ -181,12 +189,15 @@ class StorePacks(PackSet):
         return PackWriter(NewFile(path, self.grant, audience))
 
     def lift_restriction(self, pack: str) -> None:
-        """Of an active pack. Its new name is announced first, so that it can always be found."""
+        """Rename an active pack so that it no longer counts as closed.
+
+        Its new name is announced first, so that it can always be found.
+        """
         self._announce(name := _random_name())
         self.path(pack, ACTIVE).rename(self.path(name, ACTIVE))
 
     def publish(self, writer: PackWriter, *, draft: bool) -> None:
-        """Makes a finished pack durable, unless it is a draft, and then announces it."""
+        """Make a finished pack durable, unless it is a draft, and then announce it."""
         if draft:
             writer.file.destination = self.path(_random_name(_DRAFT_PREFIX), DRAFT)
         writer.file.publish(synced=not draft)
@@ -194,7 +205,7 @@ class StorePacks(PackSet):
         self.refresh()
 
     def merge_if_due(self) -> None:
-        """Keeps each merged index several times larger than the next, so a lookup consults only a few."""
+        """Keep each merged index several times larger than the next, so a lookup consults only a few."""
         announced = self._announced
         due = [file for file in announced if file.endswith(_PENDING)]
         if len(due) < _MERGE_AT:
@@ -235,7 +246,7 @@ class StorePacks(PackSet):
         self._indexes = [*self._announced.values(), *self._unannounced.values()]
 
     def _load(self, file: str) -> IndexFile | None:
-        """None for a file that has just gone, is not ours to read, or is damaged: that is for `verify` to report."""
+        """Load an index, or give None if it has just gone, is not ours to read, or is damaged."""
         name = file.partition(".")[0]
         with suppress(FileNotFoundError, PermissionError, StoreError):
             if file.endswith(_MERGED):

@@ -1,4 +1,4 @@
-"""Shelves: what a reader needs of a set of packs, be it a store's, one file, or several of those together."""
+"""Defines what a reader needs of a set of packs, be it a store's, one file, or several of those together."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -9,14 +9,14 @@ Copy = tuple[str, int]  # a pack, and the offset of a frame in it
 
 
 class PackSet(ABC):
-    """A set of packs in which objects can be looked up."""
+    """Looks up objects in a set of packs."""
 
     @abstractmethod
     def copies(self, digest: bytes) -> list[Copy]:
-        """Where the object was when the pack_set was last refreshed."""
+        """Return where the object was when the set was last refreshed."""
 
     def copies_of(self, digests: Collection[bytes]) -> Iterator[tuple[bytes, str, int]]:
-        """`copies` for many objects at once, in any order."""
+        """Yield the copies of many objects at once, in any order."""
         return ((digest, *copy) for digest in digests for copy in self.copies(digest))
 
     @abstractmethod
@@ -30,30 +30,30 @@ class PackSet(ABC):
 
     @abstractmethod
     def refresh(self) -> None:
-        """Takes note of packs that have been announced since. Cheap."""
+        """Take note of packs that have been announced since. Cheap."""
 
     @abstractmethod
     def search(self, *, again: bool) -> None:
-        """Looks at every pack that no sound index covers. Costly, so it is repeated only if `again`."""
+        """Look at every pack that no sound index covers. Costly, so it is repeated only if `again`."""
 
     def explain_absence(self) -> str:
         """Return the end of the message for an object that was not found, if it may be here all the same."""
         return ""
 
     def is_draft(self, pack: str) -> bool:
-        """Whether the pack was never synced, so that a power cut may have torn it."""
+        """Tell whether the pack was never synced, so that a power cut may have torn it."""
         return False
 
     def audience(self, pack: str) -> int:
-        """Who may read the pack, as a mask of permission bits."""
+        """Return who may read the pack, as a mask of permission bits."""
         return ANYONE
 
     def audience_of(self, digest: bytes) -> int:
-        """The narrowest among the object's known copies."""
+        """Return the narrowest audience among the object's known copies."""
         return min((self.audience(pack) for pack, _ in self.copies(digest)), default=ANYONE)
 
     def candidates(self, digest: bytes, *, insist: bool) -> Iterator[Copy]:
-        """The known copies, then those that ever greater effort turns up."""
+        """Yield an object's known copies, then those that ever greater effort turns up."""
         yield from (tried := self.copies(digest))
         searched = False
         while True:  # Each round finds something only if a repack has moved the object yet again.
@@ -69,7 +69,7 @@ class PackSet(ABC):
 
 
 class JoinedPackSets(PackSet):
-    """Several pack_sets as one, the first preferred."""
+    """Reads several sets of packs as one, preferring the first."""
 
     def __init__(self, pack_sets: Sequence[PackSet]) -> None:
         self._pack_sets = pack_sets

@@ -1,4 +1,7 @@
-"""The pack container: framed objects, a sorted table of them, a manifest and a footer. See docs/formats.md."""
+"""Writes and reads the pack container: framed objects, a sorted table of them, a manifest and a footer.
+
+See docs/formats.md.
+"""
 
 import hashlib
 import os
@@ -32,7 +35,7 @@ class PackWriter:
     """Appends objects, from any number of threads, to a pack that appears whole on `publish`."""
 
     def __init__(self, destination: Path | NewFile) -> None:
-        """A path is one that the user named."""
+        """Start a pack in a new file, or at a path that the user named."""
         if isinstance(destination, Path):
             remove_abandoned(destination.parent)
             destination = NewFile(destination)
@@ -77,7 +80,7 @@ class PackWriter:
         self._write(stored, offset)
 
     def finish(self, manifest: bytes = b"") -> Path:
-        """Completes the pack under its temporary name, where it can be checked."""
+        """Complete the pack under its temporary name, where it can be checked."""
         if self._syncer:
             self._syncer.join()
         if self._failure:  # No caller has acted on it, and the pack has a hole.
@@ -89,7 +92,7 @@ class PackWriter:
         return self.file.temporary
 
     def _sync_behind(self) -> None:
-        """Empties the disk's own cache while we work, so that the last sync has little to wait for."""
+        """Empty the disk's own cache while we work, so that the last sync has little to wait for."""
         if self.size - self._synced >= _SYNC_BYTES and not (self._syncer and self._syncer.is_alive()):
             self._synced = self.size
             self._syncer = threading.Thread(target=self._sync)
@@ -117,7 +120,7 @@ class PackWriter:
 
 
 def pack_in_memory(objects: Iterable[tuple[Link, int, bytes]]) -> tuple[bytes, list[tuple[bytes, int, int]]]:
-    """A pack of objects, each with its codec and stored form; and their spans, as `PackFile.spans` gives them."""
+    """Build a pack from links, codecs and stored forms; return it and its spans, as `PackFile.spans` does."""
     pieces, spans, offset = [HEADER], [], len(HEADER)
     for link, codec, stored in objects:
         pieces += [FRAME.pack(codec, len(stored), link.size), stored]
@@ -142,7 +145,7 @@ def _trailer(offsets: dict[bytes, int], manifest: bytes) -> bytes:
 
 
 class PackFile:
-    """A pack's table and manifest. Nothing is trusted for being listed here: objects are hashed when read."""
+    """Reads a pack's table and manifest. Nothing is trusted for being listed here: objects are hashed when read."""
 
     def __init__(self, fd: int, name: str) -> None:
         self.name = name
@@ -165,7 +168,7 @@ class PackFile:
         self.manifest = read_at(fd, manifest_bytes, footer_at - manifest_bytes)
 
     def check(self) -> None:
-        """Checks every byte that is not in a frame."""
+        """Check every byte that is not in a frame."""
         checksum = blake3(self._header).update(self.table.view()).update(self.manifest)
         if checksum.update(self._footer[: COUNTS.size]).digest() != self._footer[COUNTS.size :]:
             raise Damage(f"{self.name} is damaged: its header, table or manifest fails the checksum")
@@ -173,20 +176,20 @@ class PackFile:
             raise UnsupportedFormat(f"{self.name} is not a pack of version 1; a newer Eve may read it")
 
     def spans(self) -> list[tuple[bytes, int, int]]:
-        """Each object's id, and the offset and length of its frame, in the order of the file."""
+        """Return each object's id, and the offset and length of its frame, in the order of the file."""
         rows = sorted((offset, digest) for digest, offset in ROW.iter_unpack(self.table.view()))
         ends = [offset for offset, _ in rows[1:]] + [self.body_end]
         return [(digest, offset, end - offset) for (offset, digest), end in zip(rows, ends, strict=False)]
 
 
 def read_frame(fd: int, offset: int) -> tuple[bytes, int]:
-    """The bytes of the object framed at an offset, and the frame's length."""
+    """Return the bytes of the object framed at an offset, and the frame's length."""
     codec, stored_size, size = _read_header(fd, offset)
     return _decode(codec, read_at(fd, stored_size, offset + FRAME.size), stored_size, size), FRAME.size + stored_size
 
 
 def declared_size(fd: int, offset: int) -> int:
-    """The length of the object framed at an offset. Zero for a frame that will be refused unread."""
+    """Return the length of the object framed at an offset. Zero for a frame that will be refused unread."""
     try:
         return _read_header(fd, offset)[2]
     except Damage:

@@ -1,4 +1,4 @@
-"""Byte planes of little-endian numbers.
+"""Splits little-endian numbers into byte planes, and joins them again.
 
 Each element is first rotated left by one bit. That moves a float's sign to the bottom, and leaves the eight
 exponent bits of FP32 and BF16, which are all that compresses, alone in the top plane.

@@ -1,4 +1,4 @@
-"""Sorted rows of fixed width that begin with an id, searched where they lie."""
+"""Searches sorted rows of fixed width that begin with an id, where they lie."""
 
 import math
 import mmap
@@ -21,7 +21,10 @@ class SortedTable:
 
     @classmethod
     def from_file(cls, fd: int, start: int, count: int, width: int) -> "SortedTable":
-        """A mapping costs a file descriptor, so only large tables get one. On Windows it would keep the file too."""
+        """Read or map a table.
+
+        A mapping costs a file descriptor, so only large tables get one. On Windows it would keep the file too.
+        """
         if count * width < _MAP_FROM_BYTES or WINDOWS:
             return cls(read_at(fd, count * width, start), 0, count, width)
         return cls(mmap.mmap(fd, 0, access=mmap.ACCESS_READ), start, count, width)
@@ -31,7 +34,10 @@ class SortedTable:
         return [self._buffer[at : at + ID_BYTES] for at in range(self._start, self._end, self._stride)]
 
     def starting_with(self, prefix: bytes) -> list[bytes]:
-        """Bisects a sample of the ids, then scans the stretch between two of them. Both run in C."""
+        """Return the rows with this prefix.
+
+        This bisects a sample of the ids, then scans the stretch between two of them. Both run in C.
+        """
         after = bisect_left(self._signposts, prefix)
         low = self._start + max(after - 1, 0) * self._stride
         high = min(low + self._stride + self._width, self._end)

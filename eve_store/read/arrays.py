@@ -58,7 +58,7 @@ def _read(source: ObjectReader, link: Link, index: ArrayIndex) -> tuple[str, NDA
 
 
 def _blobs_spanned(shape: tuple[int, ...], axes: list[range], item_bytes: int) -> int:
-    """No fewer than a selection has to read."""
+    """Return an upper bound on the blobs that a selection has to read."""
     if not all(axes):
         return 0
     span = sum(abs(axis[-1] - axis[0]) * math.prod(shape[number + 1 :]) for number, axis in enumerate(axes))
@@ -66,7 +66,7 @@ def _blobs_spanned(shape: tuple[int, ...], axes: list[range], item_bytes: int) -
 
 
 def _select(shape: tuple[int, ...], index: ArrayIndex) -> tuple[list[range], list[int]]:
-    """The positions taken along each axis, and the shape of the result."""
+    """Return the positions taken along each axis, and the shape of the result."""
     items = list(index) if isinstance(index, tuple) else [index]
     if not all(isinstance(item, int | np.integer | slice | EllipsisType) and type(item) is not bool for item in items):
         raise InvalidInput(f"a stored tensor is indexed by integers, slices and '...', not by {index}")

@@ -1,4 +1,4 @@
-"""From what a user typed to the ref or object that it means."""
+"""Finds the ref or object that a user's text means."""
 
 import re
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def look_up(source: ObjectReader, text: str) -> Found:
 
 
 def refs_for(source: ObjectReader, target: str | Link) -> Found:
-    """`look_up`, but an object given by id or link also brings the refs that name it."""
+    """Look up a target, and for an object given by id or link also find the refs that name it."""
     found = look_up(source, target) if isinstance(target, str) else Found(target, [])
     if found.refs:
         return found
@@ -56,7 +56,10 @@ def refuse_ambiguity(text: str, choices: list[str]) -> None:
 
 
 def _names_containing(source: ObjectReader, name: str) -> list[str]:
-    """A run shares its name with its journals and its id with its signatures, so those match only in full."""
+    """Return the ref names that contain these components.
+
+    A run shares its name with its journals and its id with its signatures, so those match only in full.
+    """
     matches = [other for other in source.refs.names() if name in other and f"/{name}/" in f"/{other}/"]
     return [other for other in matches if not is_reserved(other)]
 
@@ -79,7 +82,10 @@ def _objects_starting_with(source: ObjectReader, text: str) -> list[Link]:
 
 
 def _guess_link(id: str, data: bytes) -> Link:
-    """An id alone does not give a type: bytes that are a well-formed record are taken for one."""
+    """Make a link from an id and its bytes.
+
+    An id alone does not give a type: bytes that are a well-formed record are taken for one.
+    """
     try:
         parse(data)
     except StoreError:

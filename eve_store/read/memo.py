@@ -1,4 +1,4 @@
-"""The memo: an evictable cache from a step's key to its output."""
+"""Keeps the memo: an evictable cache from a step's key to its output."""
 
 import hashlib
 import os
@@ -25,7 +25,10 @@ class MemoEntry(Record, tag="eve.memo-entry.v1", frozen=True):
 
 
 class Memo:
-    """One file an entry. Its modification time is its last use, which decides nothing but the order of eviction."""
+    """Keeps each memo entry in a file.
+
+    Its modification time is its last use, which decides nothing but the order of eviction.
+    """
 
     def __init__(self, root: Path, source: Reader, refs: StoredRefs) -> None:
         self._source, self._refs = source, refs
@@ -36,7 +39,7 @@ class Memo:
         return limits.from_environment("EVE_MEMO_LIMIT", DEFAULT_LIMIT)
 
     def get(self, key: str) -> Link | None:
-        """The remembered output, if all of it is still present."""
+        """Return the remembered output, if all of it is still present."""
         output = self._recorded(key)
         if output is None or not self._source.has_all(output):
             return None
@@ -54,14 +57,17 @@ class Memo:
         refuse_second_output(key, self._recorded(key), output)
 
     def record(self, key: str, output: Link) -> None:
-        """For transactions, which first store the output. It is not synced, since a torn entry is only a miss."""
+        """Write an entry for a transaction, which first stores the output.
+
+        It is not synced, since a torn entry is only a miss.
+        """
         try:
             create_checksummed(self._path(key), MemoEntry(key, output), self._refs.grant, synced=False)
         except FileExistsError:
             self.refuse_if_different(key, output)
 
     def entries(self) -> list[MemoEntry]:
-        """Most recently used first."""
+        """Return the entries, the most recently used first."""
         dated = []
         for file in listing(self.folder):
             with suppress(FileNotFoundError, Damage, InvalidRecord):
@@ -70,7 +76,7 @@ class Memo:
         return [entry for _, entry in sorted(dated, key=lambda pair: -pair[0])]
 
     def pin(self, keys: Iterable[str], until: str) -> None:
-        """Spares the keys' entries, present or to come, from eviction until the ref `until` has been created."""
+        """Spare the keys' entries, present or to come, from eviction until the ref `until` has been created."""
         lines = "".join(f"{_file_name(key)}\n" for key in keys)
         append_to(self._pins / self._refs.path(until).name, lines.encode(), self._refs.grant)
 
@@ -79,7 +85,7 @@ class Memo:
             (self._pins / self._refs.path(until).name).unlink()
 
     def by_pin(self) -> tuple[list[MemoEntry], list[MemoEntry]]:
-        """The entries that unfinished work needs, and the others."""
+        """Return the entries that unfinished work needs, and the others."""
         entries, files = self.entries(), set()  # Entries first, since a key is pinned before it is remembered.
         for pin in filter(self._is_unfinished, listing(self._pins)):
             with suppress(FileNotFoundError):
@@ -93,7 +99,9 @@ class Memo:
                 (self._pins / pin).unlink(missing_ok=True)
 
     def within_limit(self) -> tuple[list[MemoEntry], list[MemoEntry]]:
-        """The entries that are kept, and the rest. Objects that entries share count once, and pinned ones not at all.
+        """Return the entries that are kept, and the rest.
+
+        Objects that entries share count once, and pinned ones not at all.
 
         An entry that does not fit takes no room from older ones that do.
         """
@@ -112,7 +120,9 @@ class Memo:
         return kept, surplus
 
     def trim_if_due(self, added: int) -> None:
-        """Trimming reads every entry, so it happens about once for each sixteenth of the limit that is added.
+        """Forget what is past the limit, now and then.
+
+        Trimming reads every entry, so it happens about once for each sixteenth of the limit that is added.
 
         Drawing lots achieves that without a counter shared between processes.
         """

@@ -33,7 +33,7 @@ class ObjectReader:
         self._behind_private: set[str] = set()  # what the records that were loaded through private links link to
 
     def read(self, link: Link) -> bytes:
-        """The bytes of one object."""
+        """Return the bytes of one object."""
         if link.size > (limit := limits.BLOB_BYTES if link.type == "blob" else limits.RECORD_BYTES):
             raise LimitExceeded(f"{link.type} {link.id} declares {link.size:,} bytes, past the limit of {limit:,}")
         if self.budget and link.type == "record":
@@ -44,7 +44,7 @@ class ObjectReader:
         return data
 
     def fetch(self, id: str, *, private: bool = False) -> bytes:
-        """`read`, for an object known only by its id."""
+        """Return the bytes of an object that is known only by its id."""
         digest = bytes.fromhex(id)
         private = private or id in self._behind_private
         fault = None
@@ -68,7 +68,7 @@ class ObjectReader:
         raise MissingObject(f"object {id} is missing{doubt}")
 
     def has(self, link: Link) -> bool:
-        """Whether the object is present. Only reading it shows that it is sound."""
+        """Tell whether the object is present. Only reading it shows that it is sound."""
         digest = bytes.fromhex(link.id)
         for pack, offset in self.packs.candidates(digest, insist=False):
             with suppress(FileNotFoundError, PermissionError, Damage), closing_fd(self.packs.open(pack)) as fd:
@@ -82,14 +82,14 @@ class ObjectReader:
     @overload
     def load(self, link: Link, into: "UnionType") -> Any: ...
     def load(self, link: Link, into: Any) -> Any:
-        """A record as the given type, or as the member of a union that its kind selects."""
+        """Decode a record as the given type, or as the member of a union that its kind selects."""
         return decode(self.read_record(link), into, f"record {link.id}")
 
     def load_directory(self, link: Link) -> Directory:
         return self.load(link, Directory)
 
     def kind(self, link: Link) -> str:
-        """A record's kind, or "blob"."""
+        """Return a record's kind, or "blob"."""
         if link.type == "blob":
             return "blob"
         kind = decode(self.read_record(link), dict[str, Any], f"record {link.id}").get("kind")
@@ -98,7 +98,10 @@ class ObjectReader:
         return kind
 
     def describe(self, link: Link) -> Content | Tensor:
-        """The record of some content or of a tensor. A file of a tree is described as content, which may read it."""
+        """Return the record of some content or of a tensor.
+
+        A file of a tree is described as content, which may read it.
+        """
         if link.type == "blob":
             return Content(link.size, link.id, (link,) if link.size else ())
         record: File | Content | Tensor = self.load(link, File | Content | Tensor)
@@ -110,19 +113,22 @@ class ObjectReader:
         return Content(record.size, whole.hexdigest(), record.parts)
 
     def parts(self, link: Link) -> tuple[Link, ...]:
-        """The blobs of a file, content or tensor, private if it is."""
+        """Return the blobs of a file, content or tensor, private if it is."""
         parts: tuple[Link, ...] = (link,) if link.type == "blob" else self.load(link, File | Content | Tensor).parts
         return tuple(part.as_private() for part in parts) if link.private else parts
 
     def stream(self, link: Link) -> Iterator[bytes]:
-        """A file's, content's or tensor's bytes, part by part. An overall SHA-256 is checked by `verify`, not here."""
+        """Yield a file's, content's or tensor's bytes, part by part.
+
+        An overall SHA-256 is checked by `verify`, not here.
+        """
         parts = self.parts(link)
         if self.budget:
             self.budget.join(link, parts)
         return self.read_each(parts)
 
     def read_each(self, links: Iterable[Link]) -> Iterator[bytes]:
-        """`read` for many objects, in order, with threads reading ahead."""
+        """Yield the bytes of many objects, in order, with threads reading ahead."""
         from eve_store.disk.parallel import in_batches, ordered_map
 
         for batch in ordered_map(lambda batch: [self.read(link) for link in batch], in_batches(links)):
@@ -132,7 +138,10 @@ class ObjectReader:
         return b"".join(self.stream(link))
 
     def read_record(self, link: Link) -> bytes:
-        """A record's bytes. If it is private, its absent descendants are from then on Withheld, and not missing."""
+        """Return a record's bytes.
+
+        If it is private, its absent descendants are from then on Withheld, and not missing.
+        """
         if link.type != "record":
             raise InvalidRecord(f"{link.id} is a blob, not a record")
         data = self.read(link)

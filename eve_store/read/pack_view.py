@@ -1,4 +1,4 @@
-"""A pack file, read in place as if it were a store."""
+"""Reads a pack file in place, as if it were a store."""
 
 import os
 import stat
@@ -21,7 +21,7 @@ from eve_store.system import NO_WAIT, READ, read_at
 
 
 class Manifest(Record, tag="eve.pack-manifest.v1", frozen=True):
-    """An incremental pack leaves out objects that its receiver has."""
+    """A manifest lists a pack's refs. An incremental pack leaves out objects that its receiver has."""
 
     refs: tuple[Ref, ...]
     incremental: bool
@@ -48,13 +48,16 @@ class SinglePack(PackSet):
         return self.pack.name
 
     def refresh(self) -> None:
-        """A pack never changes."""
+        """Do nothing, since a pack never changes."""
 
     def search(self, *, again: bool) -> None:
-        """Its table is all there is."""
+        """Do nothing, since the pack's table is all there is."""
 
     def budget(self) -> ExpansionBudget:
-        """One for all readers of the pack. Refuses a pack whose frames alone expand past the limit."""
+        """Return the expansion budget that all readers of the pack share.
+
+        Refuses a pack whose frames alone expand past the limit.
+        """
         if not self._budget:
             budget = ExpansionBudget()
             budget.admit((id.hex(), stored, declared_size(self._fd, at)) for id, at, stored in self.pack.spans())
@@ -66,7 +69,7 @@ class SinglePack(PackSet):
 
 
 class PackView(Reader):
-    """Made by `open_pack`. All that is read through it is charged to the pack's budget."""
+    """Reads the pack file that `open_pack` opened. All that is read through it is charged to the pack's budget."""
 
     def __init__(self, own: SinglePack, base: Reader | None) -> None:
         self.own = own
@@ -82,7 +85,7 @@ class PackView(Reader):
         return data
 
     def charge_for_verifying(self) -> None:
-        """For one who copies objects out unverified: once they are in a store, no limit applies to them."""
+        """Charge what verifying would cost, before objects are copied unverified to a store, which has no limit."""
         for visit in walk(self, [ref.target for ref in self.manifest.refs]):
             if isinstance(visit.fault, LimitExceeded):
                 raise visit.fault
@@ -100,7 +103,7 @@ def is_pack(path: Path) -> bool:
 
 @contextmanager
 def open_pack(path: Path, base: Reader | None = None) -> Iterator[PackView]:
-    """A read-only view of a pack file. `base` supplies what an incremental pack leaves out."""
+    """Open a read-only view of a pack file. `base` supplies what an incremental pack leaves out."""
     if not is_pack(path):
         raise Damage(f"{path} is not a pack, or its header is damaged")
     with closing_fd(os.open(path, READ)) as fd:

@@ -1,4 +1,4 @@
-"""Paths within the graph, such as `runs/x/result/scores/3`: fields and positions, and in a folder its names."""
+"""Names and follows paths in the graph, such as `runs/x/result/scores/3`: fields, positions and file names."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -52,7 +52,7 @@ def labelled_links(value: Any, path: str = "") -> Iterator[tuple[str, Link]]:
 
 
 def follow(source: Reader, link: Link, path: str) -> Link:
-    """The object at a path below another."""
+    """Return the object at a path below another."""
     while path := path.strip("/"):
         kind = source.kind(link)
         children: dict[str, Link] = {}

@@ -16,23 +16,26 @@ class Reader(ObjectReader):
     """Reads the objects, arrays and refs of a store or a pack file. Every byte returned has been hashed."""
 
     def has_all(self, link: Link) -> bool:
-        """Whether everything that the link reaches is present. Reads records, but no blobs."""
+        """Tell whether everything that the link reaches is present. Reads records, but no blobs."""
         return all(self.has(one.link) if one.link.type == "blob" else not one.fault for one in walk(self, [link]))
 
     def read_array(self, link: Link, index: "ArrayIndex" = ()) -> "NDArray[Any]":
-        """A tensor, or `tensor[index]` from only the blobs that hold it. BF16 is widened, exactly, to float32."""
+        """Read a tensor, or `tensor[index]` from only the blobs that hold it. BF16 is widened, exactly, to float32."""
         from eve_store.read.arrays import read_array
 
         return read_array(self, link, index)
 
     def read_tensor(self, link: Link, index: "ArrayIndex" = ()) -> Any:
-        """As `read_array`, but a torch tensor of the stored dtype. The caller must have imported torch."""
+        """Read a tensor, or a slice of it, as a torch tensor of the stored dtype.
+
+        The caller must have imported torch.
+        """
         from eve_store.read.arrays import read_tensor
 
         return read_tensor(self, link, index)
 
     def resolve(self, text: str) -> Link:
-        """What a ref name, an unambiguous part of one, or a unique id prefix stands for."""
+        """Return what a ref name, an unambiguous part of one, or a unique id prefix stands for."""
         from eve_store.read.lookup import look_up
 
         return look_up(self, text).link

@@ -1,4 +1,4 @@
-"""Reading many objects at once, and whole packs, to find damage."""
+"""Reads many objects at once, and whole packs, to find damage."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ _WINDOW_BYTES = 64 << 10
 
 
 def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterator[tuple[Link, StoreError]]:
-    """Hashes the objects, and yields those without a sound copy. The packs that hold them are added to `packs`."""
+    """Hash the objects, and yield those without a sound copy. The packs that hold them are added to `packs`."""
     links = list(links)
     by_digest = {bytes.fromhex(link.id): link for link in links}
     small: dict[str, list[tuple[int, bytes, Link]]] = {}
@@ -60,7 +60,7 @@ def unreadable(source: Reader, links: Iterable[Link], packs: set[str]) -> Iterat
 
 
 def _sound(pack_set: PackSet, pack: str, objects: list[tuple[int, bytes, Link]]) -> Iterator[Link]:
-    """Clears small raw objects, many to a read. Whatever is left gets the careful route, and its message."""
+    """Clear small raw objects, many to a read. Whatever is left gets the careful route, and its message."""
     sha256, header, header_bytes = hashlib.sha256, FRAME.pack, FRAME.size
     window, start, stop = memoryview(b""), 0, 0
     with suppress(OSError, OverflowError), closing_fd(pack_set.open(pack)) as fd:
@@ -78,7 +78,7 @@ def _sound(pack_set: PackSet, pack: str, objects: list[tuple[int, bytes, Link]])
 def damaged_frames(
     fd: int, pack: PackFile, hashed: Callable[[bytes, int], bool] = lambda digest, offset: False
 ) -> Iterator[tuple[bytes, str]]:
-    """Every faulty object of a pack, needed or not. `hashed` spares those that the caller has already read."""
+    """Yield every faulty object of a pack, needed or not. `hashed` spares those that the caller has already read."""
     spans = pack.spans()
     ids = [row[:32] for row in pack.table.rows()]
     if ids != sorted(set(ids)) or (spans[0][1] if spans else pack.body_end) != len(HEADER):
@@ -101,7 +101,7 @@ def damaged_frames(
 
 
 def salvage(fd: int, name: str) -> Iterator[tuple[bytes, bytes]]:
-    """The id and bytes of what a damaged pack still yields: by its table, and frame by frame if that is unsound."""
+    """Yield the id and bytes of what a damaged pack still holds: by its table, or else frame by frame."""
     with suppress(StoreError, OSError):
         pack = PackFile(fd, name)
         for digest, offset, _ in pack.spans():

@@ -1,4 +1,4 @@
-"""The one traversal of the object graph, which needs to know no kind of record."""
+"""Walks the object graph, without needing to know any kind of record."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ Seen = set[tuple[str, str, int]]
 
 
 class Visit(msgspec.Struct, gc=False):
-    """An object that was reached. `link.private` is set if no wholly public path leads to it."""
+    """Describes an object that a walk reached. `link.private` is set if no wholly public path leads to it."""
 
     link: Link
     parent: "Visit | None"
@@ -32,7 +32,7 @@ class Visit(msgspec.Struct, gc=False):
 def walk(
     source: ObjectReader, roots: Iterable[Link], *, seen: Seen | None = None, unfollowed: list[Link] | None = None
 ) -> Iterator[Visit]:
-    """Visits each object once, the public ones first. Records are read and blobs are not.
+    """Visit each object once, the public ones first. Records are read and blobs are not.
 
     A record that cannot be read is yielded with its fault. Given `unfollowed`, private links go there instead.
     """
@@ -82,7 +82,7 @@ def _open(source: ObjectReader, visit: Visit) -> list[Link]:
 
 
 def _as_directory(data: bytes) -> Directory | None:
-    """A short cut for the kind that holds most links: one typed pass in place of three general ones."""
+    """Decode the kind that holds most links by a short cut: one typed pass in place of three general ones."""
     if not data.startswith(b'{"count":'):
         return None
     try:
@@ -94,7 +94,7 @@ def _as_directory(data: bytes) -> Directory | None:
 
 
 def walk_refs(source: ObjectReader, refs: Iterable[Ref], seen: Seen | None = None) -> Iterator[tuple[Visit, bool]]:
-    """`walk`, which also says of each object whether it may be absent: private, and under no ref that has had it."""
+    """Walk from refs, and say of each object whether it may be absent: private, and under no ref that has had it."""
     seen = set() if seen is None else seen
     targets: tuple[list[Link], list[Link]] = ([], [])
     held: set[str] = set()

@@ -1,4 +1,4 @@
-"""The spelling of ref names. Lower-case ASCII means that no file system can confuse two of them."""
+"""Spells ref names. Lower-case ASCII means that no file system can confuse two of them."""
 
 import re
 from urllib.parse import unquote
@@ -9,7 +9,7 @@ from eve_store.objects.kinds import JournalEntry
 
 
 def escape_name(text: str) -> str:
-    """The single legal spelling of any text as one component of a ref name."""
+    """Return the single legal spelling of any text as one component of a ref name."""
     if not text:
         raise InvalidInput("a name cannot be empty")
     try:
@@ -31,7 +31,7 @@ def check_name(name: str) -> str:
 
 
 def spell_name(text: str) -> str:
-    """The ref name for what a user typed: parts that are already legal stay, the others are escaped."""
+    """Return the ref name for what a user typed: parts that are already legal stay, the others are escaped."""
     parts = text.split("/")
     if any(part in ("", ".", "..") for part in parts):
         raise InvalidInput(f"{text!r} is not a ref name: no part between slashes may be empty, '.' or '..'")
@@ -44,25 +44,25 @@ def journal_stem(name: str, replication: str, stage: str) -> str:
 
 
 def entry_ref(entry: JournalEntry) -> str:
-    """The name of the ref that must hold this entry, possibly under an import's prefix."""
+    """Return the name of the ref that must hold this entry, possibly under an import's prefix."""
     event = f"resume-{entry.number}" if entry.event == "resume" else entry.event
     return f"{journal_stem(entry.name, entry.replication, entry.stage)}/{event}"
 
 
 def journal_suffix(name: str) -> str | None:
-    """The `journals/...` end of a journal entry's ref name, without the prefix that an import may have added."""
+    """Return the `journals/...` end of a journal entry's ref name, without any prefix that an import added."""
     match = re.search(r"(?:^|/)(journals/[^/]+/[^/]+/[^/]+/(?:start|result|resume-[0-9]+))$", name)
     return match[1] if match else None
 
 
 def signature_subject(name: str) -> str | None:
-    """The id that a signature's ref name says is signed."""
+    """Return the id that a signature's ref name says is signed."""
     match = re.search(r"(?:^|/)signatures/([0-9a-f]{64})/[0-9a-f]{64}$", name)
     return match[1] if match else None
 
 
 def is_attestation(name: str) -> bool:
-    """Also under the prefix that an import may have added. A run may happen to have that name."""
+    """Tell whether a name is an attestation's, under an import's prefix too. A run may happen to have that name."""
     return bool(re.search(r"(?<!/runs)/attestations/", f"/{name}"))
 
 
@@ -71,7 +71,7 @@ def is_reserved(name: str) -> bool:
 
 
 def check_free_name(text: str) -> str:
-    """Spells a name of the user's choosing, which must not look like one that the store gives out."""
+    """Spell a name of the user's choosing, which must not look like one that the store gives out."""
     name = spell_name(text)
     if name.startswith(("journals/", "signatures/")) or is_reserved(name):
         raise InvalidInput(f"{name} is reserved for journals and signatures; choose another name")

@@ -1,4 +1,4 @@
-"""Refs: names that are created once and never moved."""
+"""Keeps refs: names that are created once and never moved."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -18,7 +18,10 @@ _SHORTENED = "="
 
 
 class Ref(Record, tag="eve.ref.v1", frozen=True):
-    """`withheld` says that private objects may be absent, as after importing a public pack."""
+    """A ref gives a target its name.
+
+    `withheld` says that private objects may be absent, as after importing a public pack.
+    """
 
     name: str
     target: Link
@@ -27,13 +30,13 @@ class Ref(Record, tag="eve.ref.v1", frozen=True):
 
 
 class Held(Record, tag="eve.held.v1", frozen=True):
-    """The private objects that a store has had of a ref that lacks others."""
+    """Lists the private objects that a store has had of a ref that lacks others."""
 
     ids: tuple[Digest, ...]
 
 
 class Refs(ABC):
-    """The refs of a store or of a pack file, for reading."""
+    """Reads the refs of a store or of a pack file."""
 
     @abstractmethod
     def entry(self, name: str) -> Ref | None: ...
@@ -55,12 +58,12 @@ class Refs(ABC):
         return ref.withheld
 
     def held(self, name: str) -> tuple[str, ...]:
-        """The ids that must be present even though the ref may lack private objects."""
+        """Return the ids that must be present even though the ref may lack private objects."""
         return ()
 
 
 class ListedRefs(Refs):
-    """Refs held in memory, as a pack's manifest gives them."""
+    """Holds refs in memory, as a pack's manifest gives them."""
 
     def __init__(self, refs: Iterable[Ref]) -> None:
         self._refs = {ref.name: ref for ref in refs}
@@ -73,7 +76,7 @@ class ListedRefs(Refs):
 
 
 class StoredRefs(Refs):
-    """One file a ref, all in one folder: listing takes one call, and `a` can exist beside `a/b`.
+    """Keeps each ref in a file, all in one folder: listing takes one call, and `a` can exist beside `a/b`.
 
     Markers in other folders say more of a ref. Copying one store over another brings old markers back, so none of
     them may do harm when it is stale: `evicted` only excuses absence, and `held`, which overrules it, is only ever
@@ -119,7 +122,7 @@ class StoredRefs(Refs):
         return {name for name in self.names() if self._has("evicted", name) and not self._has("held", name)}
 
     def is_orphaned(self, name: str) -> bool:
-        """Whether this is a journal entry of a dropped ref, which keeps only its public part."""
+        """Tell whether this is a journal entry of a dropped ref, which keeps only its public part."""
         return self._has("orphaned", name) and self._has("evicted", name)
 
     def may_withhold(self, ref: Ref) -> bool:
@@ -142,7 +145,7 @@ class StoredRefs(Refs):
             raise RefExists(f"the ref {name} already exists, and a ref is never moved; choose another name")
 
     def create(self, ref: Ref) -> None:
-        """For transactions, which first make the target durable."""
+        """Create a ref for a transaction, which first makes the target durable."""
         self.refuse_if_taken(ref.name)
         try:
             create_checksummed(self.path(ref.name), ref, self.grant)
@@ -179,7 +182,7 @@ class StoredRefs(Refs):
         self._traces.end(_file_name(ref.name), ref.target, self.grant)
 
     def restore(self, ref: Ref) -> None:
-        """Replaces the file of a ref that no longer reads. One that does read is never touched."""
+        """Replace the file of a ref that no longer reads. One that does read is never touched."""
         try:
             self.read_file(_file_name(ref.name))
         except StoreError:

@@ -1,4 +1,4 @@
-"""The refs that belong with another: those of the journal entries that it reaches, and of its signatures."""
+"""Finds the refs that belong with another: those of the journal entries that it reaches, and of its signatures."""
 
 from functools import cached_property
 
@@ -15,7 +15,7 @@ class RelatedRefs:
 
     @cached_property
     def _names(self) -> dict[str, list[str]]:
-        """Ref names by journal entry or by signed id. Imports under prefixes can give one key several."""
+        """Map each journal entry and signed id to its ref names. Imports under prefixes can give one key several."""
         names: dict[str, list[str]] = {}
         for name in self._refs.names():
             if ("journals/" in name or "signatures/" in name) and (
@@ -25,7 +25,7 @@ class RelatedRefs:
         return names
 
     def journal_ref(self, link: Link, entry: JournalEntry, near: str = "") -> Ref:
-        """The ref that must hold an entry. Of several, the one under the same prefix as the ref name `near`."""
+        """Return the ref that must hold an entry. Of several, the one under the same prefix as the ref name `near`."""
         name = entry_ref(entry)
         refs = self._entries(name)
         if not refs:

@@ -1,4 +1,4 @@
-"""Noting the private objects that have come to a ref that may lack them, so that their loss is damage."""
+"""Notes the private objects that have come to a ref that may lack them, so that their loss is damage."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +11,7 @@ from eve_store.write.transaction import Transaction
 
 
 def note_held(store: Store, names: Iterable[str]) -> None:
-    """A damaged object counts: it has been here."""
+    """Note which private objects of these refs are here. A damaged object counts: it has been here."""
     refs = [ref for name in names if (ref := store.refs.entry(name))]
     refs = [ref for ref in refs if store.refs.may_withhold(ref) and not store.refs.is_orphaned(ref.name)]
     if not refs:
@@ -25,7 +25,7 @@ def note_held(store: Store, names: Iterable[str]) -> None:
 
 
 def _keep_private(transaction: Transaction, ref: Ref) -> tuple[set[str], bool]:
-    """The ref's private objects that are here, now safe from any gc under way, and whether they are all."""
+    """Keep a ref's private objects that are here from any gc under way; return them, and whether they are all."""
     store, ids, whole = transaction.store, set(), True
     for link in (visit.link for visit in walk(store, [ref.target]) if visit.link.private):
         # Most are expected to be absent, and asking the indexes alone is much quicker than a miss.

@@ -1,4 +1,4 @@
-"""Journals: chains of refs that record that a stage began, was resumed, and ended."""
+"""Keeps journals: chains of refs that record that a stage began, was resumed, and ended."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,14 @@ from eve_store.write.transaction import now
 
 
 class Journal:
-    """The stages of one replication. Names are given as the user wrote them, and escaped here."""
+    """Records the stages of one replication. Names are given as the user wrote them, and escaped here."""
 
     def __init__(self, store: Store, name: str, replication: str) -> None:
         self.store, self.name, self.replication = store, name, replication
 
     @staticmethod
     def replications(store: Reader, name: str) -> list[str]:
-        """Those that have started any stage, the earliest first.
+        """Return the replications that have started any stage, the earliest first.
 
         A replication's first entry may link to an entry of each one that began before it, so a later one links to
         more of them. Times only order those that no link does.
@@ -35,7 +35,7 @@ class Journal:
         return sorted(known, key=lambda replication: len(known[replication]))
 
     def start(self, stage: str, evidence: Link, after: Sequence[Link] = ()) -> Link:
-        """Claims the stage. Of racing claimants, all but one get RefExists."""
+        """Claim the stage. Of racing claimants, all but one get RefExists."""
         if self.entries(stage):
             raise RefExists(f"{self._stem(stage)} has already started")
         return self._append(stage, "start", 0, evidence, after)
@@ -49,7 +49,10 @@ class Journal:
         return self._append(stage, "result", 0, evidence, [link])
 
     def entries(self, stage: str) -> list[tuple[Link, JournalEntry]]:
-        """In order. A chain with an entry missing from it is an error, and never looks like a stage not started."""
+        """Return a stage's entries in order.
+
+        A chain with an entry missing from it is an error, and never looks like a stage not started.
+        """
         stem = self._stem(stage)
         links = [link for name in self.store.refs.names(stem + "/") if (link := self.store.refs.get(name))]
         entries = [(link, self.store.load(link, JournalEntry)) for link in links]
@@ -89,7 +92,7 @@ class Journal:
 
 
 def journal_entries(store: Reader, stage: str) -> Iterator[tuple[str, JournalEntry]]:
-    """Every entry of that stage, with its ref's name, those imported under a prefix too."""
+    """Yield every entry of that stage with its ref's name, those imported under a prefix too."""
     for name in store.refs.names():
         if journal_suffix(name) and name.split("/")[-2] == escape_name(stage) and (link := store.refs.get(name)):
             yield name, store.load(link, JournalEntry)

@@ -1,4 +1,4 @@
-"""A path that the user gave for objects held elsewhere: a pack file, a store, or the folder above a `.eve`."""
+"""Opens a path that the user gave for objects held elsewhere: a pack file, a store, or the folder above a `.eve`."""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -23,7 +23,7 @@ def is_source(path: Path) -> bool:
 
 
 def store_at(path: Path) -> Store | None:
-    """None for anything but a working store, such as a remote's folder."""
+    """Open the working store at a path, or give None for anything else, such as a remote's folder."""
     folder = _store_folder(path)
     is_store = path.is_dir() and read_checksummed(folder / "format", StoreFormat, "the format file") == FORMAT
     return Store(folder) if is_store else None

@@ -20,7 +20,7 @@ class Store(StoreFiles):
 
     @classmethod
     def find(cls, path: Path | None = None) -> "Store":
-        """The store at `path`, else at EVE_STORE, else the nearest `.eve` upward, else a future `./.eve`."""
+        """Open the store at `path`, else at EVE_STORE, else the nearest `.eve` upward, else a future `./.eve`."""
         if given := path or os.environ.get("EVE_STORE"):
             return cls(given)
         here = Path.cwd()

@@ -1,4 +1,4 @@
-"""`evict`: deleting a ref's private objects, once another copy of them has been verified."""
+"""Deletes a ref's private objects, once another copy of them has been verified."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +23,10 @@ from eve_store.write.compaction import read_pack_contents
 
 
 class Evicted(msgspec.Struct, frozen=True):
-    """`kept` counts private objects that stay because another ref, or an unfinished replication, needs them."""
+    """Reports an eviction.
+
+    `kept` counts private objects that stay because another ref, or an unfinished replication, needs them.
+    """
 
     refs: list[str]
     objects: int
@@ -35,7 +38,7 @@ class Evicted(msgspec.Struct, frozen=True):
 def evict(
     store: Store, ref: str, *, copies: Sequence[str | Path] = (), force: bool = False, wait: float = WAIT_SECONDS
 ) -> Evicted:
-    """Deletes the private objects of a ref and its journals, unless another ref needs them. The ref still verifies.
+    """Delete the private objects of a ref and its journals, unless another ref needs them. The ref still verifies.
 
     Raises OnlyCopy, and deletes nothing, unless `force` is set or each of them is read and hashed in one of the
     `copies`: stores, pack files or remotes.
@@ -77,7 +80,7 @@ def evict(
 def _require_copies(
     store: Store, name: str, links: list[Link], copies: Sequence[str | Path]
 ) -> list[tuple[Store, list[Link]]]:
-    """Returns the stores among the copies, each with the objects for which it is relied on."""
+    """Return the stores among the copies, each with the objects for which it is relied on."""
     stores = []
     for copy in copies:
         path = local_path(copy)

@@ -1,4 +1,4 @@
-"""What `unpack`, `pull` and `push` share: every name is checked first, and refs follow their objects."""
+"""Holds what `unpack`, `pull` and `push` share: every name is checked first, and refs follow their objects."""
 
 import shutil
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ def under_prefix(refs: Iterable[Ref], prefix: str | None) -> list[Ref]:
 
 
 def new_refs(receiver: Refs, refs: Sequence[Ref]) -> list[Ref]:
-    """Those that the receiver lacks. One name that means something else there refuses them all."""
+    """Return the refs that the receiver lacks. One name that means something else there refuses them all."""
     there = {ref.name: receiver.get(ref.name) for ref in refs}
     taken = [ref.name for ref in refs if receiver.is_dropped(ref.name) or there[ref.name] not in (None, ref.target)]
     if taken:
@@ -39,11 +39,11 @@ def require_room(store: StoreFiles, links: Iterable[Link]) -> None:
 
 
 def add_refs(transaction: Transaction, refs: Iterable[Ref]) -> None:
-    """For refs whose objects were all put or kept. Journals go first, so a crash never leaves a run without them."""
+    """Add refs whose objects were all put or kept. Journals go first, so a crash never leaves a run without them."""
     for ref in sorted(refs, key=lambda ref: (not is_reserved(ref.name), ref.time)):
         transaction.add_ref(ref, checked=True)
 
 
 def undo_evictions(store: Store, refs: Iterable[Ref]) -> None:
-    """After an import: a ref that was evicted, or came without its private objects, holds those that are now here."""
+    """Note, after an import, the private objects that have come to refs that were evicted or came without them."""
     note_held(store, [ref.name for ref in refs])

@@ -1,4 +1,4 @@
-"""The contract for leak scanners, which look over whatever is about to be made public."""
+"""Defines the contract for leak scanners, which look over whatever is about to be made public."""
 
 from collections.abc import Callable, Iterable
 
@@ -14,7 +14,10 @@ _SHOWN = 10
 
 
 class Publication(msgspec.Struct, frozen=True):
-    """`links` are all the public objects of `refs`, each once. `store` may also hold the private ones."""
+    """Describes what is about to be made public.
+
+    `links` are all the public objects of `refs`, each once. `store` may also hold the private ones.
+    """
 
     store: Reader
     refs: tuple[Ref, ...]
@@ -22,7 +25,9 @@ class Publication(msgspec.Struct, frozen=True):
 
 
 class Leak(msgspec.Struct, frozen=True):
-    """`detail` is shown to the user, so it should name the kind of secret and not repeat it.
+    """Reports one finding of a leak scanner.
+
+    `detail` is shown to the user, so it should name the kind of secret and not repeat it.
 
     One that is `withheld` stops nothing. It tells the user of something that stays behind, and why.
     """
@@ -36,7 +41,10 @@ LeakScanner = Callable[[Publication], Iterable[Leak]]
 
 
 def refuse_leaks(publication: Publication, path_of: Callable[[Link], str]) -> list[str]:
-    """Returns the scanners' notes. A scanner that breaks has cleared nothing, so that is a refusal too."""
+    """Run the installed scanners, raise LeakFound on any finding, and return their notes.
+
+    A scanner that breaks has cleared nothing, so that is a refusal too.
+    """
     findings, notes = [], []
     for name, entry in installed(LEAK_SCANNERS).items():
         try:

@@ -1,4 +1,4 @@
-"""`pack`: refs and what they reach, as one compressed file."""
+"""Writes refs and what they reach as one compressed file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +29,10 @@ class Undecided(InvalidInput):
 
 
 class Packed(msgspec.Struct, frozen=True):
-    """`omitted` counts objects that the receiver has, and `withheld` the private links not followed."""
+    """Reports a pack that was written.
+
+    `omitted` counts objects that the receiver has, and `withheld` the private links not followed.
+    """
 
     path: Path
     refs: list[str]
@@ -51,7 +54,7 @@ def pack(
     everything: bool = False,
     scan: bool = True,
 ) -> Packed:
-    """Writes refs, with their journals and signatures, to a new file.
+    """Write refs, with their journals and signatures, to a new file.
 
     `public` leaves private objects out and, if `scan`, refuses on any finding of the installed leak scanners.
     `everything` takes them along. A ref with private objects needs one of the two, unless it is an added folder.
@@ -86,7 +89,10 @@ def pack(
 
 
 def _refuse_unseen_private(store: Reader, refs: list[Ref]) -> None:
-    """Whoever added a folder knows what is in it. What a run holds was gathered for them."""
+    """Refuse a run that has private objects.
+
+    Whoever added a folder knows what is in it. What a run holds was gathered for them.
+    """
     seen: Seen = set()
     for ref in refs:
         if not ref.target.private and store.kind(ref.target) == kind_of(Directory):
@@ -113,7 +119,7 @@ def _lacking(source: Reader, links: list[Link], without: Sequence[str | Path], p
 
 
 def encode(source: Reader, link: Link) -> tuple[Link, int, bytes]:
-    """An object's codec and stored form, which is known to decode."""
+    """Return an object's codec and stored form, which is known to decode."""
     data = source.read(link)
     codec, stored = compress(data)
     # `data` has just been hashed, so equality shows that the stored form decodes to its id.

@@ -1,4 +1,4 @@
-"""Which refs hold a file as private, answered without walking the store each time.
+"""Finds which refs hold a file as private, without walking the store each time.
 
 A ref never moves, so what it holds is looked up once and kept in a list among the indexes. Like them, the lists only
 save time: a ref that no sound list covers is walked.
@@ -34,12 +34,12 @@ _GROWTH = 3
 
 
 def is_eves_own(kind: str) -> bool:
-    """Whether Eve made the record, as it does a run's, so that nothing below it is a file that somebody added."""
+    """Tell whether Eve made the record, as it does a run's, so that nothing below it is a file somebody added."""
     return kind.startswith("eve.") and kind != kind_of(Directory) and kind not in BYTE_KINDS
 
 
 class PrivateFiles:
-    """The private files of every ref but runs. A file is known by its hash, so also after it was evicted."""
+    """Looks up the private files of every ref but runs. A file is known by its hash, so also after it was evicted."""
 
     def __init__(self, source: Reader) -> None:
         self._source = source
@@ -54,7 +54,7 @@ class PrivateFiles:
         self._lists += [whole, _List.of({name: keys for name, (keys, is_whole) in walked.items() if not is_whole})]
 
     def holding_bytes(self, data: bytes, sha256: str) -> list[str]:
-        """The live refs that hold exactly these bytes as a private file."""
+        """Return the live refs that hold exactly these bytes as a private file."""
         view = memoryview(data)
         spans = cut(len(data), safetensors_cuts(lambda start, stop: view[start:stop], len(data)))
         ids = [sha256] if len(spans) == 1 else [hashlib.sha256(view[start:stop]).hexdigest() for start, stop in spans]
@@ -62,7 +62,7 @@ class PrivateFiles:
         return self._holding([sha256, _key_of_parts(parts)])
 
     def holding_parts(self, record: File | Content | Tensor) -> list[str]:
-        """`holding_bytes`, for a file that is stored in parts."""
+        """Return the live refs that hold, as a private file, one that is stored in these parts."""
         if record.size > limits.BLOB_BYTES or len(record.parts) < 2:
             return self._holding(_keys_of(record))
         # Under another name, so small a file is not cut.
@@ -75,7 +75,7 @@ class PrivateFiles:
 
 
 def _private_keys(source: Reader, name: str) -> tuple[set[str], bool]:
-    """Of a ref's private files, and whether damage hid none of them."""
+    """Return the keys of a ref's private files, and whether damage hid none of them."""
     keys: set[str] = set()
     is_whole = True
     try:
@@ -95,17 +95,17 @@ def _private_keys(source: Reader, name: str) -> tuple[set[str], bool]:
 
 
 def _keys_of(record: File | Content | Tensor) -> list[str]:
-    """The same file may be stored with its own SHA-256, or without."""
+    """Return the keys under which a file may be known. The same file may be stored with its own SHA-256, or without."""
     return [_key_of_parts(record.parts), *([record.sha256] if isinstance(record, Content) else [])]
 
 
 def _key_of_parts(parts: tuple[Link, ...]) -> str:
-    """The id of the `File` with these parts, which is all that is left of an evicted one."""
+    """Return the id of the `File` with these parts, which is all that is left of an evicted one."""
     return hashlib.sha256(encode_plain(File(sum(part.size for part in parts), parts))).hexdigest()
 
 
 class _List:
-    """Some refs, and the sorted keys of their private files."""
+    """Lists some refs, and the sorted keys of their private files."""
 
     def __init__(self, names: list[str], table: SortedTable, path: Path | None = None) -> None:
         self.names, self.table, self.path = names, table, path
@@ -150,7 +150,10 @@ def _load_lists(folder: Path) -> Iterator[_List]:
 
 
 def _keep(store: Store, new: _List, lists: list[_List]) -> None:
-    """Each list stays several times larger than the next, so there are few, and a large one is seldom rewritten."""
+    """Write a list, merged with the smaller ones.
+
+    Each list stays several times larger than the next, so there are few, and a large one is seldom rewritten.
+    """
     keys, weight, merged = new.keys(), new.weight, []
     for it in sorted(lists, key=lambda it: it.weight):
         if it.path and it.weight <= _GROWTH * weight:

@@ -1,4 +1,4 @@
-"""What travels with some refs: their objects, and the refs of their journals and signatures."""
+"""Selects what travels with some refs: their objects, and the refs of their journals and signatures."""
 
 import msgspec
 
@@ -13,7 +13,10 @@ from eve_store.transfer.leaks import Publication, refuse_leaks
 
 
 class TransferSet:
-    """`links` are the objects that go, and `withheld` the ids of the private links that are not followed."""
+    """Holds what travels with some refs.
+
+    `links` are the objects that go, and `withheld` the ids of the private links that are not followed.
+    """
 
     def __init__(self, source: Reader, refs: list[Ref], public: bool) -> None:
         self.source, self.public = source, public
@@ -28,7 +31,7 @@ class TransferSet:
         self.refs = tuple(self._as_sent(ref) for _, ref in sorted((self._refs | self._journal_refs).items()))
 
     def refuse_leaks(self) -> list[str]:
-        """Returns the scanners' notes on what is withheld."""
+        """Return the scanners' notes on what is withheld."""
         return refuse_leaks(Publication(self.source, self.refs, tuple(self.links)), self.path_of)
 
     def path_of(self, link: Link) -> str:

@@ -1,4 +1,4 @@
-"""`unpack`: a pack's refs and objects into a store, whole or not at all."""
+"""Imports a pack's refs and objects into a store, whole or not at all."""
 
 from pathlib import Path
 from typing import Unpack
@@ -18,7 +18,10 @@ from eve_store.write.transaction import Transaction
 
 
 class Unpacked(msgspec.Struct, frozen=True):
-    """`refs` are all of the pack's, by their names here, and `created` those that were not here already."""
+    """Reports an import.
+
+    `refs` are all of the pack's, by their names here, and `created` those that were not here already.
+    """
 
     refs: list[str]
     created: list[str]
@@ -27,7 +30,10 @@ class Unpacked(msgspec.Struct, frozen=True):
 
 
 def unpack(store: Store, path: Path, prefix: str | None = None, **options: Unpack[Options]) -> Unpacked:
-    """Nothing enters the store until every name is free and the whole pack verifies. The memo is never fed."""
+    """Import a pack.
+
+    Nothing enters the store until every name is free and the whole pack verifies. The memo is never fed.
+    """
     _refuse_zip(Path(path))
     with open_pack(path, store) as view:
         refs = under_prefix(view.manifest.refs, prefix)
@@ -51,7 +57,10 @@ def _refuse_zip(path: Path) -> None:
 
 
 def _verify_and_copy(view: PackView, transaction: Transaction, options: Options) -> Report:
-    """Objects are copied as verification reads them, so each is decoded once. Nobody sees them before the commit."""
+    """Verify a pack and copy its objects.
+
+    Objects are copied as verification reads them, so each is decoded once. Nobody sees them before the commit.
+    """
     store = transaction.store
     carried: dict[str, Link] = {}
     left_out = []

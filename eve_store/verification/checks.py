@@ -1,4 +1,4 @@
-"""What a verification reports, and the contract for checkers of other packages' records."""
+"""Defines what a verification reports, and the contract for checkers of other packages' records."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,7 +12,10 @@ from eve_store.read.reader import Reader
 
 
 class Check(msgspec.Struct, frozen=True):
-    """`path` leads from a ref to the object that was checked. `verify` fills it in for a checker."""
+    """A check passes, fails or is not made.
+
+    `path` leads from a ref to the object that was checked. `verify` fills it in for a checker.
+    """
 
     name: str
     status: Literal["passed", "failed", "not-checked"]
@@ -21,7 +24,10 @@ class Check(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True):
-    """`withheld` counts the private objects that are absent with good reason."""
+    """A report gives a verification's verdict and checks.
+
+    `withheld` counts the private objects that are absent with good reason.
+    """
 
     verdict: Literal["verified", "failed"]
     checks: list[Check]
@@ -51,7 +57,7 @@ Checker = Callable[[CheckContext, Link], Iterable[Check]]
 
 
 def concluded(report: Report, complete: bool) -> Report:
-    """With the verdict that its checks give. Under `complete`, whatever is not checked fails it."""
+    """Return the report with the verdict that its checks give. Under `complete`, whatever is not checked fails it."""
     checks = list(report.checks)
     if complete and (unchecked := sorted({check.name for check in checks if check.status == "not-checked"})):
         checks.append(Check("complete", "failed", f"not checked: {', '.join(unchecked)}"))
@@ -60,7 +66,10 @@ def concluded(report: Report, complete: bool) -> Report:
 
 
 def run_check(name: str, check: Callable[[], str]) -> Check:
-    """Passes with the detail that `check` returns. Any error fails it, but for withheld input or a missing library."""
+    """Run a check, which passes with the detail that it returns.
+
+    Any error fails it, but for withheld input or a missing library.
+    """
     try:
         return Check(name, "passed", check())
     except Exception as error:
@@ -76,6 +85,6 @@ def check_from_error(name: str, error: Exception) -> Check:
 
 
 def missing_library(error: Exception) -> str | None:
-    """The reason to give, if the error is a failed import or was raised from one."""
+    """Return the reason to give, if the error is a failed import or was raised from one."""
     cause = next((it for it in (error, error.__cause__) if isinstance(it, ImportError)), None)
     return f"it needs a library that is missing or broken here: {cause}" if cause else None

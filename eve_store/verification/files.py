@@ -1,4 +1,4 @@
-"""The checks of a store's own files: its format, packs, indexes, refs and memo."""
+"""Checks a store's own files: its format, packs, indexes, refs and memo."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -19,7 +19,7 @@ from eve_store.verification.checks import Check
 
 
 def pack_failures(pack_set: PackSet, packs: Iterable[str], hashed: set[str] | None = None) -> Iterator[Check]:
-    """Checks each pack's table. Given the ids that are already hashed, it checks every other frame as well."""
+    """Check each pack's table. Given the ids that are already hashed, it checks every other frame as well."""
     for pack in sorted(pack for pack in packs if not pack_set.is_draft(pack)):
         try:
             with closing_fd(pack_set.open(pack)) as fd:
@@ -39,14 +39,17 @@ def format_failures(store: Store) -> Iterator[Check]:
 
 
 def index_failures(store: Store) -> Iterator[Check]:
-    """Of the files that can be derived again from the packs: merged indexes, and lists of held objects."""
+    """Check the files that can be derived again from the packs: merged indexes, and lists of held objects."""
     yield from _failures("indexes", store, store.packs.merged_indexes(), lambda path: MergedIndex(path).check())
     folder = store.path / "held"
     yield from _failures("indexes", store, [folder / file for file in sorted(listing(folder))], read_held)
 
 
 def memo_failures(store: Store) -> Iterator[Check]:
-    """Of entries and drafts. Neither is synced, so one that a power cut has torn is a miss and not a failure."""
+    """Check the memo's entries and drafts.
+
+    Neither is synced, so one that a power cut has torn is a miss and not a failure.
+    """
 
     def check(path: Path) -> None:
         try:
@@ -62,7 +65,7 @@ def memo_failures(store: Store) -> Iterator[Check]:
 
 
 def read_all_refs(store: Store) -> tuple[list[Ref], list[Check]]:
-    """The live refs, and a failure for each ref file that cannot be read, those of dropped refs too."""
+    """Return the live refs, and a failure for each ref file that cannot be read, those of dropped refs too."""
     refs = []
 
     def read(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The checks of everything that some refs reach: presence, hashes, and the rules of the store's own kinds."""
+"""Checks everything that some refs reach: presence, hashes, and the rules of the store's own kinds."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,10 @@ _OWN_NAMES = {split_kind(kind)[0] for kind in OWN_KINDS}
 
 
 class GraphCheck:
-    """Runs once, and then holds what it found. `moved` are objects that a transfer hashes as it moves them."""
+    """Checks a graph once, and then holds what it found.
+
+    `moved` are objects that a transfer hashes as it moves them.
+    """
 
     def __init__(self, source: Reader, refs: list[Ref], related: RelatedRefs, moved: Iterable[Link] = ()) -> None:
         self.failures: list[Check] = []
@@ -49,7 +52,7 @@ class GraphCheck:
             self._check_reserved_name(ref)
 
     def is_faulty(self, link: Link, optional: bool) -> bool:
-        """Whether a fault that was found spoils a ref that reaches this object."""
+        """Tell whether a fault that was found spoils a ref that reaches this object."""
         return link.id in self._faulty or (link.id in self.missing and not optional)
 
     def _walk(self, refs: list[Ref]) -> None:
@@ -128,7 +131,10 @@ class GraphCheck:
             raise CheckFailed(f"a folder declares {record.count} entries of {record.size} bytes, not {count} of {size}")
 
     def _check_shards(self, visit: Visit) -> None:
-        """Only the top of a sharded folder knows which digits each name below it must have."""
+        """Check a sharded folder from its top.
+
+        Only the top of a sharded folder knows which digits each name below it must have.
+        """
         parent = self.own.get(visit.parent.link.id, (None, None))[1] if visit.parent else None
         if not (isinstance(parent, Directory) and parent.shards):
             for _ in leaves(lambda link: self._loaded(link, Directory), visit.link, seen=self._shards):
@@ -167,7 +173,7 @@ class GraphCheck:
         self.bytes += sum([link.size for link in self._blobs])
 
     def _loaded(self, link: Link, *into: type[R]) -> R:
-        """Raises KeyError for a record that could not be read."""
+        """Return a record that was read, or raise KeyError for one that could not be."""
         if link.type == "record" and link.id not in self.hashed:
             raise KeyError(link.id)
         record = self.own[link.id][1] if link.type == "record" and link.id in self.own else None

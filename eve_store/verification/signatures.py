@@ -1,4 +1,4 @@
-"""Ed25519 keys and signatures over an object's id."""
+"""Reads Ed25519 keys, and makes and checks signatures over an object's id."""
 
 import re
 from codecs import BOM_UTF8
@@ -63,7 +63,7 @@ def read_private_key(path: Path, passphrase: str | None) -> Ed25519PrivateKey:
 
 
 def read_public_key(given: str | Path) -> str:
-    """A key's 32 bytes in hexadecimal, from that form or from a PEM or OpenSSH file."""
+    """Return a key's 32 bytes in hexadecimal, from that form or from a PEM or OpenSSH file."""
     if isinstance(given, str) and re.fullmatch("[0-9a-fA-F]{64}", given):
         return given.lower()
     data = _read_key_file(Path(given))

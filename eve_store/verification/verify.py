@@ -1,4 +1,4 @@
-"""`verify`: of one ref, of a whole store, or of a pack file. It reads every byte and changes nothing."""
+"""Verifies one ref, a whole store, or a pack file. It reads every byte and changes nothing."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,7 +42,7 @@ class Opener(Protocol):
 
 
 def verify(store: Reader, target: str | Link, **options: Unpack[Options]) -> Report:
-    """Checks all that a ref or object reaches, its signatures, and the files through which they are found."""
+    """Check all that a ref or object reaches, its signatures, and the files through which they are found."""
     check_options(options)
     related = RelatedRefs(store.refs)
     try:
@@ -59,7 +59,7 @@ def verify(store: Reader, target: str | Link, **options: Unpack[Options]) -> Rep
 
 
 def verify_all(store: Store, **options: Unpack[Options]) -> Report:
-    """Checks every ref, and every byte of every file in the store, whether a ref needs it or not."""
+    """Check every ref, and every byte of every file in the store, whether a ref needs it or not."""
     check_options(options)
     store.require()
     refs, failures = file_checks.read_all_refs(store)
@@ -75,7 +75,7 @@ def verify_all(store: Store, **options: Unpack[Options]) -> Report:
 
 
 def verify_file(path: Path, base: Reader | None = None, **options: Unpack[Options]) -> Report:
-    """`verify_pack`, or for any other file the report of the first installed opener that knows it."""
+    """Verify a pack, or give for any other file the report of the first installed opener that knows it."""
     path = Path(path)
     for name, entry in {} if is_pack(path) else installed(OPENERS).items():
         try:
@@ -90,7 +90,7 @@ def verify_file(path: Path, base: Reader | None = None, **options: Unpack[Option
 
 
 def verify_pack(path: Path, base: Reader | None = None, **options: Unpack[Options]) -> Report:
-    """Checks every ref and every byte of a pack file. `base` supplies what an incremental pack leaves out."""
+    """Check every ref and every byte of a pack file. `base` supplies what an incremental pack leaves out."""
     try:
         with open_pack(path, base) as view:
             view.budget = view.own.budget()
@@ -112,14 +112,14 @@ def verify_view(view: PackView, **options: Unpack[Options]) -> Report:
 def verify_selection(
     holder: Reader, selected: Sequence[Ref], moved: Iterable[Link], **options: Unpack[Options]
 ) -> Report:
-    """Checks refs as their receiver will have them: with no other ref beside them. The caller hashes `moved`."""
+    """Check refs as their receiver will have them: with no other ref beside them. The caller hashes `moved`."""
     source = Reader(holder.packs, ListedRefs(selected), holder.budget)
     refs = list(selected)
     return _report(source, refs, GraphCheck(source, refs, RelatedRefs(source.refs), moved), [], options)
 
 
 def check_options(options: Options) -> None:
-    """A mistyped id or key is refused before the long work, and not after it."""
+    """Refuse a mistyped id or key before the long work, and not after it."""
     expected_ids(options)
     for key in options.get("trusted_keys") or ():
         from eve_store.verification.signatures import read_public_key
@@ -184,13 +184,16 @@ def _unreadable(name: str, fault: object, path: str) -> Report:
 
 
 def _unopened(check: Check) -> Report:
-    """An opener that lacks a library says nothing against the file. Nor can a file that nobody read be verified."""
+    """Report a file that could not be opened.
+
+    An opener that lacks a library says nothing against the file. Nor can a file that nobody read be verified.
+    """
     unread = Check("opened", "failed", "nothing in the file could be read here, so it is not verified", check.path)
     return Report("failed", [check] if check.status == "failed" else [check, unread], 0, [], 0, 0)
 
 
 def _inside_withheld(source: Reader, link: Link) -> bool:
-    """Whether an object without a ref lies under one that may lack its private objects."""
+    """Tell whether an object without a ref lies under one that may lack its private objects."""
     targets = [ref.target for ref in source.refs.entries() if source.refs.may_withhold(ref)]
     return any(visit.link.id == link.id for visit in walk(source, targets))
 

@@ -20,7 +20,7 @@ Wanted = Callable[[bytes], bool]
 
 
 class PackContents(NamedTuple):
-    """A pack, and the length of each object's frame in it, in the order of the file."""
+    """Lists the length of each object's frame in a pack, in the order of the file."""
 
     pack: str
     objects: dict[bytes, int]
@@ -30,7 +30,7 @@ class PackContents(NamedTuple):
 
 
 def read_pack_contents(store: StoreFiles, packs: Iterable[str]) -> list[PackContents]:
-    """A draft holds only what is sound in it."""
+    """List the objects of each pack. A draft holds only what is sound in it."""
     contents = []
     for pack in packs:
         try:
@@ -53,7 +53,7 @@ def read_pack_contents(store: StoreFiles, packs: Iterable[str]) -> list[PackCont
 def replace_packs(
     store: StoreFiles, retired: list[PackContents], wanted: Wanted
 ) -> tuple[list[PackContents], list[str]]:
-    """Deletes each retired pack once its wanted objects are durable elsewhere. Returns those, and why not the rest.
+    """Delete each retired pack once its wanted objects are durable elsewhere. Returns those, and why not the rest.
 
     Packs with the least to copy go first, so on a full disk each deletion makes room for the next.
     """
@@ -83,7 +83,7 @@ def replace_packs(
 
 
 def replace_if_healed(store: StoreFiles, pack: str) -> None:
-    """After a writer has stored anew an object that it found damaged: drops the bad copy, if nothing else is lost."""
+    """Drop a pack's bad copy of an object that a writer has stored anew, if nothing else is lost."""
     with suppress(StoreError, OSError):
         with closing_fd(store.packs.open_active(pack)) as fd:
             damaged = list(damaged_frames(fd, PackFile(fd, store.packs.label(pack))))

@@ -44,12 +44,12 @@ class ObjectWriter:
         return link
 
     def put_bytes(self, data: Bytes, cuts: Iterable[int] = ()) -> Link:
-        """Content of any length. Cutting it where its pieces meet lets variants share their common pieces."""
+        """Store content of any length. Cutting it where its pieces meet lets variants share their common pieces."""
         view = memoryview(data).cast("B")
         return self.put_content(lambda start, stop: bytes(view[start:stop]), len(view), cuts)
 
     def put_file(self, path: Path) -> Link:
-        """A file's content. A link is followed, since the caller named it."""
+        """Store a file's content. A link is followed, since the caller named it."""
         with SourceFile(os.fspath(path), follow_symlinks=True) as file:
             audience = self.store.admit(path, self.store.audiences().of(path))
             return self.put_content(file.read, file.size, safetensors_cuts(file.read, file.size), audience)
@@ -70,7 +70,7 @@ class ObjectWriter:
         return tuple(part for batch in ordered_map(put_batch, in_batches(spans)) for part in batch)
 
     def put_whole(self, record: Record, audience: int = ANYONE) -> Link:
-        """The quick way for a record of the store's own whose children have all just been put."""
+        """Store, the quick way, a record of the store's own whose children have all just been put."""
         data = encode_plain(record)
         link = record_link(data)
         self.put_object(bytes.fromhex(link.id), data, audience)
@@ -91,7 +91,7 @@ class ObjectWriter:
         return self.put_whole(Content(size, whole.hexdigest(), tuple(parts)), audience)
 
     def put_object(self, digest: bytes, data: Bytes, audience: int = ANYONE) -> None:
-        """Writes bytes whose SHA-256 is known, unless a sound copy is here. Being listed is not enough.
+        """Write bytes whose SHA-256 is known, unless a sound copy is here. Being listed is not enough.
 
         A copy for a wider audience does not serve, and a new copy is for no wider a one than any before it.
         """
@@ -116,7 +116,7 @@ class ObjectWriter:
         (self._writers.get(audience) or self._start_pack(audience)).add(digest, data)
 
     def keep(self, link: Link) -> None:
-        """Relies on an object that is already stored. One in a draft or a retired pack is copied, as it may be lost."""
+        """Rely on an object that is already stored. One in a draft or a retired pack is copied, as it may be lost."""
         digest = bytes.fromhex(link.id)
         for writer in self._writers.values():
             if digest in writer.offsets:

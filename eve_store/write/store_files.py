@@ -21,7 +21,7 @@ from eve_store.system import literal
 
 
 class StoreFormat(msgspec.Struct, frozen=True):
-    """What the file `format` says. Other fields are ignored, so that a later version can still be named."""
+    """Holds what the file `format` says. Other fields are ignored, so that a later version can still be named."""
 
     kind: str
 
@@ -48,14 +48,14 @@ class StoreFiles(Reader):
             self.check_format()
 
     def take_grant(self) -> None:
-        """After the store has been shared."""
+        """Read the store's sharing again, after it has changed."""
         self.grant = self.packs.grant = self.refs.grant = _read_grant(self.path)
 
     def exists(self) -> bool:
         return (self.path / "format").exists() or (self.path / "packs").is_dir()
 
     def require(self) -> None:
-        """For commands whose success on a mistyped path would mislead."""
+        """Refuse a path without a store, for commands whose success on a mistyped one would mislead."""
         if not self.exists():
             raise InvalidInput(f"there is no store at {self.path}; name one with --store or EVE_STORE")
 
@@ -78,7 +78,7 @@ class StoreFiles(Reader):
 
     @contextmanager
     def hold(self) -> Iterator[Path]:
-        """Takes a lease: until it ends, gc deletes nothing that was in use when it began or is written meanwhile.
+        """Take a lease: until it ends, gc deletes nothing that was in use when it began or is written meanwhile.
 
         Hold one around a series of transactions whose objects get a ref only at the end.
         """
@@ -104,7 +104,7 @@ class StoreFiles(Reader):
 
     @property
     def widest_audience(self) -> int:
-        """Who may read what a transaction that begins now, in this thread, writes."""
+        """Return who may read what a transaction that begins now, in this thread, writes."""
         return _WIDEST_AUDIENCE.get()
 
     @contextmanager

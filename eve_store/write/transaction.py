@@ -1,4 +1,4 @@
-"""Writing: objects go into one new pack, and refs and memo entries follow once it is durable."""
+"""Commits transactions: objects go into one new pack, and refs and memo entries follow once it is durable."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,13 +31,13 @@ class Transaction(ObjectWriter):
         self._memo: dict[str, Link] = {}
 
     def put_array(self, array: object) -> Link:
-        """A numpy array or a torch tensor, in any layout and on any device."""
+        """Store a numpy array or a torch tensor, in any layout and on any device."""
         from eve_store.write.arrays import put_array
 
         return put_array(self, array)
 
     def put_tree(self, path: Path, *, follow_symlinks: bool = False, private: bool = False, pin: bool = False) -> Link:
-        """A folder, or a folder holding just the given file.
+        """Store a folder, or a folder holding just the given file.
 
         `private` marks the files, and leaves their names public. `pin` also records each large file's own SHA-256.
         """
@@ -46,7 +46,7 @@ class Transaction(ObjectWriter):
         return put_tree(self, Path(path), follow_symlinks=follow_symlinks, private=private, pin=pin)
 
     def create_ref(self, name: str, link: Link) -> None:
-        """Published on commit, which raises RefExists if another writer got there first."""
+        """Create a ref on commit, which raises RefExists if another writer got there first."""
         self.add_ref(Ref(name, link, now()), checked=False)
 
     def remember(self, key: str, link: Link) -> None:
@@ -56,7 +56,10 @@ class Transaction(ObjectWriter):
         self._memo[key] = link
 
     def add_ref(self, ref: Ref, *, checked: bool) -> None:
-        """`checked` is a promise that everything the ref reaches was put, or kept, in this transaction."""
+        """Create this very ref on commit.
+
+        `checked` is a promise that everything the ref reaches was put, or kept, in this transaction.
+        """
         self._refuse_if_closed()
         self.store.refs.refuse_if_taken(ref.name)
         if ref.name in self._refs:
@@ -88,7 +91,7 @@ class Transaction(ObjectWriter):
             self.store.memo.trim_if_due(sum(writer.size for writer in self._writers.values()))
 
     def _secure(self, ref: Ref) -> Ref:
-        """Makes sure that a new ref will find all that it reaches, now and after any gc."""
+        """Make sure that a new ref will find all that it reaches, now and after any gc."""
         absent = set()
         for visit in walk(self.store, self._stored_earlier(ref.target)):
             try:
@@ -108,7 +111,7 @@ class Transaction(ObjectWriter):
         return Ref(ref.name, ref.target, ref.time, withheld=True)
 
     def _stored_earlier(self, root: Link) -> list[Link]:
-        """The links by which the graph leaves what this transaction has put."""
+        """Return the links by which the graph leaves what this transaction has put."""
         pending, seen, leaving = [root], set(), []
         while pending:
             link = pending.pop()

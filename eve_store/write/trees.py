@@ -1,4 +1,4 @@
-"""Putting a folder into a store."""
+"""Puts a folder into a store."""
 
 import os
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""`push` and `pull`, and the places that they reach: folders, S3 buckets and web servers. See docs/remotes.md."""
+"""Pushes to and pulls from folders, S3 buckets and web servers. See docs/remotes.md."""

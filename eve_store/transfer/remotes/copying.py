@@ -1,4 +1,4 @@
-"""Copying refs into a store, with the objects that it lacks: a pull, or a push to another store."""
+"""Copies refs into a store, with the objects that it lacks: for a pull, or a push to another store."""
 
 import logging
 
@@ -23,7 +23,10 @@ _COMMIT_BYTES = 256 << 20  # the most that a killed pull has to fetch again
 
 
 class Transferred(msgspec.Struct, frozen=True):
-    """`refs` are by their names at the receiver. `objects` and `bytes` count what was moved, as it travelled."""
+    """Reports a push or pull.
+
+    `refs` are by their names at the receiver. `objects` and `bytes` count what was moved, as it travelled.
+    """
 
     refs: list[str]
     created: list[str]
@@ -59,7 +62,10 @@ def copy_refs(
 
 
 class _Download:
-    """`hashed` are the objects that were found sound here, or that matched their ids as they arrived."""
+    """Fetches what a store lacks.
+
+    `hashed` are the objects that were found sound here, or that matched their ids as they arrived.
+    """
 
     def __init__(self, origin: Origin, store: Store, public: bool) -> None:
         self.objects = self.bytes = 0
@@ -69,7 +75,7 @@ class _Download:
         store.packs.search(again=True)
 
     def reach(self, roots: list[Link]) -> None:
-        """Records a level at a time, since each names the next, and then all the blobs."""
+        """Obtain records a level at a time, since each names the next, and then all the blobs."""
         seen: dict[Link, None] = {}
         level = roots
         while level := [link for link in dict.fromkeys(level) if link not in seen and not self._skips(link)]:
@@ -82,7 +88,10 @@ class _Download:
         return self._public and link.private
 
     def _obtain(self, links: list[Link]) -> list[Link]:
-        """Returns those that are now here. A damaged copy counts as none, so fetching it again heals it."""
+        """Fetch what is lacking of some objects, and return those that are now here.
+
+        A damaged copy counts as none, so fetching it again heals it.
+        """
         distinct = {link.id: link for link in links}.values()
         # Reading an absent object would start a search, and most are expected to be absent.
         listed = [link for link in distinct if self._store.packs.copies(bytes.fromhex(link.id))]

@@ -1,4 +1,4 @@
-"""What HTTP and S3 share: trying again after a passing failure, and collecting a range that comes in pieces.
+"""Holds what HTTP and S3 share: trying again after a passing failure, and collecting a range that comes in pieces.
 
 Neither `requests` nor the AWS SDK tries again once a reply has begun, so urllib3's policy is put around the whole
 attempt, body included.
@@ -21,7 +21,7 @@ POLICY = Retry(total=4, backoff_factor=0.5, backoff_jitter=0.25, retry_after_max
 
 
 class PassingFailure(RemoteError):
-    """One that may not recur. `retry_after` is the server's header of that name."""
+    """A request failed in a way that may not recur. `retry_after` is the server's header of that name."""
 
     def __init__(self, message: str, retry_after: str | None = None) -> None:
         super().__init__(message)
@@ -44,7 +44,7 @@ def retrying(attempt: Callable[[], T]) -> T:
 
 
 def wait_as_asked(retry_after: str | None) -> bool:
-    """False if the header asks for no wait, or cannot be read."""
+    """Wait as long as Retry-After asks, or return False if it asks for no wait or cannot be read."""
     with suppress(InvalidHeader):
         return bool(retry_after) and POLICY.sleep_for_retry(HTTPResponse(headers={"Retry-After": str(retry_after)}))
     return False
@@ -56,7 +56,7 @@ class ReceivedPiece(NamedTuple):
 
 
 def piece_of_range(data: bytes, start: int, content_range: str | None, where: str) -> ReceivedPiece:
-    """The body of a reply with status 206, which may hold less than was asked for."""
+    """Check the body of a reply with status 206, which may hold less than was asked for."""
     stated = re.fullmatch(r"bytes (\d{1,19})-\d+/(?:(\d{1,19})|\*)", content_range or "")
     if stated and int(stated[1]) != start:
         raise RemoteError(f"{where}: the server sent another range than was asked for")
@@ -67,7 +67,10 @@ def piece_of_range(data: bytes, start: int, content_range: str | None, where: st
 
 
 def read_in_pieces(fetch: Callable[[int], ReceivedPiece | None], start: int, stop: int) -> bytes | None:
-    """`fetch` is given where to go on from, and gives None if there is no such file."""
+    """Collect a range from as many replies as it takes.
+
+    `fetch` is given where to go on from, and gives None if there is no such file.
+    """
     pieces = []
     while piece := retrying(lambda: fetch(start)):  # noqa: B023 (it is called at once)
         pieces.append(piece.data)

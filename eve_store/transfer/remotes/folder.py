@@ -1,4 +1,4 @@
-"""A remote in a folder, such as a mounted share or a web server's root."""
+"""Keeps a remote in a folder, such as a mounted share or a web server's root."""
 
 import os
 from pathlib import Path
@@ -47,7 +47,7 @@ class FolderTransport(WritableTransport):
         return True
 
     def _prepare(self) -> None:
-        """Every push that writes begins here."""
+        """Refuse a folder that is no remote, and clear its leftovers, at the start of every push that writes."""
         if (names := listing(self._root)) and "format" not in names and not (self._root / "format").exists():
             raise InvalidInput(f"{self.label} holds other files and is not a remote; name a new or empty folder")
         for leftover in filter(is_abandoned, self._root.glob(f"packs/{TEMPORARY}*")):

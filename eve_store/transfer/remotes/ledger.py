@@ -1,4 +1,4 @@
-"""A remote's list of pushes: numbered files, each created once by a conditional write.
+"""Reads and extends a remote's list of pushes: numbered files, each created once by a conditional write.
 
 One file holds all the refs of a push, so they appear together. Reading counts upward until a number is absent, so
 a web server need not list anything.
@@ -28,7 +28,7 @@ _REFUSALS = 20
 
 
 class Upload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A pack on the remote, and an EXTENT_ROW row for each object in it."""
+    """Describes a pack on the remote, with the id, offset and length of each object in it."""
 
     sha256: Digest
     size: Annotated[int, msgspec.Meta(ge=0, le=limits.REMOTE_PACK_BYTES)]
@@ -40,7 +40,7 @@ class Upload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Push(Record, tag="eve.push.v1", frozen=True):
-    """`previous` is the SHA-256 of the file before this one, and empty in the first."""
+    """Records one push. `previous` is the SHA-256 of the file before this one, and empty in the first."""
 
     previous: str
     nonce: str
@@ -55,7 +55,7 @@ class Extent(NamedTuple):
 
 
 class Ledger:
-    """The refs and objects of a remote, as of the last `catch_up`."""
+    """Knows the refs and objects of a remote, as of the last `catch_up`."""
 
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
@@ -86,14 +86,17 @@ class Ledger:
                 self._take(data)
 
     def prepare(self, transport: WritableTransport) -> None:
-        """Creates the remote if need be, and shows that its server will refuse a second creation."""
+        """Create the remote if need be, and show that its server will refuse a second creation."""
         # Some servers limit the writes to one key, so a second is made only where the first was not refused.
         data = encode_checksummed(REMOTE_FORMAT)
         if transport.create("format", data) and transport.create("format", data):
             raise RemoteError(f"{transport.label} ignores conditional writes, so it cannot keep a ref from moving")
 
     def append(self, transport: WritableTransport, packs: Sequence[Upload], refs: Sequence[Ref]) -> bool:
-        """False if another push took the number. The ledger has then caught up, and names must be checked again."""
+        """Record a push, or return False if another took the number.
+
+        The ledger has then caught up, and names must be checked again.
+        """
         number, data = (
             self._count + 1,
             encode_checksummed(Push(self._last, os.urandom(16).hex(), tuple(packs), tuple(refs))),
@@ -118,7 +121,10 @@ class Ledger:
         raise RemoteError(f"{self._label(number)} can be neither created nor read; run the push again")
 
     def _read_past_doubt(self, number: int) -> bytes | None:
-        """A push that seemed absent. A host that has begun to refuse us must not pass for one with no more of them."""
+        """Read again a push that seemed absent.
+
+        A host that has begun to refuse us must not pass for one with no more of them.
+        """
         if not self.transport.may_hide:
             return None
         last = _name(self._count) if self._count else "format"

@@ -8,7 +8,7 @@ from eve_store.transfer.remotes.transport import Transport
 
 
 def local_path(location: str | Path) -> Path | None:
-    """None for a URL."""
+    """Return the path that a location means, or None for a URL."""
     if location == "":  # An unset shell variable must not mean the current folder.
         raise InvalidInput("the remote's location is empty; give a folder or a URL")
     if isinstance(location, Path) or not re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", location):  # one letter is a drive

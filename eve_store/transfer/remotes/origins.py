@@ -1,4 +1,4 @@
-"""What a pull reads from: a remote, or another store or pack file."""
+"""Opens what a pull reads from: a remote, or another store or pack file."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -28,14 +28,14 @@ class Origin(ABC):
     budget: ExpansionBudget | None
 
     def admit(self, links: list[Link]) -> None:  # noqa: B027 (a pack admits all that it holds at once)
-        """Charges the budget for objects that it offers, before they are fetched."""
+        """Charge the budget for objects that it offers, before they are fetched."""
 
     @abstractmethod
     def offers(self, link: Link) -> bool: ...
 
     @abstractmethod
     def fetch(self, links: list[Link], receive: Receiver) -> int:
-        """Returns the bytes that it read."""
+        """Hand each object to `receive`, and return the bytes that were read."""
 
 
 class StoreOrigin(Origin):
@@ -63,7 +63,10 @@ class RemoteOrigin(Origin):
         self.budget = ExpansionBudget()
 
     def admit(self, links: list[Link]) -> None:
-        """The list may name packs that do not exist, so only the objects that are reached earn anything."""
+        """Charge the budget for objects before they are fetched.
+
+        The list may name packs that do not exist, so only the objects that are reached earn anything.
+        """
         newest = [(link, self._extents[bytes.fromhex(link.id)][-1]) for link in links if self.offers(link)]
         self.budget.admit((link.id, min(extent.stop - extent.start, link.size), link.size) for link, extent in newest)
 
@@ -71,7 +74,7 @@ class RemoteOrigin(Origin):
         return bytes.fromhex(link.id) in self._extents
 
     def fetch(self, links: list[Link], receive: Receiver) -> int:
-        """Tries each object's newest copy first."""
+        """Fetch objects, trying the newest copy of each first."""
         wanted = {bytes.fromhex(link.id): link for link in links}
 
         def fetch_from_pack(objects: list[tuple[Extent, bytes]]) -> int:
@@ -115,7 +118,7 @@ def open_origin(location: str | Path) -> Iterator[Origin]:
 
 
 def _runs(objects: list[tuple[Extent, bytes]]) -> list[list[tuple[Extent, bytes]]]:
-    """Objects of one pack that lie close enough together for one request."""
+    """Group the objects of one pack that lie close enough together for one request."""
     runs: list[list[tuple[Extent, bytes]]] = []
     for extent, digest in sorted(objects, key=lambda pair: pair[0].start):
         if not runs or extent.start > runs[-1][-1][0].stop + _GAP_BYTES:

@@ -1,4 +1,4 @@
-"""`pull`: refs from a remote, with the objects that this store lacks."""
+"""Pulls refs from a remote, with the objects that this store lacks."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ def pull(
     prefix: str | None = None,
     **options: Unpack[Options],
 ) -> Transferred:
-    """Copies the named refs, or all, with their journals and signatures. No ref is created until they all verify.
+    """Copy the named refs, or all, with their journals and signatures. No ref is created until they all verify.
 
     `public` leaves private objects behind. What has arrived stays, unnamed, so running it again resumes.
     """
@@ -47,7 +47,7 @@ def pull(
 
 
 def remote_refs(remote: str | Path, prefix: str = "") -> list[RefSummary]:
-    """What a remote says that it holds. No object is fetched, so a kind is only "record" or "blob"."""
+    """List the refs that a remote says that it holds. No object is fetched, so a kind is only "record" or "blob"."""
     with open_origin(remote) as origin:
         refs = origin.refs.entries(prefix)
         return [
@@ -57,7 +57,7 @@ def remote_refs(remote: str | Path, prefix: str = "") -> list[RefSummary]:
 
 
 def _choose(refs: Refs, text: str) -> Ref:
-    """By name as in a store, or else by a prefix of the target's id."""
+    """Find a ref by name as in a store, or else by a prefix of its target's id."""
     with suppress(UnknownRef):
         return one_ref(Reader(JoinedPackSets([]), refs), text)
     matches = [ref for ref in refs.entries() if len(text) >= 4 and ref.target.id.startswith(text)]

@@ -1,4 +1,4 @@
-"""`push`: refs to a remote, with the objects that it lacks."""
+"""Pushes refs to a remote, with the objects that it lacks."""
 
 import hashlib
 import logging
@@ -44,7 +44,7 @@ def push(
     scan: bool = True,
     resend: bool = False,
 ) -> Transferred:
-    """Copies the named refs, or all, with their journals and signatures. No ref is created until they all verify.
+    """Copy the named refs, or all, with their journals and signatures. No ref is created until they all verify.
 
     `public` leaves private objects out and, if `scan`, refuses on any finding of the installed leak scanners.
     It sends all refs only if `all_refs` says so, since nothing published can be taken back.
@@ -97,13 +97,16 @@ def _send(selection: TransferSet, refs: list[Ref], transport: WritableTransport,
 
 
 def _news(ledger: Ledger, refs: list[Ref]) -> list[Ref]:
-    """The refs that are not there, or are there without the private objects that now follow."""
+    """Return the refs that are not there, or are there without the private objects that now follow."""
     known = ledger.refs
     return [ref for ref in refs if not (there := known.entry(ref.name)) or there.withheld > ref.withheld]
 
 
 def _lacking(ledger: Ledger, transport: WritableTransport, links: list[Link]) -> list[Link]:
-    """A listed object counts only if its pack is still there, at its full length."""
+    """Return the objects that the remote lacks.
+
+    A listed object counts only if its pack is still there, at its full length.
+    """
     extents = [ledger.extents.get(bytes.fromhex(link.id), []) for link in links]
     packs = {extent.pack.name: extent.pack.size for copies in extents for extent in copies}
     sizes = dict(zip(packs, ordered_map(transport.size, packs, TRANSFER_THREADS), strict=True))
@@ -115,7 +118,10 @@ def _lacking(ledger: Ledger, transport: WritableTransport, links: list[Link]) ->
 
 
 def _upload(source: Reader, transport: WritableTransport, meter: Meter, links: list[Link]) -> tuple[Upload, bool]:
-    """The same objects give the same pack, so one that an interrupted push left behind is not sent again."""
+    """Send objects as one pack.
+
+    The same objects give the same pack, so one that an interrupted push left behind is not sent again.
+    """
     try:
         data, spans = pack_in_memory(encode(source, link) for link in links)
     except (Damage, InvalidRecord, LimitExceeded) as fault:

@@ -1,4 +1,4 @@
-"""A remote in an S3 bucket. The endpoint, region and credentials are whatever the AWS SDK finds."""
+"""Keeps a remote in an S3 bucket. The endpoint, region and credentials are whatever the AWS SDK finds."""
 
 import base64
 import hashlib
@@ -113,7 +113,7 @@ class S3Transport(WritableTransport):
 
     @contextmanager
     def _explaining(self, name: str, *expected: str) -> Iterator[None]:
-        """Ends the block quietly on an expected code. The SDK's own messages may quote credentials, so none is kept."""
+        """End the block quietly on an expected code. The SDK's own messages may quote credentials, so none is kept."""
         try:
             yield
         except ClientError as error:

@@ -7,7 +7,10 @@ TIMEOUT_SECONDS = 60
 
 
 class Transport(ABC):
-    """Safe to use from several threads. `label` names the remote in messages, and never holds a credential."""
+    """Reads a remote's files, safely from several threads.
+
+    `label` names the remote in messages, and never holds a credential.
+    """
 
     label: str
     may_hide = False
@@ -15,22 +18,22 @@ class Transport(ABC):
 
     @abstractmethod
     def read(self, name: str, start: int, stop: int) -> bytes | None:
-        """The bytes in that range, fewer if the file ends first. None if there is no such file."""
+        """Return the bytes in that range, fewer if the file ends first. None if there is no such file."""
 
     def close(self) -> None:  # noqa: B027 (not every transport holds anything)
         pass
 
 
 class WritableTransport(Transport):
-    """A file appears whole or not at all."""
+    """Also writes a remote's files, each of which appears whole or not at all."""
 
     @abstractmethod
     def size(self, name: str) -> int | None: ...
 
     @abstractmethod
     def create(self, name: str, data: bytes) -> bool:
-        """False if the name is taken. Of racing callers, at most one succeeds."""
+        """Create a file, or return False if the name is taken. Of racing callers, at most one succeeds."""
 
     @abstractmethod
     def put(self, name: str, data: bytes) -> bool:
-        """For a file named by its hash, which may replace a damaged one. False if it was already there."""
+        """Write a file that is named by its hash, and so may replace a damaged one. False if it was already there."""

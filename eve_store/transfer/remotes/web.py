@@ -1,4 +1,4 @@
-"""A remote on any web server that serves files. It can only be read."""
+"""Reads a remote from any web server that serves files. It can only be read."""
 
 import hashlib
 import re
@@ -26,7 +26,10 @@ _CUT = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
 
 
 class WebTransport(Transport):
-    """Credentials, proxies and certificates are those that `requests` finds: ~/.netrc and the environment."""
+    """Fetches files over HTTP.
+
+    Credentials, proxies and certificates are those that `requests` finds: ~/.netrc and the environment.
+    """
 
     def __init__(self, url: str) -> None:
         self.label = url.rstrip("/")
@@ -86,7 +89,10 @@ class WebTransport(Transport):
             return self._absence
 
     def _require_absent(self, name: str, answer: str) -> None:
-        """Such an answer means that a file is absent only from a host that gives it for one that surely is."""
+        """Refuse an evasive answer unless it means that the file is absent.
+
+        Such an answer means that a file is absent only from a host that gives it for one that surely is.
+        """
         if name == "format" and answer == _PAGE:
             causes = "nothing has been pushed there, or the host wants you to sign in"
             raise RemoteError(f"{self.label}/format is a web page, and not a remote's file: {causes}")
@@ -99,7 +105,7 @@ class WebTransport(Transport):
 
     @contextmanager
     def _request(self, name: str, headers: dict[str, str]) -> Iterator[requests.Response]:
-        """Also explains a failure while the body is read."""
+        """Send a request, and explain any failure, also one while the body is read."""
         url = f"{self.label}/{name}"
         try:
             with self._session.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
@@ -118,14 +124,20 @@ class WebTransport(Transport):
 
 
 def _evasion(response: requests.Response, data: bytes) -> str | None:
-    """A page is known by its bytes, since some hosts call every file without a suffix HTML."""
+    """Return how a host avoided sending the file, if it did.
+
+    A page is known by its bytes, since some hosts call every file without a suffix HTML.
+    """
     if response.status_code == 403:
         return _FORBIDDEN
     return _PAGE if response.ok and re.match(rb"(?:\xef\xbb\xbf)?\s*<", data) else None
 
 
 def _states_its_end(response: requests.Response) -> bool:
-    """Otherwise the body ends when the connection closes, and a cut looks like the end."""
+    """Tell whether a reply says where its body ends.
+
+    Otherwise the body ends when the connection closes, and a cut looks like the end.
+    """
     return "Content-Length" in response.headers or "chunked" in response.headers.get("Transfer-Encoding", "").lower()
 
 
