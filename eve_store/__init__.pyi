@@ -52,19 +52,16 @@ from .objects.records import (
     Link as Link,
     Record as Record,
     canonical as canonical,
-    decode as decode,
     link_to as link_to,
     links_in as links_in,
 )
-from .packs.pack_set import JoinedPackSets as JoinedPackSets
 from .read.lookup import one_ref as one_ref, refs_for as refs_for
 from .read.pack_view import is_pack as is_pack, open_pack as open_pack
 from .read.reader import Reader as Reader
 from .read.walk import Seen as Seen, Visit as Visit, walk as walk
-from .refs.names import entry_ref as entry_ref, escape_name as escape_name, is_reserved as is_reserved
-from .refs.refs import ListedRefs as ListedRefs, Ref as Ref
-from .refs.related import RelatedRefs as RelatedRefs
-from .store.journal import Journal as Journal, journal_entries as journal_entries
+from .refs.names import escape_name as escape_name, is_reserved as is_reserved
+from .refs.refs import Ref as Ref
+from .store.journal import Journal as Journal, journal_entries as journal_entries, journal_prefix as journal_prefix
 from .store.store import Store as Store
 from .transfer.evict import evict as evict
 from .transfer.leaks import Leak as Leak, Publication as Publication

@@ -24,10 +24,7 @@ from eve_runner.runs.registry import kind_of_run
 from eve_runner.spec.reading import table_of
 from eve_store import (
     CheckContext,
-    JoinedPackSets,
     Link,
-    ListedRefs,
-    Reader,
     Ref,
     Store,
     Transaction,
@@ -87,7 +84,7 @@ def archive(store: Store, ref: Ref, path: Path, given: Sequence[Path]) -> Archiv
             link = tx.put_record(Archive(provenance=receipt.provenance, inputs=inputs, decoded=decoded, files=files))
         name = f"archives/{link.id[:16]}"
         added = [Ref(name, link.as_private(), now()), Ref(f"{name}-files", files, now())]
-        both = Reader(JoinedPackSets([store.packs, scratch.packs]), ListedRefs([*store.refs.entries(), *added]))
+        both = store.joined_with(scratch, added)
         if faults := [it.detail for it in check_archive(CheckContext(both), link) if it.status != "passed"]:
             raise InputsMissing(faults)
         packed = pack(both, [it.name for it in (*runs, *added)], path, everything=True)

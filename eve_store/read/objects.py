@@ -85,6 +85,10 @@ class ObjectReader:
         """Decode a record as the given type, or as the member of a union that its kind selects."""
         return decode(self.read_record(link), into, f"record {link.id}")
 
+    def load_by_id(self, id: str, into: type[R], *, private: bool = False) -> R:
+        """Decode a record that is known only by its id."""
+        return decode(self.fetch(id, private=private), into, f"record {id}")
+
     def load_directory(self, link: Link) -> Directory:
         return self.load(link, Directory)
 

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from eve_store.disk.durable import closing_fd
@@ -34,7 +35,13 @@ class SinglePack(PackSet):
         self._budget: ExpansionBudget | None = None
 
     def copies(self, digest: bytes) -> list[Copy]:
-        return [("", ROW.unpack(row)[1]) for row in self.pack.table.starting_with(digest)]
+        offset = self._offsets.get(digest)
+        return [] if offset is None else [("", offset)]
+
+    @cached_property
+    def _offsets(self) -> dict[bytes, int]:
+        """Map ids to frames. The budget reads the whole table anyway, and each object is looked up several times."""
+        return dict(ROW.iter_unpack(self.pack.table.view()))
 
     def ids_starting_with(self, prefix: bytes) -> set[bytes]:
         return {row[:32] for row in self.pack.table.starting_with(prefix)}

@@ -1,10 +1,13 @@
 """Defines the reading API that stores and pack files share."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from eve_store.objects.records import Link
+from eve_store.packs.pack_set import JoinedPackSets
 from eve_store.read.objects import ObjectReader
 from eve_store.read.walk import walk
+from eve_store.refs.refs import ListedRefs, Ref
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -14,6 +17,10 @@ if TYPE_CHECKING:
 
 class Reader(ObjectReader):
     """Reads the objects, arrays and refs of a store or a pack file. Every byte returned has been hashed."""
+
+    def joined_with(self, other: "Reader", refs: Iterable[Ref]) -> "Reader":
+        """Return a view of the objects of both, with this one's refs and the given ones. Nothing is written."""
+        return Reader(JoinedPackSets([self.packs, other.packs]), ListedRefs([*self.refs.entries(), *refs]))
 
     def has_all(self, link: Link) -> bool:
         """Tell whether everything that the link reaches is present. Reads records, but no blobs."""

@@ -9,6 +9,7 @@ from eve_store.objects.kinds import JournalEntry
 from eve_store.objects.records import Link, link_to
 from eve_store.read.reader import Reader
 from eve_store.refs.names import entry_ref, escape_name, journal_stem, journal_suffix
+from eve_store.refs.related import RelatedRefs
 from eve_store.store.store import Store
 from eve_store.write.transaction import now
 
@@ -89,6 +90,11 @@ class Journal:
 
     def _stem(self, stage: str) -> str:
         return journal_stem(self.name, self.replication, stage)
+
+
+def journal_prefix(store: Reader, entry: JournalEntry) -> str:
+    """Return the prefix under which an entry's ref was imported, with its slash, or "" if it has none."""
+    return RelatedRefs(store.refs).journal_ref(link_to(entry), entry).name.removesuffix(entry_ref(entry))
 
 
 def journal_entries(store: Reader, stage: str) -> Iterator[tuple[str, JournalEntry]]:

@@ -11,7 +11,7 @@ from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
 from eve_runner.runs.provenance import Provenance
 from eve_runner.runs.secrets import Privacy, Secrets, kind_name
-from eve_store import Leak, Link, StoreError, Visit, decode, kind_of, walk
+from eve_store import Leak, Link, StoreError, Visit, kind_of, walk
 
 CAPTURE = "the activations of a private capture"
 VECTOR = "the values of a vector file, which is withheld; make the capture private, or the vector inline"
@@ -126,7 +126,7 @@ class ExperimentPrivacy(Privacy):
             id = next(filter(None, (it.get(f"source/{hook.id}") for it in inputs)), None)
             path = self.secrets.host(provenance).paths.get(f"interventions[{index}].source.path")
             try:
-                rows: SourceRows | None = decode(self.store.fetch(id, private=True), SourceRows, id) if id else None
+                rows: SourceRows | None = self.store.load_by_id(id, SourceRows, private=True) if id else None
             except StoreError:
                 rows = file_rows(Path(path), source.sha256, source.tensor) if path else None
             if rows:

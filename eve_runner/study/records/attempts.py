@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from eve_runner.runs.checks import require
 from eve_runner.study.records.history import history, is_first
 from eve_runner.study.records.stored import StudyReceipt
-from eve_store import JournalEntry, Reader, RelatedRefs, Withheld, entry_ref, escape_name, kind_of, link_to, some_of
+from eve_store import (
+    JournalEntry,
+    Reader,
+    Withheld,
+    escape_name,
+    journal_prefix,
+    kind_of,
+    some_of,
+)
 
 
 def beginnings(store: Reader, study: str, prefix: str = "") -> dict[str, JournalEntry]:
@@ -42,7 +50,7 @@ def check_attempts(store: Reader, receipt: StudyReceipt, first: JournalEntry, wh
 
 def _unrelated(store: Reader, receipt: StudyReceipt, first: JournalEntry) -> Iterator[str]:
     """The replications beside this one that nothing shows to be later."""
-    prefix = RelatedRefs(store.refs).journal_ref(link_to(first), first).name.removesuffix(entry_ref(first))
+    prefix = journal_prefix(store, first)
     for name, theirs in beginnings(store, receipt.name, prefix).items():
         if name == receipt.replication or receipt.replication in began_after(store, theirs):
             continue

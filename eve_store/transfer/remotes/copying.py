@@ -49,6 +49,7 @@ def copy_refs(
             raise VerificationFailed(f"no ref was created: {fault}") from fault
         refs = under_prefix(selection.refs, prefix)
         new = new_refs(store.refs, refs)
+        logger.debug("verifying %d ref(s), of which %d are new here", len(refs), len(new))
         require_verified(
             verify_selection(selection.source, selection.refs, download.hashed, **options), "no ref was created"
         )
