@@ -167,7 +167,7 @@ def share(store: eve_store.Store, everyone: bool, force: bool, as_json: bool) ->
       eve-store share
     """
     done = eve_store.share(store, everyone=everyone, force=force)
-    lines = [f"its owner must also run share: {path}" for path in done.unchanged]
+    lines = [f"its owner, as a member of the store's group, must also run share: {path}" for path in done.unchanged]
     lines.append(f"{done.path} is shared with its group{', and anyone may read it' if everyone else ''}")
     emit(done, as_json, lambda: "\n".join(lines))
 

@@ -18,7 +18,7 @@ from eve_store.write.store_files import SHARED
 class Shared(msgspec.Struct, frozen=True):
     """Reports how a store is shared.
 
-    `unchanged` are other users' files that are still closed. Each of those users has to share the store too.
+    `unchanged` are files that are still closed, or in another group. Their owners have to share the store too.
     """
 
     path: Path
@@ -58,12 +58,18 @@ def share(store: Store, *, everyone: bool = False, force: bool = False) -> Share
             try:
                 with suppress(FileNotFoundError):
                     if not path.is_symlink():
-                        if path.stat().st_gid != group:
-                            os.chown(path, -1, group)
-                        widen(path, store.grant & audience)
+                        _open_to(path, group, store.grant & audience)
             except PermissionError:
                 unchanged.append(path)
     return Shared(store.path, access, unchanged)
+
+
+def _open_to(path: Path, group: int, grant: int) -> None:
+    try:
+        if path.stat().st_gid != group:
+            os.chown(path, -1, group)
+    finally:  # One who is not in the top folder's group can still share first, and set the group afterwards.
+        widen(path, grant)
 
 
 def _has_packs_of_another_group(store: Store, group: int) -> bool:

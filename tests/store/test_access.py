@@ -156,6 +156,16 @@ def test_sharing_hands_the_group_of_the_top_folder_down(store, another_group):
     assert {path.stat().st_gid for path in store.path.rglob("*")} == {another_group}
 
 
+def test_one_who_is_not_in_the_group_still_opens_the_modes(store, another_group, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    put_note(store, "before", b"one")
+    os.chown(store.path, -1, another_group)
+    monkeypatch.setattr(os, "chown", refuse)
+    assert store.path / "format" in eve.share(store).unchanged and mode(store.path / "format") == 0o664
+
+
 def test_a_file_of_one_group_is_not_opened_to_another(store, other, source, tmp_path, another_group):
     eve.add(other, source / "team", "data")
     (elsewhere := tmp_path / "elsewhere").mkdir()
