@@ -47,7 +47,7 @@ class EnvelopeHeader(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def offsets(self) -> list[int]:
-        """Where each frame starts, then where the checksum does."""
+        """Lists where each frame starts, then where the checksum does."""
         return list(accumulate((frame.length for frame in self.frames), initial=PREAMBLE + len(canonical(self))))
 
     @property
@@ -61,7 +61,7 @@ class Piece(NamedTuple):
 
 
 def overhead(frames: list[FrameHeader]) -> int:
-    """What an envelope of these frames takes besides their bytes."""
+    """Counts what an envelope of these frames takes besides their bytes."""
     return PREAMBLE + len(canonical(EnvelopeHeader("0" * 64, frames))) + CHECKSUM
 
 
@@ -108,7 +108,7 @@ def decode_repair(piece: Piece) -> Correction:
 
 
 def state_of(replacements: Iterable[Replacement]) -> str:
-    """What `States` gives, from weights that are already decoded."""
+    """Gives the id that `States` would, from weights that are already decoded."""
     return hashlib.sha256(b"".join(map(_digest, replacements))).hexdigest()
 
 
@@ -140,7 +140,7 @@ class States:
 
 
 def _by_projection(pieces: Sequence[Piece]) -> tuple[list[Piece], list[list[Piece]]]:
-    """The frame of tables, if there is one, and each projection's frames."""
+    """Gives the frame of tables, if there is one, and each projection's frames."""
     tables = [piece for piece in pieces[:1] if piece.header.kind == "tables"]
     groups = [list(group) for _, group in groupby(pieces[len(tables) :], lambda piece: piece.header.projection)]
     kinds = {tuple(piece.header.kind for piece in group) for group in groups}

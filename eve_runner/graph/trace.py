@@ -52,7 +52,7 @@ class Trace(Record, tag="eve.trace.v1", frozen=True):
 
     @property
     def model_environments(self) -> list[Environment]:
-        """The environments of the steps that had a model. Each has a mode, a placement and kernels."""
+        """Lists the environments of the steps that had a model. Each has a mode, a placement and kernels."""
         return [it for it in self.environments.values() if it.has_model]
 
     def faults(self) -> list[str]:

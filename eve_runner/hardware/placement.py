@@ -23,7 +23,10 @@ class Placement(msgspec.Struct, frozen=True):
 
     @property
     def is_tunable(self) -> bool:
-        """Whether the prepacked kernels can serve it. Otherwise the blocks are transformers' own in every mode."""
+        """Tells whether the prepacked kernels can serve it.
+
+        Otherwise the blocks are transformers' own in every mode.
+        """
         return self == Placement()
 
 

@@ -49,7 +49,10 @@ class Provenance(Record, tag="eve.provenance.v1", frozen=True):
 
     @property
     def needed_sources(self) -> dict[str, Source]:
-        """Those that it takes to run again. An experiment's recorded spec holds the rows of its inputs file."""
+        """Gives the sources that it takes to run again.
+
+        An experiment's recorded spec holds the rows of its inputs file.
+        """
         return {field: source for field, source in self.sources.items() if not field.startswith("inputs[")}
 
 

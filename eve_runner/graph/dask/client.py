@@ -86,7 +86,7 @@ class Workers:
             return str(workspace.store.path), assignment, [tx.put_record(task) for task in sent]
 
     def _put_files(self, tx: Transaction, store: Path, task: Task) -> dict[str, Link]:
-        """The very bytes that were hashed go through the store, so a worker needs no path and no file can change."""
+        """Stores the very bytes that were hashed, so a worker needs no path and no file can change."""
         pins = pins_in(task.recipe.parameters)
         for pin in pins:
             if (store, pin.sha256) not in self._files:
@@ -141,7 +141,7 @@ def open_workers(count: int | None, address: str | None) -> Iterator[Workers | N
 
 @contextmanager
 def _deaf_to_interrupts() -> Iterator[None]:
-    """A terminal sends Ctrl-C to the workers too. Started like this they ignore it, and this process stops them."""
+    """Makes workers that start meanwhile ignore the terminal's Ctrl-C, since this process stops them."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))

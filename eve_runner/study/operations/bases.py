@@ -41,7 +41,7 @@ def survey(job: Job, parameters: FamilyParameters) -> Surveys:
 
 
 def gather(job: Job, parameters: FamilyParameters) -> Surveys:
-    """Every block's surveys in one record, with the frame of tables that the family makes of them."""
+    """Joins every block's surveys in one record, with the frame of tables that the family makes of them."""
     family, options = parameters.method.load("quantizer")
     arrays = {name: link for role in job.inputs for name, link in job.load(role, Surveys).arrays.items()}
     surveys = [job.store.read_array(arrays[name]) for name in parameters.projections]
@@ -52,7 +52,7 @@ def gather(job: Job, parameters: FamilyParameters) -> Surveys:
 
 
 def fit(job: Job, parameters: BlockFitParameters) -> Fitted:
-    """One block, or the embeddings or the head, after all that comes before it."""
+    """Encodes one block, or the embeddings or the head, after all that comes before it."""
     fitter = _Fitter(job, parameters)
     projections = [it for it in fitter.targets if it.part == parameters.part]
     if not STUDENT_STATISTICS.intersection(fitter.wanted):

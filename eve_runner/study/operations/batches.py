@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     block: int
 
     def finish(self, model: Model) -> Tensor:
-        """The head's input under whatever weights are installed, [positions, width]."""
+        """Computes the head's input under whatever weights are installed, [positions, width]."""
         return model.finish(model.run_blocks(self.hidden, self.calls, self.block)).flatten(0, 1)
 
 
@@ -43,7 +43,7 @@ def batch_spans(tokens: Tensor) -> list[slice]:
 
 
 def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch]:
-    """The first `contexts` of the job's window. No block before `block` may have been replaced.
+    """Yields the first `contexts` of the job's window. No block before `block` may have been replaced.
 
     What those blocks give is kept for the next step, which often starts at the same block or the next.
     """
@@ -60,12 +60,12 @@ def batches(job: Job, block: int, contexts: int | None = None) -> Iterator[Batch
 
 
 def batch_of(model: Model, tokens: Tensor) -> Batch:
-    """Of any contexts, where they enter the first block."""
+    """Makes a batch of any contexts, where they enter the first block."""
     return Batch(slice(len(tokens)), tokens, *model.embed(tokens), 0)
 
 
 def through(job: Job, block: int, contexts: int) -> Iterator[Batch]:
-    """As `batches`, but each has just been run through `block`, whose output is kept for a step at the next."""
+    """Yields batches that have just been run through `block`, whose output is kept for a step at the next."""
     for index, batch in enumerate(batches(job, block, contexts)):
         hidden = job.model.run_blocks(batch.hidden, batch.calls, block, block + 1)
         if batch.contexts.stop * hidden[0].nbytes <= MAX_KEPT_BYTES:
@@ -78,5 +78,5 @@ def _kept(job: Job, contexts: int) -> dict[int, tuple[int, Tensor]]:
 
 
 def context_means(values: Tensor, tokens: Tensor, positions: int | None = None) -> list[float]:
-    """The mean of a value for each position over the first `positions` of each context."""
+    """Takes the mean of a value for each position over the first `positions` of each context."""
     return values.view(tokens.shape)[:, :positions].mean(1, dtype=torch.float64).tolist()

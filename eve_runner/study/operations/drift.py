@@ -94,7 +94,10 @@ def _run(model: Model, streams: Streams, hidden: Tensor) -> Tensor:
 
 
 def _cross(theirs: Tensor, ours: Tensor, weight: Tensor | None = None, lacking: Tensor | None = None) -> Tensor:
-    """The mean of d s^T for the student's input s. d is that input's error, taken through `weight`, plus `lacking`."""
+    """Takes the mean of d s^T for the student's input s.
+
+    d is that input's error, taken through `weight`, plus `lacking`.
+    """
     total = ours.new_zeros(ours.shape[1] if weight is None else len(weight), ours.shape[1], dtype=torch.float32)
     product = None if weight is None else PackedLinear(weight)
     for rows in spans(len(ours), ROWS):
@@ -106,5 +109,5 @@ def _cross(theirs: Tensor, ours: Tensor, weight: Tensor | None = None, lacking: 
 
 
 def _array(values: Tensor) -> Array:
-    """A copy, so that what one projection's encoder does to it cannot reach the next."""
+    """Makes a copy, so that what one projection's encoder does to it cannot reach the next."""
     return values.cpu().numpy().copy()

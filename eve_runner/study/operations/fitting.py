@@ -51,7 +51,7 @@ def initialize(job: Job, parameters: FamilyParameters) -> Checkpoint:
 
 
 def train(job: Job, parameters: TrainParameters) -> Checkpoint:
-    """One epoch, with the base frozen."""
+    """Trains one epoch, with the base frozen."""
     model, (family, _) = job.model, parameters.method.load("repair")
     projections = [Projection.parse(name) for name in parameters.projections]
     decoded = replacements(job.store, job.inputs["envelope"])
@@ -93,13 +93,13 @@ def train(job: Job, parameters: TrainParameters) -> Checkpoint:
 
 
 def encode_again(job: Job, parameters: FamilyParameters) -> Checkpoint:
-    """A stored checkpoint, with the frames that its arrays give."""
+    """Encodes a stored checkpoint again, into the frames that its arrays give."""
     stored = job.load("checkpoint", Checkpoint)
     return _checkpoint(job, parameters, {key: read(job, link) for key, link in stored.arrays.items()}, stored.updates)
 
 
 def _bases(job: Job, parameters: FamilyParameters) -> Iterator[tuple[Projection, Base, list[Piece]]]:
-    """The repaired projections, as the bare base has them, each with the base's frame of tables, if any."""
+    """Gives the repaired projections, as the bare base has them, each with the base's frame of tables, if any."""
     held = pieces(job.store, job.inputs["envelope"])
     tables = [piece for piece in held if piece.header.kind == "tables"]
     for piece in held[len(tables) :]:
@@ -110,7 +110,7 @@ def _bases(job: Job, parameters: FamilyParameters) -> Iterator[tuple[Projection,
 
 
 def _adam(state: State, learning_rate: float, updates: int) -> torch.optim.Adam:
-    """An optimizer that carries on from `state`, and updates it in place."""
+    """Makes an optimizer that carries on from `state`, and updates it in place."""
     trained = [key.removesuffix("offset") for key in state if key.endswith("/offset")]
     optimizer = torch.optim.Adam(
         [state[stem + "offset"].requires_grad_() for stem in trained], learning_rate, eps=1e-12
@@ -122,7 +122,7 @@ def _adam(state: State, learning_rate: float, updates: int) -> torch.optim.Adam:
 
 
 def _part(state: State, projection: str, part: str) -> dict[str, Tensor]:
-    """By parameter, for those that have it."""
+    """Gives one part of the state, for each parameter that has it."""
     head, tail = f"{projection}/", f"/{part}"
     return {key[len(head) : -len(tail)]: it for key, it in state.items() if key.startswith(head) and key.endswith(tail)}
 
@@ -152,7 +152,7 @@ def _frame(
     base: Base | None = None,
     tables: Sequence[Piece] = (),
 ) -> Frame:
-    """The repair's own, or with a `base` a retuning's, once it is seen to hold what is being trained."""
+    """Encodes the repair's frame, or with a `base` a retuning's, once it is seen to hold what is being trained."""
     family, _ = repair.load("repair")
     kind: FrameKind = "repair" if base is None else "quantizer"
     method = repair if base is None else Method(base.family.name, base.family.wire_version, {})

@@ -20,7 +20,7 @@ ROWS = 8  # positions at a time, so that their FP64 logits stay in cache
 
 
 class Identities(NamedTuple):
-    """For each position."""
+    """The KL and the errors of both identities, at each position."""
 
     kl: Tensor
     """Over the teacher's categories."""
@@ -59,14 +59,14 @@ def replay(job: Job, parameters: ReplayParameters) -> Measured:
 
 
 def _teacher_errors(logits: Tensor, ids: Tensor, recorded: Tensor) -> tuple[Tensor, Tensor]:
-    """For each position, the KL from the recorded categories, and the probability that the recorded ids miss."""
+    """Gives for each position the KL from the recorded categories, and the probability that the recorded ids miss."""
     categories, shares = split_logits(logits - logits.amax(-1, keepdim=True), ids), logits.softmax(-1)
     missed = shares.topk(ids.shape[1]).values.sum(-1) - shares.gather(-1, ids).sum(-1)
     return divergence(recorded.double(), categories.double()), missed
 
 
 def identities(teacher: Tensor, student: Tensor, ids: Tensor) -> Identities:
-    """From logits [n, vocabulary] and the teacher's top ids [n, k]."""
+    """Measures the identities from logits [n, vocabulary] and the teacher's top ids [n, k]."""
     log_p, log_q = (logits.log_softmax(-1, dtype=torch.float64) for logits in (teacher, student))
     error = log_p - log_q
     full = (log_p.exp() * error).sum(-1)

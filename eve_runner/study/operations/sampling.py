@@ -14,7 +14,7 @@ CACHED_TOKENS = 8192  # bounds the key-value cache
 
 
 def sample(job: Job, parameters: SampleParameters) -> Window:
-    """Each context continues the model's start token, which is not itself kept."""
+    """Draws a window from the model. Each context continues the model's start token, which is not itself kept."""
     model, draws = job.model, uniform_draws(job.seed or 0, parameters.contexts, parameters.context)
     tokens = torch.empty(draws.shape, dtype=torch.int64)
     size, done = max(1, CACHED_TOKENS // parameters.context), 0
@@ -36,7 +36,7 @@ def start_token(model: Model) -> int:
 
 
 def uniform_draws(seed: int, contexts: int, context: int) -> Tensor:
-    """One for each token, which is the one whose stretch of the cumulative shares holds it."""
+    """Draws a number for each token, which is the one whose stretch of the cumulative shares holds it."""
     return torch.rand(contexts, context, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
 
 

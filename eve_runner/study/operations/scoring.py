@@ -62,7 +62,10 @@ def candidate(job: Job) -> Iterator[int]:
 
 
 def original_head(job: Job) -> Head | None:
-    """A head takes its divergence on the premise that the teacher shares it, so a changed one needs the original."""
+    """Copies the teacher's head if the envelope changes it.
+
+    A head takes its divergence on the premise that the teacher shares it, so a changed one needs the original.
+    """
     tables = {it.projection for it in job.load("envelope", Envelope).header.frames} & {str(EMBEDDINGS), str(HEAD)}
     return job.model.head_over(deepcopy(job.model.module(HEAD))) if tables else None
 

@@ -61,7 +61,7 @@ def _step_back(
     passes: list[tuple[list[Tensor], list[BlockCall]]],
     gradients: list[Tensor],
 ) -> dict[Projection, Tensor]:
-    """The block's sensitivities. Each batch's gradient is moved from the block's output to its input."""
+    """Gives the block's sensitivities. Each batch's gradient is moved from the block's output to its input."""
     moments: dict[Projection, Moment] = {}
     energies = dict.fromkeys(projections, 0.0)
     route = model.kernels.differentiable(torch.float32) if model.kernels else nullcontext()
@@ -94,7 +94,7 @@ class _Predictions:
         self._inputs: Moment | None = None
 
     def gradient(self, stream: Tensor) -> Tensor:
-        """Of the drawn labels' negative log-likelihood, at the last block's output."""
+        """Takes the gradient of the drawn labels' negative log-likelihood, at the last block's output."""
         with torch.enable_grad():
             final = self._model.finish(stream.requires_grad_()).flatten(0, 1)
         hidden, labels = final.detach(), []

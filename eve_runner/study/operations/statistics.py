@@ -44,7 +44,7 @@ class Moment:
 
 @contextmanager
 def watching(model: Model, projections: Iterable[Projection]) -> Iterator[tuple[dict[Projection, Tensor], ...]]:
-    """The latest input and output of each projection's module. An output may have its activation fused in."""
+    """Keeps the latest input and output of each projection's module. An output may have its activation fused in."""
     inputs: dict[Projection, Tensor] = {}
     outputs: dict[Projection, Tensor] = {}
 
@@ -77,7 +77,7 @@ def put_statistic(job: Job, values: Tensor) -> Link:
 def statistics_for(
     job: Job, wanted: Iterable[Statistic], projection: Projection, student: Mapping[Statistic, Array] | None = None
 ) -> Statistics:
-    """Those of `wanted` that the job's inputs or `student` hold, and no others."""
+    """Gives the `wanted` statistics that the job's inputs or `student` hold, and no others."""
     links: dict[str, Link] = {}
     for role in job.inputs.keys() & {f"statistics/{projection.part}", "sensitivities"}:
         links |= job.load(role, BlockStatistics).arrays[str(projection)]

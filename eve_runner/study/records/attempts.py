@@ -17,14 +17,14 @@ from eve_store import (
 
 
 def beginnings(store: Reader, study: str, prefix: str = "") -> dict[str, JournalEntry]:
-    """The first entry of each replication. `prefix` is that of an import."""
+    """Gives the first entry of each replication. `prefix` is that of an import."""
     refs = store.refs.entries(f"{prefix}journals/{escape_name(study)}/")
     entries = (store.load(ref.target, JournalEntry) for ref in refs if ref.name.endswith("/start"))
     return {entry.replication: entry for entry in entries if is_first(entry)}
 
 
 def began_after(store: Reader, first: JournalEntry) -> dict[str, JournalEntry]:
-    """Where each other replication stood when this entry began one."""
+    """Tells where each other replication stood when this entry began one."""
     entries = (store.load(link, JournalEntry) for link in first.after)
     return {entry.replication: entry for entry in entries}
 
@@ -49,7 +49,7 @@ def check_attempts(store: Reader, receipt: StudyReceipt, first: JournalEntry, wh
 
 
 def _unrelated(store: Reader, receipt: StudyReceipt, first: JournalEntry) -> Iterator[str]:
-    """The replications beside this one that nothing shows to be later."""
+    """Yields the replications beside this one that nothing shows to be later."""
     prefix = journal_prefix(store, first)
     for name, theirs in beginnings(store, receipt.name, prefix).items():
         if name == receipt.replication or receipt.replication in began_after(store, theirs):

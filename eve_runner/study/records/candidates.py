@@ -78,12 +78,12 @@ def pieces(store: Reader, envelope: Link) -> list[Piece]:
 
 
 def first_changed(decoded: Iterable[Replacement]) -> int:
-    """The first block that must be run again. A table counts as the first."""
+    """Gives the first block that must be run again. A table counts as the first."""
     return max(0, min(it.projection.block for it in decoded))
 
 
 def replacements(store: Reader, envelope: Link) -> list[Replacement]:
-    """What `Model.installed` takes, decoded from the envelope's bytes alone and held to its recorded state.
+    """Gives what `Model.installed` takes, decoded from the envelope's bytes alone and held to its recorded state.
 
     Where its plugin is missing or has changed, an archive's copy serves.
     """

@@ -23,7 +23,7 @@ def overall(check: str, errors: list[float]) -> float:
 
 
 def findings_owed(protocol: StudyProtocol, catalog: Catalog) -> Iterator[tuple[str, str, float]]:
-    """The check, its subject, and the most that it may be off by."""
+    """Yields each check, its subject, and the most that it may be off by."""
     tolerance = protocol.tolerances.audit
     yield from ((DECODES, candidate.name, 0.0) for candidate in catalog.candidates)
     yield from ((check, TEACHER, tolerance) for check in (REPLAYS, TOP_IDS))

@@ -51,7 +51,7 @@ class RecordedStudy:
 
     @property
     def distinct(self) -> list[str]:
-        """The candidates that are no aliases."""
+        """Names the candidates that are no aliases."""
         return [it.name for it in self.catalog.candidates if it.alias_of is None]
 
     def spec_table(self) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class RecordedStudy:
         return self.store.load(self.catalog.by_name[name].envelope, Envelope)
 
     def losses(self, name: str | None, window: str) -> Losses:
-        """A candidate's on any window, or with no name the teacher's on a fresh one."""
+        """Gives a candidate's losses on any window, or with no name the teacher's on a fresh one."""
         if name is not None and window == self.protocol.calibration.id:
             return self.store.load(self.catalog.by_name[name].losses, Losses)
         evaluated = self.evaluation.windows[window]

@@ -5,7 +5,7 @@ from eve_store import JournalEntry, Link, Reader
 
 
 def history(store: Reader, last: Link) -> list[JournalEntry]:
-    """The earliest first."""
+    """Lists the entries up to `last`, the earliest first."""
     entries = [store.load(last, JournalEntry)]
     while entries[-1].after and not is_first(entries[-1]):
         entries.append(store.load(entries[-1].after[0], JournalEntry))
@@ -13,15 +13,15 @@ def history(store: Reader, last: Link) -> list[JournalEntry]:
 
 
 def is_first(entry: JournalEntry) -> bool:
-    """Whether it begins a replication. It then links to where each of the others stood."""
+    """Tells whether the entry begins a replication. It then links to where each of the others stood."""
     return (entry.stage, entry.event) == (STAGES[0], "start")
 
 
 def opening(entries: list[JournalEntry], stage: Stage) -> Link:
-    """The evidence with which the stage started."""
+    """Gives the evidence with which the stage started."""
     return {entry.stage: entry.evidence for entry in entries if entry.event == "start"}[stage]
 
 
 def outcome(entries: list[JournalEntry], stage: Stage) -> Link:
-    """The evidence with which the stage ended."""
+    """Gives the evidence with which the stage ended."""
     return {entry.stage: entry.evidence for entry in entries if entry.event == "result"}[stage]

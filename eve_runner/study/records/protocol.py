@@ -55,7 +55,7 @@ class Method(msgspec.Struct, frozen=True):
     """A file is there as its size and its SHA-256."""
 
     def load(self, kind: str) -> tuple[Any, Any]:
-        """The installed quantizer or repair, and these options in its own type."""
+        """Gives the installed quantizer or repair, and these options in its own type."""
         family = installed().find(kind, self.family, self.wire_version).value
         return family, msgspec.convert(self.options, family.options)
 
@@ -86,19 +86,22 @@ class RepairTerms(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ToleranceTerms(Tolerances, frozen=True, kw_only=True):
-    """As stored. A key that a protocol was written without stays out of it, or the protocol's id would move."""
+    """A protocol's tolerances, as stored.
+
+    A key that a protocol was written without stays out of it, or the protocol's id would move.
+    """
 
     scatter: Annotated[float, msgspec.Meta(ge=1)] | msgspec.UnsetType = msgspec.UNSET  # type: ignore[assignment]
 
     @classmethod
     def of(cls, stated: Tolerances, recorded: "ToleranceTerms | None" = None) -> "ToleranceTerms":
-        """A spec's, less the keys that the `recorded` ones lack."""
+        """Takes a spec's tolerances, less the keys that the `recorded` ones lack."""
         values = msgspec.structs.asdict(stated)
         absent = [key for key in values if recorded is not None and getattr(recorded, key) is msgspec.UNSET]
         return cls(**{key: value for key, value in values.items() if key not in absent})
 
     def filled(self) -> Tolerances:
-        """With a spec's default for each absent key."""
+        """Fills in a spec's default for each absent key."""
         return msgspec.convert(msgspec.to_builtins(self), Tolerances)
 
 
@@ -149,11 +152,14 @@ class StudyProtocol(Record, tag="eve.study-protocol.v1", frozen=True, kw_only=Tr
 
     @property
     def top(self) -> int:
-        """The teacher's ids that are categories of their own. One id at least is left to the tail."""
+        """Counts the teacher's ids that are categories of their own. One id at least is left to the tail."""
         return min(TOP, self.model.dimensions.vocabulary - 1)
 
     def entries(self) -> Iterator[CatalogEntry]:
-        """The bare bases come first, so that a checkpoint which changes nothing is their alias and not the reverse."""
+        """Lists the candidates.
+
+        The bare bases come first, so that a checkpoint which changes nothing is their alias and not the reverse.
+        """
         yield from (CatalogEntry(base.id) for base in self.bases)
         for repair in self.repairs:
             for base in repair.bases:

@@ -9,7 +9,7 @@ from eve_store import Link, Reader
 
 
 def originals(store: Reader, envelopes: Mapping[str, Link]) -> dict[str, str]:
-    """For each candidate, the first that installs the same weights and biases: itself, unless it is an alias."""
+    """Names for each candidate the first that installs the same weights and biases: itself, unless it is an alias."""
     first: dict[str, str] = {}
     return {name: first.setdefault(store.load(link, Envelope).state, name) for name, link in envelopes.items()}
 
@@ -47,12 +47,12 @@ def build_catalog(
 
 
 def best(candidates: Iterable[Candidate]) -> str | None:
-    """The lowest development KL; ties go to fewer bytes, then to the name."""
+    """Picks the lowest development KL; ties go to fewer bytes, then to the name."""
     ranked = sorted((it.development_kl, it.bytes, it.name) for it in candidates)
     return ranked[0][-1] if ranked else None
 
 
 def selected(catalog: Catalog) -> list[str]:
-    """The winners of the roles; where there are none, the best admitted candidate."""
+    """Names the winners of the roles; where there are none, the best admitted candidate."""
     winners = [name for name in catalog.roles.values() if name is not None]
     return list(dict.fromkeys(winners or [str(best(it for it in catalog.candidates if it.admitted))]))

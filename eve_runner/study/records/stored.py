@@ -33,7 +33,7 @@ class Window(Record, tag="eve.window.v1", frozen=True, kw_only=True):
 
 
 class Inputs(Record, tag="eve.study-inputs.v1", frozen=True):
-    """By window id. `texts` holds the SHA-256 of the text that each window was cut from, if any."""
+    """A study's windows, by id. `texts` holds the SHA-256 of the text that each window was cut from, if any."""
 
     windows: dict[str, Link]
     texts: dict[str, str]
@@ -65,7 +65,7 @@ class Teacher(Record, tag="eve.study-teacher.v1", frozen=True, kw_only=True):
 
 
 class BlockStatistics(Record, tag="eve.block-statistics.v1", frozen=True):
-    """By projection, then by statistic."""
+    """A block's statistics, by projection and then by name."""
 
     arrays: dict[str, dict[str, Link]]
 
@@ -109,7 +109,7 @@ class Envelope(Record, tag="eve.envelope.v1", frozen=True, kw_only=True):
 
 
 class Built(Record, tag="eve.study-built.v1", frozen=True):
-    """By candidate name."""
+    """The envelopes and checkpoints that a stage built, by candidate."""
 
     envelopes: dict[str, Link]
     checkpoints: dict[str, Link]

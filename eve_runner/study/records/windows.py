@@ -39,12 +39,12 @@ def place(terms: WindowTerms, text: str | None) -> WindowPlace | None:
 
 
 def fingerprints(tokens: Array) -> list[str]:
-    """Of the passages that tile the window. They can be published, and still show a later window's overlap."""
+    """Hashes the passages that tile the window. They can be published, and still show a later window's overlap."""
     return [fingerprint for _, fingerprint in passages(tokens, PASSAGE)]
 
 
 def passages(tokens: Array, stride: int = 1) -> Iterator[tuple[int, str]]:
-    """The offset and fingerprint of each passage. A window shorter than a passage is one passage."""
+    """Yields the offset and fingerprint of each passage. A window shorter than a passage is one passage."""
     flat = tokens.ravel().astype("<i8")
     runs = np.lib.stride_tricks.sliding_window_view(flat, min(PASSAGE, len(flat)))[::stride]
     for first in range(0, len(runs), 2**16):
@@ -55,7 +55,7 @@ def passages(tokens: Array, stride: int = 1) -> Iterator[tuple[int, str]]:
 
 
 def covered(tokens: Array, known: set[str]) -> int:
-    """How many of the tokens lie in a passage with a known fingerprint."""
+    """Counts the tokens that lie in a passage with a known fingerprint."""
     inside = np.zeros(tokens.size, bool)
     for offset, fingerprint in passages(tokens) if known else ():
         if fingerprint in known:

@@ -32,7 +32,7 @@ def plan_study(study: Study, executor: Executor, replication: str) -> Plan:
 
 
 def _output_sizes(study: Study) -> dict[str, float]:
-    """By the first part of a step's name."""
+    """Estimates the bytes of a step's output, by the first part of its name."""
     protocol = study.protocol
     sizes = protocol.model.dimensions
     return {
@@ -46,7 +46,7 @@ def _output_sizes(study: Study) -> dict[str, float]:
 
 
 def _memory(study: Study) -> float:
-    """The weights, which stay, and the largest of the activations that come and go."""
+    """Adds up the weights, which stay, and the largest of the activations that come and go."""
     protocol = study.protocol
     sizes, tokens, context = protocol.model.dimensions, protocol.calibration.tokens, protocol.calibration.context
     wanted = {name for base in protocol.bases for name in base.method.wants("quantizer")}

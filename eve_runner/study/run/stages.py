@@ -42,7 +42,7 @@ def store_windows(store: Store, study: Study) -> dict[str, Link]:
 
 
 def foreseen(graph: StudyGraph, executor: Executor, evaluated: bool) -> list[Step]:
-    """Every step, as far as can be told without computing one.
+    """Lists every step, as far as can be told without computing one.
 
     An epoch zero that is still to be built is taken for an alias of its base, and each role for one more to audit.
     """
@@ -75,7 +75,7 @@ def audit_steps(graph: StudyGraph, catalog: Catalog) -> list[Step]:
 
 
 def audit(protocol: StudyProtocol, catalog: Catalog, executor: Executor, steps: list[Step]) -> Audit:
-    """The findings of the checks that these steps make."""
+    """Gathers the findings of the checks that these steps make."""
     parts = [executor.workspace.store.load(link, Measured).errors for link in executor.outputs(steps)]
     findings = []
     for check, subject, allowed in findings_owed(protocol, catalog):

@@ -151,7 +151,7 @@ class StudySpec(Table, frozen=True, kw_only=True):
 
     @property
     def fresh(self) -> dict[str, FreshTable]:
-        """By the field's path."""
+        """Gives the fresh windows, by their fields' paths."""
         if isinstance(self.data.fresh, list):
             return {f"data.fresh[{index}]": table for index, table in enumerate(self.data.fresh)}
         return {"data.fresh": self.data.fresh}
@@ -173,7 +173,7 @@ FAMILY_TABLES: dict[str, tuple[str, type[FamilyTable]]] = {
 
 
 def read_spec(document: SpecDocument) -> tuple[StudySpec, list[Default]]:
-    """The spec with every family's options resolved, and the defaults that went into it."""
+    """Gives the spec with every family's options resolved, and the defaults that went into it."""
     table = dict(document.table)
     for key, (_, kind) in FAMILY_TABLES.items():
         if isinstance(table.get(key), list):
@@ -194,7 +194,7 @@ def read_spec(document: SpecDocument) -> tuple[StudySpec, list[Default]]:
 
 
 def written(spec: StudySpec) -> dict[str, Any]:
-    """The table that `read_spec` turns back into this spec."""
+    """Gives the table that `read_spec` turns back into this spec."""
     table: dict[str, Any] = msgspec.to_builtins(spec)
     for key in FAMILY_TABLES:
         table[key] = [{**entry.pop("options"), **entry} for entry in table[key]]
@@ -248,7 +248,7 @@ def _resolve_options(key: str, tables: list[F], defaults: list[Default]) -> list
 
 
 def _read_options(field: str, table: dict[str, Any], kind: type[Options]) -> tuple[dict[str, Any], list[Default]]:
-    """A file stays a path, and is not opened."""
+    """Reads a family's options. A file stays a path, and is not opened."""
     with naming_the_option():
         paths = file_paths(table, kind, field)
     options, applied = convert(with_pins(table, dict.fromkeys(paths, PinnedFile(0, "")), field), kind, field)

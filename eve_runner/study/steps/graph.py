@@ -289,7 +289,7 @@ class StudyGraph:
 
     @cached_property
     def _parts(self) -> dict[str, list[str]]:
-        """The targets of each block, and each table by itself."""
+        """Groups the targets of each block, and each table by itself."""
         return {part: list(map(str, group)) for part, group in groupby(self.protocol.targets, attrgetter("part"))}
 
     def _encoding_cost(self, projections: list[str]) -> float:

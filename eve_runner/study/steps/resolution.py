@@ -80,7 +80,7 @@ class Study:
 
     @property
     def fields(self) -> dict[str, str]:
-        """Each window's field in the spec, by its id."""
+        """Gives each window's field in the spec, by its id."""
         return {terms.id: field for terms, field in zip(self.protocol.windows, self.spec.windows, strict=False)}
 
 

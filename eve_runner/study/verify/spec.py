@@ -72,7 +72,7 @@ def _as_a_spec(protocol: StudyProtocol, name: str) -> dict[str, Any]:
 
 
 def _resolved(stated: Any, owed: Any, key: str = "") -> Any:
-    """The parts of a spec that the protocol has too. What `all` came to is not for this check to say."""
+    """Keeps the parts of a spec that the protocol has too. What `all` came to is not for this check to say."""
     if isinstance(stated, dict) and isinstance(owed, dict):
         return {name: _resolved(stated.get(name), it, name) for name, it in owed.items()}
     if isinstance(stated, list) and isinstance(owed, list) and len(stated) == len(owed):
