@@ -61,7 +61,6 @@ from .read.reader import Reader as Reader
 from .read.walk import Seen as Seen, Visit as Visit, walk as walk
 from .refs.names import escape_name as escape_name, is_reserved as is_reserved
 from .refs.refs import Ref as Ref
-from .refs.related import RelatedRefs as RelatedRefs
 from .store.journal import Journal as Journal, journal_entries as journal_entries, journal_prefix as journal_prefix
 from .store.store import Store as Store
 from .transfer.evict import evict as evict

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from math import inf
 
 from eve_runner.runs.checks import require
 from eve_runner.study.records.exposure import overlapping
 from eve_runner.study.records.history import history, opening
 from eve_runner.study.records.protocol import StudyProtocol
 from eve_runner.study.records.stored import Exposure, Freeze, Inputs
-from eve_store import JournalEntry, Reader, RelatedRefs, Store, Withheld, journal_entries, link_to, some_of
+from eve_store import JournalEntry, Reader, Store, Withheld, journal_entries, link_to, some_of
 
 
 def check_exposure(store: Reader, journal: Sequence[JournalEntry], whole_store: bool) -> str:
@@ -40,15 +41,11 @@ def _there_before(store: Store, journal: Sequence[JournalEntry]) -> list[Journal
     An imported ref keeps the time that it states, so only the time of its file says when it arrived.
     """
     start = next(it for it in journal if (it.stage, it.event) == ("evaluate", "start"))
-    began = _arrival(store, RelatedRefs(store.refs).journal_ref(link_to(start), start).name)
+    arrivals = [(store.refs.path(ref).stat().st_mtime, entry) for ref, entry in journal_entries(store, "evaluate")]
+    began = min((time for time, entry in arrivals if entry == start), default=inf)
     if began > datetime.fromisoformat(journal[-1].time).timestamp():
         return []
-    entries = journal_entries(store, "evaluate")
-    return [entry for name, entry in entries if entry != start and _arrival(store, name) < began]
-
-
-def _arrival(store: Store, ref: str) -> float:
-    return store.refs.path(ref).stat().st_mtime
+    return [entry for time, entry in arrivals if time < began]
 
 
 def _name(entry: JournalEntry) -> str:
