@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 _GAP = rb"(?:\s|\\+[rn]|<br>|[\"',+>#])"  # a line break, also as JSON, a page, a quoted mail or a program writes it
-_BEGIN = rb"-{4}[- ]BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?[- ]-{4}"
+_BEGIN = rb"----[- ]BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?[- ]-{4}"
 _PATTERNS = [
     # PEM, which Eve, OpenSSL, OpenSSH and PGP write, with any headers of its own.
     rb"%s(?:%s{0,99}+[A-Za-z-]{1,30}: [^\n\\]{0,200}+){0,9}%s{0,99}+[A-Za-z0-9+/]{24}" % (_BEGIN, _GAP, _GAP),
