@@ -1,4 +1,4 @@
-"""One typed call for each command. Each imports only what it needs, so that none pays for torch without using it."""
+"""Gives the typed calls that check, run and read a run of any kind. None loads torch unless it uses it."""
 
 from __future__ import annotations
 

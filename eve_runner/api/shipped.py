@@ -32,7 +32,7 @@ def example(name: str) -> Example:
 
 
 def write_example(name: str, path: str | PathLike[str] | None = None) -> Path:
-    """To `NAME.toml` by default. A file with other content is never overwritten."""
+    """Write an example spec, by default to `NAME.toml`. A file with other content is never overwritten."""
     spec = example(name).spec.encode()
     file = Path(f"{name}.toml" if path is None else path)
     if not (file.is_file() and file.read_bytes() == spec):

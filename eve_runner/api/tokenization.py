@@ -24,7 +24,7 @@ class TokenWindow(msgspec.Struct, frozen=True):
     start: int
     count: int
     sha256: str
-    """Of the ids as little-endian int64: the value for a spec's `expected_sha256`."""
+    """The hash of the ids as little-endian int64: the value for a spec's `expected_sha256`."""
 
     def text(self) -> str:
         return terminal.fields(start=self.start, count=self.count, sha256=self.sha256)
@@ -33,7 +33,7 @@ class TokenWindow(msgspec.Struct, frozen=True):
 def tokenize_data(
     model: str, data: str | PathLike[str], *, start: int = 0, tokens: int | None = None, column: str = "text"
 ) -> TokenWindow:
-    """A window of a corpus as a study reads it; without `tokens`, all from `start` on."""
+    """Describe a window of a corpus as a study reads it; without `tokens`, all from `start` on."""
     whole = corpus.read_file("--data", Path(data), column).text
     ids = corpus.tokenize(_tokenizer(model), whole, None if tokens is None else start + tokens)
     ids = corpus.window("--data", ids, start, max(0, len(ids) - start) if tokens is None else tokens)
@@ -41,7 +41,7 @@ def tokenize_data(
 
 
 def tokenize_text(model: str, text: str, *, match_span: str | None = None) -> Printable:
-    """A prompt as an experiment reads it, with byte offsets, and the tokens that touch `match_span`."""
+    """Describe a prompt as an experiment reads it, with byte offsets, and the tokens that touch `match_span`."""
     from eve_runner.experiment.records.selection import describe_text
 
     return describe_text(_tokenizer(model), text, match_span)

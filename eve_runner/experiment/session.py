@@ -103,7 +103,7 @@ class Session:
 
 
 def _plain(value: Mapping[str, Any]) -> dict[str, Any]:
-    """As a TOML parser would give it, from any mix of dicts, Eve's tables, ranges, paths and arrays."""
+    """Turns any mix of dicts, Eve's tables, ranges, paths and arrays into what a TOML parser would give."""
 
     def convert_other(item: Any) -> Any:
         if isinstance(item, range | PathLike):

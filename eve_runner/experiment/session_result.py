@@ -129,7 +129,7 @@ class SessionResult:
         return Dataset(data, axes | {"input": list(self._answers)}, attributes)
 
     def lens(self, input: str) -> Dataset:
-        """Over position and layer: the likeliest tokens, the targets' ranks, the entropy and the divergence."""
+        """Gives, by position and layer, the likeliest tokens, the targets' ranks, the entropy and the divergence."""
         from xarray import Dataset
 
         readings = view_input(self.findings, _pick("input", input, self._answers)).lens

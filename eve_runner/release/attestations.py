@@ -39,7 +39,7 @@ class TestRun(Record, tag="eve.test-run.v1", frozen=True, kw_only=True):
     subject: str
     time: str
     command: str
-    """With each absolute path cut to its last part."""
+    """The command, with each absolute path cut to its last part."""
     exit_status: int
     seconds: float
     code: dict[str, str]
@@ -112,7 +112,7 @@ def record_tests(store: Store, run: Link, given: str | Sequence[str], echo: bool
 
 
 def attestations(store: Store, run: Link) -> list[Review | TestRun]:
-    """Those made in this store, the earliest first."""
+    """Lists a run's attestations in this store, the earliest first."""
     found = [store.load(ref.target, Review | TestRun) for ref in store.refs.entries(_prefix(run))]
     return sorted((it for it in found if it.subject == run.id), key=lambda it: it.time)
 
@@ -125,7 +125,7 @@ def statement(attestation: Review | TestRun) -> str:
 
 
 def installed_code(packages: Iterable[str]) -> dict[str, str]:
-    """Leaves out those that are not installed."""
+    """Gives the id of each package, and leaves out those that are not installed."""
     from eve_plugins import installed
 
     present = {"eve_runner", *(it.package for it in installed().provided)}
@@ -133,7 +133,7 @@ def installed_code(packages: Iterable[str]) -> dict[str, str]:
 
 
 def check_attestation(context: CheckContext, link: Link) -> Iterator[Check]:
-    """For `eve-store verify`. Only a signature can show who made the statement."""
+    """Shows the statement in `eve-store verify`. Only a signature can show who made the statement."""
     yield run_check("attestation", lambda: f"states that {statement(context.store.load(link, Review | TestRun))}")
 
 

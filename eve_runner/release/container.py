@@ -42,7 +42,7 @@ class Container:
         require(INDEX in archive.namelist(), f"the ZIP has no {INDEX} at its root, so it is not a release")
         self._listing = self.read(INDEX)
         self.id = pin_bytes(self._listing)
-        """Of the index. Its SHA-256 is the release's id."""
+        """The index's pin. Its SHA-256 is the release's id."""
         try:
             self.index = msgspec.json.decode(self._listing, type=ReleaseIndex)
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
@@ -93,7 +93,7 @@ class Container:
         return FilePin(self._archive.getinfo(name).file_size, digest.hexdigest())
 
     def _pieces(self, name: str) -> Iterator[bytes]:
-        """Never in one read, which inflates a gigabyte whatever size the member declares."""
+        """Yields a member in pieces, since one read inflates a gigabyte whatever size the member declares."""
         try:
             entry = copy(self._archive.getinfo(name))
             left = entry.file_size
@@ -108,7 +108,7 @@ class Container:
 
 
 def member_checks(name: str, faults: Mapping[str, str], detail: str) -> list[Check]:
-    """One failure for each member that has a fault, or else a pass."""
+    """Gives one failure for each member that has a fault, or else a pass."""
     failures = [Check(name, "failed", f"{member} {fault}", member) for member, fault in faults.items()]
     return failures or [Check(name, "passed", detail)]
 

@@ -51,7 +51,7 @@ def draw(pack: Reader, ref: str, link: Link) -> dict[str, bytes]:
 
 
 def report_code() -> dict[str, str]:
-    """All of Eve's own computing packages, since a report's figures are derived all over them."""
+    """Gives the ids of all Eve's own computing packages, since a report's figures are derived all over them."""
     return package_ids(())
 
 
@@ -96,7 +96,7 @@ def _differences(release: Container, drawn: dict[str, bytes]) -> Iterator[tuple[
 
 
 def _same_table(theirs: bytes, ours: bytes) -> bool:
-    """But for the last digits of an unrounded figure, which follow the processor's order of summation."""
+    """Compares all but the last digits of an unrounded figure, which follow the processor's order of summation."""
     first, second = _DECIMAL.split(theirs), _DECIMAL.split(ours)
     return first[::2] == second[::2] and all(map(_same_figure, first[1::2], second[1::2]))
 

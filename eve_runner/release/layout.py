@@ -37,7 +37,7 @@ def exclusions(signed: bool) -> dict[str, str]:
 
 
 def is_member(name: str) -> bool:
-    """Whether some check answers for a file of this name."""
+    """Says whether some check answers for a file of this name."""
     folders = ("receipts/", "source/", ATTESTATIONS, WEIGHTS, PLUGINS)
     is_table = name.startswith(TABLES) and name.endswith(".csv")
     return name in (PACK, SPEC, PAGE, PDF, README) or name.startswith(folders) or is_table
@@ -48,7 +48,7 @@ def attestation_name(data: bytes) -> str:
 
 
 def checksums(files: Mapping[str, FilePin], index: bytes) -> bytes:
-    """As `sha256sum -c` reads them."""
+    """Lists the checksums as `sha256sum -c` reads them."""
     return "".join(f"{it.sha256}  {name}\n" for name, it in sorted({**files, INDEX: pin_bytes(index)}.items())).encode()
 
 
@@ -64,7 +64,7 @@ def receipts(store: Reader, link: Link) -> dict[str, Link]:
 
 
 def sources(store: Reader, link: Link) -> dict[str, Link]:
-    """The public code that ran."""
+    """Gives the public code that ran."""
     packages = store.load(load_receipt(store, link).provenance, Provenance).packages.values()
     public = [store.load(package, Package) for package in packages if not package.private]
     return {f"source/{name}": it for package in public for name, it in package.files.items()}
@@ -77,7 +77,7 @@ def libraries(store: Reader, link: Link) -> bytes:
 
 
 def spec_table(store: Reader, link: Link) -> dict[str, Any]:
-    """The resolved spec, without the nulls that TOML lacks."""
+    """Gives the resolved spec, without the nulls that TOML lacks."""
     return dict(_without_nulls(kind_of_run(store, link).spec(store, link)))
 
 

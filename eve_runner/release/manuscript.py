@@ -32,13 +32,13 @@ class Manuscript:
         """The runs that it describes, if Eve wrote it."""
 
     def text(self) -> str:
-        """Of its pages, and its other strings: metadata, link targets, and the file names that pdfTeX leaves."""
+        """Gives its pages' text and its other strings: metadata, link targets, and file names that pdfTeX leaves."""
         with self._reading():
             strings = [it for value in self._objects() for it in _strings(value)]
             return "\n".join([*strings, *(page.extract_text() for page in self._reader.pages)])
 
     def streams(self) -> Iterator[bytes]:
-        """Decompressed, attachments included."""
+        """Yields its streams decompressed, attachments included."""
         from pypdf.generic import StreamObject
 
         with self._reading():

@@ -82,7 +82,7 @@ def released_run(path: Path) -> str | None:
 
 @contextmanager
 def release_weights(path: Path) -> Iterator[Path]:
-    """A temporary folder with the envelopes that a release includes, if any, each named by its SHA-256."""
+    """Gives a temporary folder with the envelopes that a release includes, if any, each named by its SHA-256."""
     with open_container(path) as release, TemporaryDirectory(prefix="eve-weights-") as folder:
         for name, pin in release.under(WEIGHTS).items():
             release.extract(name, file := Path(folder, "unchecked"))
@@ -118,7 +118,7 @@ def _verify(release: Container, options: Options) -> Report:
 
 
 def _anchors(release: Container, options: Options) -> tuple[list[Check], str | None, Options]:
-    """The checks of the release's id and signature, which of them vouches for it, and what the pack has yet to meet."""
+    """Checks the release's id and signature. Also gives which vouches for it, and what the pack has yet to meet."""
     checks, voucher, unmet, id = [], None, options.copy(), release.id.sha256
     if SIGNATURE in release.index.excluded:
         try:

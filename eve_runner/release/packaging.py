@@ -83,7 +83,7 @@ def release(store: Store, ref: Ref, directory: Path, choices: Choices) -> Releas
 
 
 def rehearse(store: Store, ref: Ref, directory: Path | None, choices: Choices) -> Release:
-    """A whole release, thrown away. One that `directory` already holds must be that very release."""
+    """Builds a whole release, and throws it away. One that `directory` already holds must be that very release."""
     with TemporaryDirectory() as folder:
         built = _build(store, ref, Path(folder), choices)
         if built.verdict == "failed" or directory is None or not (directory / ZIP).exists():
@@ -155,7 +155,7 @@ def _build(store: Store, ref: Ref, folder: Path, choices: Choices) -> Release:
 
 
 def _manuscript(store: Store, reviews: list[Review], given: Path | None) -> Manuscript | None:
-    """By default the file that was last reviewed, as it is now."""
+    """Opens the given PDF, or else the file that was last reviewed, as it is now."""
     if given or not reviews:
         return Manuscript(given) if given else None
     path = Path(os.fsdecode(store.read_bytes(reviews[-1].path)))

@@ -13,14 +13,14 @@ from eve_store import Check, Link, Signature, canonical
 
 
 def signature_member(key: Path, passphrase: str | None, index: FilePin) -> bytes:
-    """The store's kind of signature, of the index as a blob."""
+    """Signs the index as the store signs a blob."""
     from eve_store import make_signature, read_private_key
 
     return canonical(make_signature(read_private_key(key, passphrase), Link(index.sha256, "blob", index.size)))
 
 
 def signer(release: Container) -> str:
-    """The key whose signature of this very index the release holds."""
+    """Gives the key whose signature of this very index the release holds."""
     from eve_store import check_signature
 
     record = msgspec.json.decode(data := release.read(SIGNATURE), type=Signature)
@@ -37,7 +37,7 @@ def is_trusted(key: str, trusted: Sequence[str | Path]) -> bool:
 
 
 def vouched(name: str, detail: str, voucher: str | None) -> Check:
-    """The check of something that the run's receipt does not pin."""
+    """Gives the check of something that the run's receipt does not pin."""
     if voucher:
         return Check(name, "passed", f"{detail}; {voucher} vouches for that")
     return Check(name, "not-checked", f"{detail}; only the release's id or its signature can vouch for that")

@@ -12,7 +12,7 @@ _VALUE = rf"\s*(?:true|false|(?=.*\d)(?:[\d\s.,:/%$€£¥()e+\-]|[ap]m|{_MONTH}
 
 
 def render_sheet(table: ResultTable) -> bytes:
-    """With a byte-order mark, without which Excel takes UTF-8 for another encoding."""
+    """Writes CSV with a byte-order mark, without which Excel takes UTF-8 for another encoding."""
     text = io.StringIO()
     csv.writer(text).writerows([_as_text(cell) for cell in row] for row in (table.header, *table.rows))
     return text.getvalue().encode("utf-8-sig")

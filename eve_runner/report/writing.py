@@ -1,4 +1,4 @@
-"""From one or two runs to the files of their report."""
+"""Writes the report of a run, or of two."""
 
 import hashlib
 import re

@@ -29,15 +29,15 @@ class Decoded(msgspec.Struct, frozen=True):
 class Archive(Record, tag="eve.archive.v1", frozen=True, kw_only=True):
     provenance: Link
     inputs: dict[str, Link]
-    """By the field of the spec, a folder with that source's files."""
+    """Holds, by the field of the spec, a folder with that source's files."""
     decoded: dict[str, Decoded]
-    """By candidate."""
+    """The decoded weights, by candidate."""
     files: Link
     """The inputs, the source and the dependencies' versions, as one folder for `eve-store checkout`."""
 
 
 def archives(store: Reader) -> Iterator[Archive]:
-    """Those imported under a prefix too."""
+    """Yields the store's archives, those imported under a prefix too."""
     for name in store.refs.names():
         link = store.refs.get(name) if re.search("(?:^|/)archives/[^/]+$", name) else None
         if link and store.has(link) and store.kind(link) == Archive.__struct_config__.tag:
@@ -45,7 +45,7 @@ def archives(store: Reader) -> Iterator[Archive]:
 
 
 def archived_input(store: Reader, source: Source) -> Path | None:
-    """A temporary folder with the source's files, which lasts as long as the process."""
+    """Gives a temporary folder with the source's files, which lasts as long as the process."""
     for folder in (it for archive in archives(store) for it in archive.inputs.values()):
         if folder_pins(store, folder) == source.files:
             path = Path(_scratch().name, folder.id)

@@ -1,4 +1,4 @@
-"""What the calls return for studies and experiments alike. Each prints as `text()`, or as JSON field by field."""
+"""What the calls return for every kind of run. Each prints as `text()`, or as JSON field by field."""
 
 from typing import Protocol
 
@@ -54,7 +54,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):
     ref: str | None
-    """None, like `result` and `receipt`, for a study that was told to stop early."""
+    """It is None, like `result` and `receipt`, for a study that was told to stop early."""
     protocol: str
     result: str | None
     receipt: str | None
@@ -69,7 +69,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Runtime(msgspec.Struct, frozen=True):
-    """For information only: it never decides whether two runs are the same."""
+    """A run's time and memory, which never decide whether two runs are the same."""
 
     seconds: float
     peak_memory: int
@@ -101,7 +101,7 @@ class Reproduction(msgspec.Struct, frozen=True, kw_only=True):
     """The new run, if the inputs allowed one."""
     reasons: list[str]
     tolerance: float | None = None
-    """Of the `figure` that is nearest to its tolerance, or furthest past it. None where nothing was run."""
+    """The tolerance of the `figure` that is nearest to its own, or furthest past it. None where nothing was run."""
     largest_gap: float | None = None
     figure: str | None = None
 

@@ -23,7 +23,7 @@ OPTION_FIELDS = ("bases[", "repairs[")
 
 class Recovered(msgspec.Struct, frozen=True):
     paths: dict[str, Path]
-    """By the field of the spec. A Hub source is here only if a given path or an archive holds its files."""
+    """Each input's place, by field. A Hub source is here only if a given path or an archive holds its files."""
     missing: list[str]
     """A sentence for each input that was not found."""
 

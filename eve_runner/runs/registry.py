@@ -1,12 +1,13 @@
 """Finds the kind of a spec or of a run among the installed plugins."""
 
+from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.metadata import entry_points
 
 from eve_plugins import installed
-from eve_plugins.errors import suggest
+from eve_plugins.errors import PluginError, suggest
 from eve_plugins.hookspecs import GROUP
 from eve_plugins.registry import Registry
 from eve_runner.errors import EveError, SpecError
@@ -24,8 +25,12 @@ def run_kinds() -> Iterator[RunKind]:
     """Yields Eve's own first, so that finding one of them loads no other plugin, and none can take their place."""
     own = [it.value for it in _own().provided]
     yield from own
-    for name in sorted({it.name for it in installed().provided if it.kind == "run"} - {it.name for it in own}):
-        yield installed().find("run", name).value
+    others = [it.value for it in installed().provided if it.kind == "run" and it.package != "eve_runner"]
+    claims = Counter(claim for it in (*own, *others) for claim in {it.name, unversioned(it.receipt), *it.schemas})
+    for claim, count in claims.items():
+        if count > 1:
+            raise PluginError(f"{claim!r} is claimed by more than one kind of run; uninstall a plugin that claims it")
+    yield from others
 
 
 def kind_of_spec(document: SpecDocument) -> RunKind:

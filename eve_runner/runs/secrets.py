@@ -35,9 +35,9 @@ class Privacy:
     """
 
     holds: Mapping[str, str] = {}
-    """By kind of record, without its version: what the bytes that it links to are. They must be private."""
+    """Says, by kind of record without its version, what the bytes that it links to are. They must be private."""
     may_show: Collection[str] = ()
-    """Those among `holds` whose bytes an author may publish."""
+    """The kinds of record among `holds` whose bytes an author may publish."""
     captures: Collection[str] = ()
     """The kinds of record whose values may repeat a row of the model's weights."""
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from zipfile import ZipFile
 
@@ -13,10 +14,11 @@ import pytest
 from msgspec.structs import replace
 
 import eve_runner
+from eve_plugins import PluginError
 from eve_plugins.registry import forget_installed
 from eve_runner import EveError
 from eve_runner.graph.code import forget_source
-from eve_store import Link, Record, Store, VerificationFailed, pack, unpack, verify, verify_file
+from eve_store import LeakFound, Link, Record, Store, VerificationFailed, pack, unpack, verify, verify_file
 
 EXAMPLE = manual.ROOT / "examples/plugin/eve_example/word_count.py"
 FIRST, SECOND = "the cat saw the dog and THE bird", "a dog met the other dog"
@@ -172,7 +174,7 @@ def test_a_lent_kind_makes_its_own_checks_first(counted, copy, monkeypatch):
 def test_its_input_files_are_not_published(counted, copy, tmp_path):
     with copy.transaction() as tx:
         tx.create_ref("notes", tx.put_bytes(FIRST.encode()))
-    with pytest.raises(Exception, match=r"holds the file of texts\[0\]"):
+    with pytest.raises(LeakFound, match=r"holds the file of texts\[0\]"):
         pack(copy, [counted.ref, "notes"], tmp_path / "public.pack", public=True)
 
 
@@ -181,7 +183,7 @@ def test_its_archive_holds_its_files(tmp_path):
     ref = eve_runner.run(table, store=tmp_path / "store").ref
     archived = eve_runner.write_archive(ref, tmp_path / "words.pack", store=tmp_path / "store")
     for path in table["texts"]:
-        os.remove(path)  # noqa: PTH107
+        Path(path).unlink()
     unpack(restored, archived.path)
     assert eve_runner.reproduce(ref, store=restored).verdict == "exact"
 
@@ -191,4 +193,18 @@ def test_the_page_on_kinds_of_run_loads_no_torch(tmp_path):
     paths = os.pathsep.join([str(manual.ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     environment = {**os.environ, "PYTHONPATH": paths, "EVE_PLUGINS": "", "EVE_STORE": str(tmp_path / "store")}
     subprocess.run([sys.executable, "-c", script], check=True, env=environment, cwd=tmp_path)
-    assert "a.txt" not in (lines := (tmp_path / "report/tables/lines.csv").read_text()) and "lines\n2" in lines
+    assert (tmp_path / "report/tables/lines.csv").read_text("utf-8-sig") == "lines\n2\n"
+
+
+@pytest.mark.parametrize("claim", ["example.word-count.v1", "eve.study.v1"])
+def test_a_schema_that_two_kinds_claim_is_refused(tmp_path, monkeypatch, claim):
+    source = (
+        EXAMPLE.read_text().replace("word-count", "rival").replace('schema="example.rival.v1"', f"schema={claim!r}")
+    )
+    (tmp_path / "rival.py").write_text(source)
+    monkeypatch.setenv("EVE_PLUGINS", os.pathsep.join([str(EXAMPLE), str(tmp_path / "rival.py")]))
+    try:
+        with pytest.raises(PluginError, match=f"'{claim}' is claimed by more than one kind"):
+            eve_runner.validate(spec(tmp_path))
+    finally:
+        del sys.modules["eve_local_rival"]

@@ -1,4 +1,4 @@
-"""Two experiments side by side: identity, outputs, each layer of each capture, interventions and patching."""
+"""Sets two experiments side by side: identity, outputs, each layer of each capture, interventions and patching."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -53,14 +53,14 @@ class CaptureComparison(Struct, frozen=True, kw_only=True):
     present: Presence
     exact: bool
     distance: Distance | None
-    """Of the rows, or of the summaries. None unless both runs have them, in the same shape, and they are here."""
+    """The distance of the rows, or of the summaries. None unless both are here, in the same shape."""
 
 
 class InterventionComparison(Struct, frozen=True, kw_only=True):
     intervention: str
     present: Presence
     equal: bool
-    """In operation, source kind, site, layer and positions, for every event."""
+    """Whether every event is equal in operation, source kind, site, layer and positions."""
     event_counts: tuple[int, int]
     first_events: tuple[Event | None, Event | None]
 
@@ -71,7 +71,7 @@ class ExperimentComparison(Comparison, frozen=True, kw_only=True):
     captures: list[CaptureComparison]
     interventions: list[InterventionComparison]
     patching: dict[str, Distance | None]
-    """By site, over every pair. None where only one run has the site, or their axes or metrics differ."""
+    """Each site's distance, over every pair. None where only one run has the site, or their axes or metrics differ."""
 
     def text(self) -> str:
         differing = [name.replace("_", " ") for name, same in msgspec.structs.asdict(self.identity).items() if not same]

@@ -8,7 +8,7 @@ from eve_plugins import Array
 
 
 class Distance(msgspec.Struct, frozen=True, kw_only=True):
-    """Over the values that are finite in both."""
+    """The distance between two arrays, over the values that are finite in both."""
 
     exact: bool
     max_abs: float = 0.0

@@ -79,7 +79,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
     candidate: stored.CandidatePin | None
     route: stored.Route
     inputs: list[InputView]
-    """Under a sweep, the baseline's."""
+    """Under a sweep, these are the baseline's."""
     patching: PatchingView | None
     sweep: list[stored.PointSummary] | None
     sweep_metric: PluginTable | None

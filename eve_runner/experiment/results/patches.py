@@ -23,7 +23,7 @@ LARGEST = 10
 _CHANGE = {"change": "effect", "change low": "low", "change high": "high"}  # as a terminal heads these columns
 
 Grids = dict[str, list[Any]]
-"""By site: [layer][position], and then [head] at a site that has them."""
+"""A grid for each site: [layer][position], and then [head] at a site that has them."""
 
 
 class Patch(NamedTuple):

@@ -41,7 +41,7 @@ def heat_maps(grids: Sequence[HeatMap], low: float, high: float) -> str:
 
 
 def shade(share: float) -> str:
-    """From red at -1, through white, to blue at 1. Grey where there is no number."""
+    """Gives red at -1, through white, to blue at 1, and grey where there is no number."""
     if not math.isfinite(share):
         return RULE
     end, part = POSITIVE if share > 0 else NEGATIVE, min(1.0, abs(share))

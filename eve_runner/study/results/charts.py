@@ -127,7 +127,7 @@ def _shape(repair: int) -> str:
 
 
 def _repair_colour(repair: int) -> str:
-    """From the palette's other end, since a base has the same colour throughout."""
+    """Takes a colour from the palette's other end, since a base has the same colour throughout."""
     return colour(-1 - repair)
 
 

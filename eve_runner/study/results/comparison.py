@@ -1,4 +1,4 @@
-"""Two studies side by side."""
+"""Sets two studies side by side."""
 
 import msgspec
 

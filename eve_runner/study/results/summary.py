@@ -39,7 +39,7 @@ FIGURES = {
     "fresh KL": "fresh_kl",
     "fresh NLL": "fresh_nll",
 }
-"""By the heading of its column, each field of a `CandidateRow` that the tables show."""
+"""The fields of a `CandidateRow` that the tables show, by the heading of each one's column."""
 
 
 class LossDifference(msgspec.Struct, frozen=True):
@@ -47,7 +47,7 @@ class LossDifference(msgspec.Struct, frozen=True):
 
     mean: float
     low: float | None
-    """None, like `high`, where there are too few contexts."""
+    """It is None, like `high`, where there are too few contexts."""
     high: float | None
 
     def text(self) -> str:
@@ -68,16 +68,16 @@ class CandidateRow(msgspec.Struct, frozen=True, kw_only=True):
     epoch: int | None
     bytes: int
     bits_per_weight: float
-    """Over the target weights alone."""
+    """The rate over the target weights alone."""
     model_bits_per_weight: float
-    """Over every parameter, embeddings included."""
+    """The rate over every parameter, embeddings included."""
     train_kl: float
     development_kl: float
     development_difference: LossDifference
     admitted: bool
     alias_of: str | None
     fresh_nll: float | None
-    """On the first fresh window, like `fresh_kl`."""
+    """The loss on the first fresh window, like `fresh_kl`."""
     fresh_kl: float | None
     fresh: dict[str, FreshScore]
 
