@@ -7,9 +7,9 @@ from pathlib import Path
 
 from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source
-from eve_runner.runs.provenance import Host, Provenance
+from eve_runner.runs.provenance import Host, Package, Provenance
 from eve_runner.runs.receipt import unversioned
-from eve_store import Leak, Link, Publication, Seen, Store, StoreError, Visit, links_in, walk
+from eve_store import Leak, Link, Publication, Seen, Store, StoreError, Visit, kind_of, links_in, walk
 
 WEIGHTS, TOKENS, PAYLOAD = "model weights", "corpus tokens", "a wire payload"
 # Their private text often repeats public text: a spec a shipped example, a plugin a built-in one.
@@ -99,12 +99,17 @@ class Secrets:
             elif kind_name(visit) == "eve.trace":
                 traces.append(store.load(visit.link, Trace))
             elif not any(answered) and b'"private":true' in visit.data and kind_name(visit) not in PROSE:
-                self.note_links(links_in(visit.data), self.holds.get(kind_name(visit), "private data"))
+                links = [it for it in links_in(visit.data) if it.private and not self._is_source(it)]
+                self.note_links(links, self.holds.get(kind_name(visit), "private data"))
         for kind in self.kinds:
             kind.finish()
         for id in {step.output: None for trace in traces for step in trace.steps if step.output not in self.public_ids}:
             with suppress(StoreError):  # a bulky output lives only in the memo, and may have left it
                 self._note_objects(Link(id, "record", len(store.fetch(id, private=True))), "a step's private output")
+
+    def _is_source(self, link: Link) -> bool:
+        """Says whether a link leads to a plugin's source, which is prose like a provenance's, whoever links to it."""
+        return self.store.has(link) and self.store.kind(link) == kind_of(Package)
 
     def note_links(self, links: list[Link], label: str) -> None:
         for link in links:
