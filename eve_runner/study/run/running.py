@@ -144,7 +144,6 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
             )
             link = tx.put_record(receipt)
             tx.create_ref(replication.ref, link)
-        store.memo.remove_pins(unfinished_too=False)
     return _finished(executor, replication, link)
 
 
