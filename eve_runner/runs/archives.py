@@ -53,6 +53,17 @@ def archived_input(store: Reader, source: Source) -> Path | None:
     return None
 
 
+def origin_of(store: Reader, path: Path) -> Path | Link:
+    """Gives the stored folder that `archived_input` wrote this path from, and any other path as it is.
+
+    The temporary folder is closed to everyone else, which says nothing of who may read the files.
+    """
+    if not _scratch.cache_info().currsize or not path.is_relative_to(_scratch().name):
+        return path
+    id = path.relative_to(_scratch().name).parts[0]
+    return next((it for archive in archives(store) for it in archive.inputs.values() if it.id == id), path)
+
+
 def archived_candidate(store: Reader, envelope: Link) -> Decoded | None:
     return next((it for each in archives(store) for it in each.decoded.values() if it.envelope.id == envelope.id), None)
 

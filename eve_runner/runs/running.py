@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.progress import Progress
 from eve_runner.graph.trace import Trace
 from eve_runner.graph.workspace import Workspace
+from eve_runner.runs.archives import origin_of
 from eve_runner.runs.kind import Resolved
 from eve_runner.runs.outcomes import Run
 from eve_runner.runs.receipt import Receipt
-from eve_store import Store, Transaction, escape_name
+from eve_store import Link, Store, Transaction, escape_name
 
 if TYPE_CHECKING:
     from eve_runner.graph.dask.client import Workers
@@ -21,6 +25,11 @@ def executor_for(
     resolved: Resolved, store: Store, progress: Progress, workers: Workers | None = None, memoize: bool = True
 ) -> Executor:
     return Executor(Workspace(store, resolved.model), resolved.seed, progress, memoize, workers)
+
+
+def as_closed_as(store: Store, sources: Iterable[Path | Link]) -> AbstractContextManager[None]:
+    """Makes what a run writes in the block no more readable than the files and objects that it reads."""
+    return store.derived_from(*(origin_of(store, it) if isinstance(it, Path) else it for it in sources))
 
 
 def put_run(tx: Transaction, receipt: Receipt, trace: Trace) -> Run:

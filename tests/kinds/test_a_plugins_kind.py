@@ -18,7 +18,7 @@ from eve_plugins import PluginError
 from eve_plugins.registry import forget_installed
 from eve_runner import EveError
 from eve_runner.graph.code import forget_source
-from eve_store import LeakFound, Link, Record, Store, VerificationFailed, pack, unpack, verify, verify_file
+from eve_store import LeakFound, Link, Record, Store, VerificationFailed, pack, share, unpack, verify, verify_file
 
 EXAMPLE = manual.ROOT / "examples/plugin/eve_example/word_count.py"
 FIRST, SECOND = "the cat saw the dog and THE bird", "a dog met the other dog"
@@ -186,6 +186,22 @@ def test_its_archive_holds_its_files(tmp_path):
         Path(path).unlink()
     unpack(restored, archived.path)
     assert eve_runner.reproduce(ref, store=restored).verdict == "exact"
+
+
+def test_it_is_as_closed_as_its_files(store, tmp_path):
+    table = spec(tmp_path)
+    (tmp_path / "a.txt").chmod(0o600)
+    eve_runner.run(table, store=store)
+    assert {path.stat().st_mode & 0o777 for path in store.path.glob("packs/*")} == {0o600}
+
+
+def test_an_archive_is_reproduced_in_a_shared_store(store, tmp_path):
+    ref = eve_runner.run(spec(tmp_path), store=store).ref
+    eve_runner.write_archive(ref, tmp_path / "all.evepack", store=store)
+    (tmp_path / "a.txt").unlink()
+    unpack(shared := Store(tmp_path / "shared"), tmp_path / "all.evepack")
+    share(shared)
+    assert eve_runner.reproduce(ref, store=shared.path).verdict == "exact"
 
 
 def test_the_page_on_kinds_of_run_loads_no_torch(tmp_path):

@@ -21,7 +21,7 @@ from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source, locate
 from eve_runner.runs.outcomes import LIBRARY_BYTES, Plan, PlannedStep, Run
 from eve_runner.runs.provenance import now, put_provenance
-from eve_runner.runs.running import put_run
+from eve_runner.runs.running import as_closed_as, put_run
 from eve_store import Link, Store, canonical, link_to
 
 
@@ -74,7 +74,7 @@ def _memory(experiment: Experiment) -> int:
 def compute(experiment: Experiment, executor: Executor) -> Computed:
     """The caller holds the store, so that nothing is collected before `save`."""
     store, protocol, started = executor.workspace.store, experiment.protocol, now()
-    with store.derived_from(*_sources_read(experiment)):
+    with as_closed_as(store, _sources_read(experiment)):
         protocol_link = put_inputs(store, experiment)
         graph = build(experiment)
         executor.expect(graph.steps)

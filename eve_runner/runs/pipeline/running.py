@@ -29,7 +29,7 @@ from eve_runner.runs.provenance import now, put_provenance
 from eve_runner.runs.receipt import load_receipt
 from eve_runner.runs.recovery import is_plain_file
 from eve_runner.runs.repeating import protocol_differences, recorded_document
-from eve_runner.runs.running import executor_for, put_run
+from eve_runner.runs.running import as_closed_as, executor_for, put_run
 from eve_runner.runs.verdicts import graded, identical, owed_bits
 from eve_runner.spec.reading import Default, SpecDocument, convert
 from eve_store import Link, Store, canonical, link_to
@@ -79,7 +79,7 @@ def plan(resolved: ResolvedPipeline, executor: Executor) -> Plan:
 def run(resolved: ResolvedPipeline, executor: Executor) -> Run:
     store, started, pins = executor.workspace.store, now(), resolved.protocol.files
     names = {field: path.name for field, path in resolved.paths.items()}
-    with store.hold():
+    with store.hold(), as_closed_as(store, [*resolved.paths.values(), link_to(resolved.protocol)]):
         result, trace = _compute(resolved, executor), executor.trace()
         with store.transaction() as tx:
             provenance = put_provenance(

@@ -18,6 +18,7 @@ from eve_runner.hardware.placement import place
 from eve_runner.inputs.pins import FilePin, Source, locate
 from eve_runner.runs.outcomes import Run
 from eve_runner.runs.provenance import now, put_provenance
+from eve_runner.runs.running import as_closed_as
 from eve_runner.spec.reading import set_field
 from eve_runner.study.records.exposure import seen_by
 from eve_runner.study.records.stored import Audit, Catalog, Commitment, Exposure, StoredSpec, StudyReceipt, StudyResult
@@ -71,7 +72,7 @@ def run_study(study: Study, executor: Executor, request: Request) -> StudyRun:
         _insist(request, receipt.freeze)
         return _finished(executor, replication, finished, reused=len(store.load(receipt.trace, Trace).steps))
 
-    with store.hold(), store.derived_from(*sources_read(study)):
+    with store.hold(), as_closed_as(store, sources_read(study)):
         executor.keep_until(replication.ref)
         windows = stages.store_windows(store, study) | request.windows
         if frozen := replication.frozen_threads():

@@ -4,6 +4,7 @@ import msgspec
 
 from eve_runner import terminal
 from eve_runner.graph.executor import Executor
+from eve_runner.runs.running import as_closed_as
 from eve_runner.study.records.stored import Evaluation, Weights
 from eve_runner.study.results import summary
 from eve_runner.study.run import stages
@@ -37,7 +38,7 @@ class Trial(summary.Standings, frozen=True, kw_only=True):
 
 def try_study(study: Study, executor: Executor) -> Trial:
     store, protocol = executor.workspace.store, study.protocol
-    with store.hold(), store.derived_from(*sources_read(study)):
+    with store.hold(), as_closed_as(store, sources_read(study)):
         graph = StudyGraph(
             protocol, study.pinned, study.spec.execution, stages.store_windows(store, study), replication=""
         )
