@@ -91,6 +91,16 @@ def test_only_scatter_excuses_a_loss_and_only_so_far(new, scatter, agree):
     assert (gap <= allowed) == agree
 
 
+def test_the_labels_luck_seldom_fails_an_honest_fit_and_hides_no_steady_shift():
+    luck, contexts = 0.01, 8
+    draws = np.random.default_rng(0).normal(0, luck * contexts**0.5, (1000, contexts))
+    honest = [loss_gap([0.0] * contexts, it, luck / 20, 3, luck) for it in draws]
+    assert sum(gap > allowed for gap, allowed in honest) <= 10
+    for shifted in ([luck] * contexts, draws[0] - draws[0].mean() + 3.1 * luck):
+        gap, allowed = loss_gap([0.0] * contexts, shifted, luck / 20, 3, luck)
+        assert gap > allowed
+
+
 def forged(spec, store, module, name, edit):
     """A run in which `edit` has changed what one operation gave."""
     with pytest.MonkeyPatch.context() as patch:

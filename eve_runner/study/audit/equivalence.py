@@ -8,7 +8,6 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from eve_runner.intervals import bootstrap
 from eve_runner.runs.audit.findings import Finding
 from eve_runner.runs.audit.tolerances import ReaderTolerances, read_tolerances
 from eve_runner.study.records.finished import RecordedStudy
@@ -67,10 +66,14 @@ def loss_gap(
     """
     changes = np.subtract(new, old)
     gap = abs(float(changes.mean()))
-    if gap <= allowed:
+    if gap <= allowed or len(changes) < 2:
         return gap, allowed
-    low, _ = bootstrap(changes * np.sign(changes.mean()))
-    return gap, min(allowed + gap - float(low), scatter * max(allowed, luck))
+    from scipy.special import stdtrit
+
+    # Luck can be many times the tolerance, and then a 95% interval would fail one honest fit in twenty.
+    confidence = 0.999 if luck > allowed else 0.95
+    margin = stdtrit(len(changes) - 1, (1 + confidence) / 2) * changes.std(ddof=1) / len(changes) ** 0.5
+    return gap, min(allowed + float(margin), scatter * max(allowed, luck))
 
 
 def compare_winners(first: Catalog, second: Catalog, standard: Standard) -> Iterator[Finding]:
