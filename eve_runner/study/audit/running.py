@@ -24,6 +24,7 @@ from eve_runner.study.records.stored import Weights
 from eve_runner.study.run import stages
 from eve_runner.study.spec.tables import ExecutionTable
 from eve_runner.study.steps.parameters import ReplicationParameters
+from eve_runner.study.verify.decodability import plugins_that_decode
 from eve_store import Link, some_of
 
 
@@ -101,12 +102,21 @@ def _open(auditor: Auditor, run: RecordedStudy) -> AuditedStudy | None:
 
 
 def _decode(subject: AuditedStudy, held: Mapping[str, Link]) -> None:
+    """Decodes envelopes in a fresh process, where nothing that a plugin has kept in memory can help it."""
+    auditor = subject.auditor
+    # Eve's own families keep nothing, and `verify` has just decoded all but the lent envelopes.
+    asked = {
+        name: link
+        for name, link in held.items()
+        if auditor.sample.whole
+        or not auditor.store.base.has_all(link)
+        or plugins_that_decode(subject.run.envelope(name).header.frames)
+    }
+    if asked:
+        measured = compute(subject.workspace, subject.route, decode, ReplicationParameters(replication=""), **asked)
+        auditor.findings += [Finding(DECODES, name, max(it), 0) for name, it in measured.errors[DECODES].items()]
     if held:
-        errors = compute(
-            subject.workspace, subject.route, decode, ReplicationParameters(replication=""), **held
-        ).errors[DECODES]
-        subject.auditor.findings += [Finding(DECODES, name, max(error), 0) for name, error in errors.items()]
-        subject.auditor.covered.append(f"the weights that {len(held):,} envelope(s) decode to")
+        auditor.covered.append(f"the weights that {len(held):,} envelope(s) decode to")
 
 
 def _refit_withheld(subject: AuditedStudy, fits: Fits, held: Mapping[str, Link]) -> dict[str, Link]:

@@ -179,16 +179,19 @@ class _Part:
     def losses(self, job: Job, contexts: list[int], original: Head | None) -> Iterator[Losses]:
         """Scores whatever weights are installed, a batch at a time."""
         model, size, length = job.model, batch_spans(self._tokens)[0].stop, self._tokens.shape[1]
-        for number, group in groupby(np.searchsorted(self._contexts, contexts).tolist(), lambda place: place // size):
-            places = torch.tensor(list(group))
-            batch = batch_of(model, self._tokens[places].to(model.device))
-            if isinstance(self._teacher, FreshTeacher):
-                rows = ((places % size)[:, None] * length + torch.arange(length)).flatten()
-                teacher = TeacherPredictions(*(read(job, link)[rows] for link in self._teacher.batches[number]))
-                yield scoring.fresh_losses(model, batch.tokens, batch.finish(model), teacher, original)
-            else:
+        asked = np.searchsorted(self._contexts, contexts).tolist()
+        if not isinstance(self._teacher, FreshTeacher):
+            for places in torch.tensor(asked).split(size):
+                batch = batch_of(model, self._tokens[places].to(model.device))
                 ids, categories = (it[places].to(model.device) for it in self._teacher)
                 yield Losses(kl=scoring.calibration_kl(model, batch, ids, categories), nll=[])
+            return
+        for number, group in groupby(asked, lambda place: place // size):  # as the teacher's predictions are stored
+            places = torch.tensor(list(group))
+            batch = batch_of(model, self._tokens[places].to(model.device))
+            rows = ((places % size)[:, None] * length + torch.arange(length)).flatten()
+            teacher = TeacherPredictions(*(read(job, link)[rows] for link in self._teacher.batches[number]))
+            yield scoring.fresh_losses(model, batch.tokens, batch.finish(model), teacher, original)
 
     def _arrays(self, targets: Targets) -> list[Tensor]:
         return [self._store.read_tensor(link) for link in (targets.ids, targets.categories)]

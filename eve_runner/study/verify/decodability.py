@@ -1,12 +1,18 @@
 """Holding envelopes to their recorded weights, as far as the decoders that are installed here can tell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from eve_plugins import PluginError, installed
-from eve_runner.eeb1.envelope import Piece, States
+from eve_runner.eeb1.envelope import FrameHeader, Piece, States
 from eve_runner.graph.code import OWN_PACKAGES, package_id
 from eve_runner.runs.checks import require
 from eve_store import Withheld, missing_library
+
+
+def plugins_that_decode(frames: Iterable[FrameHeader]) -> set[str]:
+    """Gives the packages, other than Eve's own, whose families are installed for these frames."""
+    families = {(it.kind, it.family, it.wire_version) for it in frames if it.kind != "tables"}
+    return {installed().find(*family).package for family in families}.difference(OWN_PACKAGES)
 
 
 class Decoder:
@@ -43,6 +49,5 @@ class Decoder:
 
     def _changed_plugins(self, pieces: Sequence[Piece]) -> list[str]:
         """Eve's own families never count: a wire version decodes to the same bits for ever."""
-        families = {(it.kind, it.family, it.wire_version) for it, _ in pieces if it.kind != "tables"}
-        packages = {installed().find(*family).package for family in families}.difference(OWN_PACKAGES)
+        packages = plugins_that_decode(it.header for it in pieces)
         return sorted(package for package in packages if package_id(package) != self._code.get(package))
