@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from eve_runner.release.escapes import escaped_strings, is_json, unescaped
 from eve_runner.release.places import Places
 from eve_runner.release.private_keys import holds_private_key
 from eve_runner.release.text import as_text
@@ -115,7 +116,19 @@ class Scanner:
         runs = _ENCODED.findall(data)
         for decoded in (it for run in runs for it in _decodings(run)):
             yield from self._private_bytes(decoded)
+            if is_json(data) and not is_source:
+                yield from self._whole_file(decoded)
+        if not is_source:
+            yield from (it for reading in unescaped(data) for it in self._private_bytes(reading))
+            yield from (it for string in escaped_strings(data) for it in self._whole_file(string))
         yield from self._places.in_text(_ENCODED.sub(b" ", data).decode() if runs else text, is_source)
+
+    def _whole_file(self, value: bytes) -> Iterator[str]:
+        """Names the private file that a value in JSON is a copy of, however short it is."""
+        sha256 = hashlib.sha256(value).hexdigest()
+        if (label := self._secrets.digests.get(sha256)) and _is_telling(value):
+            yield label
+        yield from self._copies(value, sha256)
 
     def in_binary(self, data: bytes) -> Iterator[str]:
         """Scans a PDF's own syntax, whose names look like paths."""
@@ -218,6 +231,6 @@ def _spellings(tokens: bytes) -> Iterator[bytes]:
 
 def _decodings(run: bytes) -> Iterator[bytes]:
     """Decodes as base64, which is how a record or a page embeds bytes, and as hexadecimal."""
-    yield binascii.a2b_base64(run[: len(run) // 4 * 4])
+    yield binascii.a2b_base64((run[:-1] if len(run) % 4 == 1 else run) + b"==")
     with suppress(binascii.Error):
         yield binascii.a2b_hex(run[: len(run) // 2 * 2])
