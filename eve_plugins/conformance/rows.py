@@ -70,7 +70,7 @@ def _row_checks(
 
     def determinism() -> None:
         before = _generators()
-        require(torch.equal(compute(EVERY_ROW), compute(EVERY_ROW)), "the same rows give another result")
+        require(_close(compute(EVERY_ROW), compute(EVERY_ROW), 0), "the same rows give another result")
         require(_generators() == before, "it uses a global random generator")
 
     def independence() -> None:
@@ -93,8 +93,10 @@ def _require_finite(values: Tensor) -> None:
     require(values.isfinite().all(), "it returns a value that is not finite")
 
 
-def _close(one: Tensor, other: Tensor) -> bool:
-    return bool((one - other).abs().max() <= 1e-5 * other.abs().max())
+def _close(one: Tensor, other: Tensor, share: float = 1e-5) -> bool:
+    """Take NaN as equal to itself, since another check reports it."""
+    largest = float(other.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(one, other, rtol=0, atol=share * largest, equal_nan=True)
 
 
 def _generators() -> tuple[object, ...]:

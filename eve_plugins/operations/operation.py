@@ -49,4 +49,6 @@ def apply_operation(
     if not isinstance(changed, type(rows)) or changed.shape != rows.shape:
         found = f"the shape {tuple(changed.shape)}" if isinstance(changed, type(rows)) else type(changed).__name__
         raise PluginError(f"the operation {operation.name!r} returned {found}, not a tensor of {tuple(rows.shape)}")
+    if not changed.is_floating_point():
+        raise PluginError(f"the operation {operation.name!r} returned a tensor of {changed.dtype}, not of floats")
     return changed.to(rows)

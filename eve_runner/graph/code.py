@@ -68,6 +68,15 @@ def package_ids(packages: Iterable[str]) -> dict[str, str]:
     return {package: package_id(package) for package in sorted({*OWN_PACKAGES, *packages})}
 
 
+def package_of(operation: str) -> str:
+    """Gives the top-level package of a `module:function`."""
+    return operation.partition(":")[0].partition(".")[0]
+
+
+def is_plugins(operation: str) -> bool:
+    return package_of(operation) not in OWN_PACKAGES
+
+
 def scope_of(operation: str) -> Scope:
     """Gives the scope of a `module:function`. The operations of one kind of run share a folder, and so a scope."""
     parts = operation.split(".")

@@ -20,12 +20,15 @@ def declared_libraries(packages: Iterable[str], plugins: Iterable[Provided[Any]]
     Eve's own packages are in every key, so a built-in plugin's libraries count only where it is among the `plugins`.
     """
     foreign = set(packages).difference(OWN_PACKAGES)
-    used = [*plugins, *(it for it in (eve_plugins.installed().provided if foreign else ()) if it.package in foreign)]
-    declared = {name: it for it in used for name in it.libraries}
-    for name, plugin in declared.items():
+    beside = [it for it in (eve_plugins.installed().provided if foreign else ()) if it.package in foreign]
+    needed = {name: f"the plugin {it.package}" for it in beside if it.kind != "format" for name in it.libraries}
+    needed |= {name: f"the {it.kind} {it.name!r} of {it.package}" for it in plugins for name in it.libraries}
+    for name, who in needed.items():
         if library_version(name) == MISSING:
             raise EveError(
-                f"the {plugin.kind} {plugin.name!r} of {plugin.package} declares the library {name!r}, which is not "
-                "installed; install it, or declare it by the name that pip knows"
+                f"{who} declares the library {name!r}, which is not installed; "
+                "install it, or declare it by the name that pip knows"
             )
-    return tuple(sorted(declared))
+    # No step runs an export format, so a run can do without a library that only a module of formats declares.
+    present = {name for it in beside for name in it.libraries if library_version(name) != MISSING}
+    return tuple(sorted({*needed, *present}))

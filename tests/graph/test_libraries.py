@@ -1,10 +1,14 @@
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 import studies
 
+import eve_plugins
 import eve_runner
 from eve_plugins import PluginError, use_plugin
+from eve_plugins.registry import Provided
+from eve_runner.graph.libraries import declared_libraries
 from eve_runner.hardware import environment
 from eve_runner.release.layout import libraries
 from eve_runner.spec.reading import read_document
@@ -73,6 +77,15 @@ def test_a_missing_library_is_named_before_any_journal(declaring, tiny_model, st
     with pytest.raises(eve_runner.EveError, match=r"quantizer 'signs' .* 'no-such-library', which is not installed"):
         eve_runner.run(two_bases(tiny_model(), tmp_path / "data", "signs"), store=store)
     assert store.refs.names() == []
+
+
+def test_a_run_does_without_a_library_that_only_a_format_declares(monkeypatch):
+    provided = [Provided("operation", "op", 1, "lab", None), Provided("format", "txt", 1, "lab", None, ("absent",))]
+    monkeypatch.setattr(eve_plugins, "installed", lambda: SimpleNamespace(provided=provided))
+    assert declared_libraries(["lab"]) == ()
+    provided[0] = Provided("operation", "op", 1, "lab", None, ("absent",))
+    with pytest.raises(eve_runner.EveError, match=r"^the plugin lab declares the library 'absent'"):
+        declared_libraries(["lab"])
 
 
 def test_one_name_is_no_list(declaring):

@@ -239,6 +239,15 @@ def test_the_kit_finds_a_broken_contract(mine, result, member, failed):
     assert failed in [it.check for it in check_plugin("mine").findings if it.problem]
 
 
+@pytest.mark.parametrize("result", ["rows.log()", "rows / 0"])
+def test_the_kit_blames_values_that_are_not_finite_on_nothing_else(mine, result):
+    mine(result)
+    assert {it.check for it in check_plugin("mine").findings if it.problem} == {
+        "shape and finite values",
+        "half precision",
+    }
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -256,6 +265,8 @@ def test_a_wrong_declaration_is_refused_at_loading(mine, changes, message):
 @pytest.mark.parametrize(
     ("result", "message"),
     [
+        ("rows.div_(0)", "the operation 'mine' returned a value that is not finite"),
+        ("rows.long()", "the operation 'mine' returned a tensor of torch.int64"),
         ("rows[0]", r"the operation 'mine' returned the shape \(32,\)"),
         ("rows * len(open('absent.txt').read())", "absent.txt, which is neither pinned"),
         ("logits", "the input a: the metric 'mine' returned the shape"),
