@@ -11,8 +11,8 @@ import os
 import re
 import struct
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -31,6 +31,7 @@ INOTIFY_EVENT = struct.Struct("iIII")
 COMPILER_CACHE = re.compile(r"torchinductor_.*|torch_extensions|\.triton")
 FAMILY_REMEDY = "name it in an option of the type `eve_plugins.PinnedFile`, and use its `read_bytes()` or `open()`"
 OTHER_REMEDY = "keep the file in the plugin's package, or pass its values as options or as a `vector-file` source"
+STEP_REMEDY = "make the file an input of the step, as a pipeline's `files` does, and read it from `job.store`"
 SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/share/zoneinfo")
 CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 NOT_THE_PLUGIN = ("importlib", "linecache", "eve_store", "eve_runner")
@@ -48,10 +49,13 @@ class _Watch:
     read: list[Path] = dataclasses.field(default_factory=list)
     """The plugin's code read these, and did not make them during this call."""
     made: set[Path] = dataclasses.field(default_factory=set)
+    noun: str = "option"
+    store: Path | None = None
+    """A step reads this store through its job, even if one of its parameters happens to name a file there."""
 
 
 _watches: list[_Watch] = []
-_caught: dict[tuple[type, str], str] = {}
+_caught: dict[Hashable, str] = {}
 """Refusals are kept by plugin and options, since a plugin that keeps what it read does not open the file again."""
 
 
@@ -61,25 +65,40 @@ def watched(plugin: Configurable[Any], options: Options) -> Iterator[None]:
     if _package_of(type(plugin).__module__) == "eve_plugins":  # they read none, and an edit may fire very often
         yield
         return
-    names = list(_names(msgspec.to_builtins(options)))
     packages = {_package_of(it.__module__) for it in type(plugin).__mro__} - {"eve_plugins"} - sys.stdlib_module_names
-    watch = _Watch(packages)
+    remedy = FAMILY_REMEDY if isinstance(plugin, Family) else OTHER_REMEDY
+    with _refusing(_Watch(packages), type(plugin), options, repr(plugin.name), remedy):
+        yield
+
+
+def watched_step(
+    operation: Callable[..., object], parameters: msgspec.Struct, packages: Iterable[str], store: Path
+) -> AbstractContextManager[None]:
+    """Wrap the call of a step that is keyed on the source of these packages, as `watched` wraps that of a plugin."""
+    watch = _Watch(set(packages), noun="parameter", store=Path(os.path.realpath(store)))
+    return _refusing(watch, operation, parameters, "it", STEP_REMEDY)
+
+
+@contextmanager
+def _refusing(watch: _Watch, code: Hashable, options: msgspec.Struct, who: str, remedy: str) -> Iterator[None]:
+    names = list(_names(msgspec.to_builtins(options)))
     try:
         with _python_opens(watch), _native_opens([path for _, _, it in names for path in _existing(it)], watch.opened):
             yield
     finally:  # also after the plugin's own error, which is often that it did not find the file
-        key = (type(plugin), repr(options))
+        key = (code, repr(options))
         if problem := _caught.get(key) or _problem(watch, names):
             _caught[key] = problem
-            remedy = FAMILY_REMEDY if isinstance(plugin, Family) else OTHER_REMEDY
-            raise PluginError(f"{plugin.name!r} {problem}, so no result would be tied to that file's content; {remedy}")
+            raise PluginError(f"{who} {problem}, so no result would be tied to that file's content; {remedy}")
 
 
 def _problem(watch: _Watch, names: list[tuple[str, str, str]]) -> str | None:
     for field, _, pattern in names:
-        for path in watch.opened:
+        for path in dict.fromkeys(watch.opened):
+            if watch.store and Path(os.path.realpath(path)).is_relative_to(watch.store):
+                continue
             if _is_named(path, pattern) and not _is_hashed_or_installed(path, watch.packages):
-                return f"opened {path}, which its option `{field}` names as a plain string"
+                return f"opened {path}, which its {watch.noun} `{field}` names as a plain string"
     for path in watch.read:
         if not _is_hashed_or_installed(path, watch.packages) and not _is_cache_or_system(path):
             return f"opened {path}, which is neither pinned nor part of its package"

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from eve_runner.graph.code import code_ids, scope_of
+from eve_plugins.unpinned import stamp
+from eve_runner.graph.code import code_ids, is_plugins, scope_of
 from eve_runner.graph.libraries import declared_libraries
 from eve_runner.graph.step import Step
 from eve_runner.graph.task import Task, run_task
@@ -174,7 +175,7 @@ class Executor:
         after = {role: earlier.name for role, earlier in _upstream(step).items()}
         self._outputs[step.name] = output
         self._taken[step.name] = TakenStep(
-            step.name, task.key, task.recipe, after, output.id, seconds is None, round(seconds or 0, 4)
+            step.name, task.recipe.key, task.recipe, after, output.id, seconds is None, round(seconds or 0, 4)
         )
 
     def _recall(self, task: Task) -> Link | None:
@@ -200,7 +201,7 @@ class Executor:
         kind = type(step.parameters)
         return Task(
             name=step.name,
-            key=recipe.key,
+            key=_memo_key(recipe),
             recipe=recipe,
             parameters_type=f"{kind.__module__}:{kind.__qualname__}",
             inputs=dict(inputs),
@@ -231,6 +232,12 @@ class Executor:
 def step_seed(seed: int, name: str) -> int:
     """Derives a seed of 48 bits, which any reader of JSON keeps exactly."""
     return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:6], "big")
+
+
+def _memo_key(recipe: Recipe) -> str:
+    """Adds the state of any file that a plugin's parameters could name, since a step from the memo is not watched."""
+    files = stamp(recipe.parameters) if is_plugins(recipe.operation) else None
+    return hashlib.sha256(f"{recipe.key}/{files}".encode()).hexdigest() if files else recipe.key
 
 
 def _upstream(step: Step) -> dict[str, Step]:

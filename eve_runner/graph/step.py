@@ -49,6 +49,15 @@ class Step:
     """Roughly its floating-point operations, for the estimate of the time left."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.operation, str):
+            raise EveError(
+                f'step {self.name}: its operation must be the text "module:function", not {self.operation!r}'
+            )
+        if not isinstance(self.parameters, msgspec.Struct):
+            raise EveError(f"step {self.name}: its parameters must be a Table, not a {type(self.parameters).__name__}")
+        for role, it in self.inputs.items():
+            if not isinstance(it, Step | Link):
+                raise EveError(f"step {self.name}: its input {role!r} is a {type(it).__name__}, not a Step or a Link")
         if MODEL in self.inputs:
             raise EveError(f"step {self.name}: no input can be named {MODEL!r}, which in a key is the pinned model")
 

@@ -1,14 +1,12 @@
 """Writes the report of a run, or of two."""
 
 import hashlib
-import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from eve_runner import terminal
-from eve_runner.errors import EveError
 from eve_runner.graph.trace import Trace
 from eve_runner.report import PAGE, PDF
 from eve_runner.report.csv import render_sheet
@@ -16,7 +14,7 @@ from eve_runner.report.html import render_page
 from eve_runner.report.identity import pins_section
 from eve_runner.report.pdf import render_pdf
 from eve_runner.report.steps import graph_section
-from eve_runner.runs.document import Document, ResultTable, typeset
+from eve_runner.runs.document import Document, ResultTable, require_table_names, typeset
 from eve_runner.runs.provenance import Provenance
 from eve_runner.runs.receipt import load_receipt
 from eve_runner.runs.registry import kind_of_run
@@ -52,12 +50,7 @@ def compose(store: Reader, link: Link, other: Link | None = None, **options: Any
 
 
 def sheets(document: Document) -> dict[str, bytes]:
-    names = [it.name for it in document.blocks if isinstance(it, ResultTable)]
-    for name in names:
-        if names.count(name) > 1 or not re.fullmatch(r"[\w-]+", name):
-            raise EveError(
-                f"a report's table needs a name of its own, of letters, digits, - and _, which {name!r} is not"
-            )
+    require_table_names(it.name for it in document.blocks if isinstance(it, ResultTable))
     return {f"tables/{it.name}.csv": render_sheet(it) for it in document.blocks if isinstance(it, ResultTable)}
 
 

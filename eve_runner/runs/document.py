@@ -1,16 +1,20 @@
 """What a report says, apart from how it looks. Every string here is plain text, and only a figure holds markup."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from eve_runner import terminal
+from eve_runner.errors import EveError
 
 Cell: TypeAlias = str | int | float | bool | None
 Mark: TypeAlias = Literal["plain", "read", "edited", "generated"]
+
+RESERVED_TABLES = ("ids", "pins", "steps")
+"""Every report has these tables."""
 
 # Controls, bidirectional overrides and non-characters. The two joiners are spelling in Persian and in emoji, and stay.
 _HIDDEN = "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufdd0-\ufdef\ufeff\ufffe\uffff]"
@@ -46,6 +50,14 @@ class ResultTable(Block, frozen=True):
     """The columns that hold hashes or a model's text, which are set in a fixed-width font."""
     shown: int = 200
     """The most rows in the page and the PDF. The CSV file has them all."""
+
+    def __post_init__(self) -> None:
+        if not self.header:
+            raise EveError(f"the table {self.name!r} has no columns")
+        for at, row in enumerate(self.rows):
+            if len(row) != len(self.header):
+                cells, columns = counted(len(row), "cell"), counted(len(self.header), "column")
+                raise EveError(f"the table {self.name!r} has {columns}, but {cells} in rows[{at}]")
 
     def only(self, *columns: str) -> "ResultTable":
         """Keeps these columns, in this order."""
@@ -106,6 +118,18 @@ class TypesetTable(Block, frozen=True, tag="table"):
     header: list[str]
     styles: list[Literal["text", "number", "literal"]]
     rows: list[list[str]]
+
+
+def require_table_names(names: Iterable[str]) -> None:
+    """Refuses the names of a report's tables unless each can name a CSV file of its own."""
+    seen = set()
+    for name in names:
+        if name in seen or not re.fullmatch(r"[\w-]+", name):
+            why = f"; Eve's own are {', '.join(RESERVED_TABLES)}" if name in RESERVED_TABLES else ""
+            raise EveError(
+                f"a report's table needs a name of its own, of letters, digits, - and _, which {name!r} is not{why}"
+            )
+        seen.add(name)
 
 
 def typeset(document: Document) -> Document:
@@ -171,7 +195,8 @@ def _typeset_table(table: ResultTable) -> TypesetTable:
     rows, caption = table.rows[: table.shown], visible(table.caption)
     if len(rows) < len(table.rows):
         caption += f" The first {len(rows):,} of {len(table.rows):,} rows; {table.name}.csv has them all."
-    filled = [at for at in range(len(table.header)) if any(row[at] not in (None, "") for row in rows)]
+    columns = range(len(table.header))
+    filled = [at for at in columns if any(row[at] not in (None, "") for row in rows)] or columns
     styles: list[Literal["text", "number", "literal"]] = []
     for at in filled:
         numeric = any(type(row[at]) in (int, float) for row in rows)

@@ -23,6 +23,9 @@ class Process(Record, tag="test.process.v1", frozen=True):
 def process(job, _):
     return Process(os.getpid())
 
+def peek(job, _):
+    open(__file__ + ".txt")
+
 def model(job, _):
     job.model
 
@@ -83,3 +86,5 @@ def test_a_worker_takes_it(modelless, store):
         executor = Executor(Workspace(store), 0, Progress(False), workers=workers)
         executor.expect([step()])
         assert executor.load(step(), modelless.Process) != modelless.process(None, None)
+        with pytest.raises(EveError, match=r"step two: it opened .*\.txt, which is neither pinned"):
+            executor.output(Step("two", "modelless:peek", packages=("modelless",)))

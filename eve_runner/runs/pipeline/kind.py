@@ -12,7 +12,7 @@ def pipeline_kind(pipeline: Pipeline) -> RunKind:
 
     def validate(document: SpecDocument) -> Validation:
         spec, defaults = convert(document.table, pipeline.spec)
-        counts = {"files": len(pipeline.files(spec))}
+        counts = {"files": len(running.files_of(pipeline, spec))}
         return Validation(schema=spec.schema, name=spec.run.name, counts=counts, defaults=defaults)
 
     return RunKind(

@@ -1,12 +1,15 @@
 """Resolves, plans and runs a pipeline, and runs it again for an audit or a reproduction."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from eve_plugins.errors import suggest
+from eve_plugins.files import strings
 from eve_runner.errors import EveError, SpecError
+from eve_runner.graph.code import package_of
 from eve_runner.graph.divergence import first_divergent_step
 from eve_runner.graph.executor import Executor
 from eve_runner.graph.step import Step
@@ -14,6 +17,7 @@ from eve_runner.graph.trace import Trace
 from eve_runner.inputs.pins import Source, locate, pin_bytes
 from eve_runner.runs.audit.auditor import Auditor
 from eve_runner.runs.audit.findings import AuditReport, Finding, equality
+from eve_runner.runs.document import RESERVED_TABLES, ResultTable, require_table_names
 from eve_runner.runs.kind import Repetition, Resolved, json_spec
 from eve_runner.runs.outcomes import Plan, PlannedStep, Reproduction, Run
 from eve_runner.runs.pipeline.records import (
@@ -46,12 +50,28 @@ class ResolvedPipeline(Resolved, frozen=True, kw_only=True):
     """Each file is read once, so that what is computed is what was pinned."""
 
 
+def files_of(pipeline: Pipeline, spec: PipelineSpec) -> Mapping[str, str]:
+    """Gives the spec's paths by field. Under any other key, a path would stay in the protocol."""
+    files, fields = pipeline.files(spec), dict(strings(spec_table(spec, {})))
+    if not isinstance(files, Mapping):
+        raise EveError(f"`files` of {pipeline.name} returned a {type(files).__name__}, not a dict of paths by field")
+    for field, path in files.items():
+        if not is_plain_file(str(field)) or str(field).partition(".")[0] in ("schema", "run"):
+            raise EveError(f"{pipeline.name} cannot take a file from {field}, since Eve gives that name a meaning")
+        if field not in fields or fields[field] != path:
+            holders = [name for name, value in fields.items() if value == path]
+            hint = suggest(str(field), holders) if holders else "give a path just as the spec has it"
+            raise EveError(
+                f"`files` of {pipeline.name} has the key {field!r}, which is no field of the spec that holds "
+                f"{path!r}; {hint}"
+            )
+    return files
+
+
 def resolve(pipeline: Pipeline, document: SpecDocument) -> ResolvedPipeline:
     spec, defaults = convert(document.table, pipeline.spec)
-    paths = {field: locate(document.folder, path).absolute() for field, path in pipeline.files(spec).items()}
+    paths = {field: locate(document.folder, path).absolute() for field, path in files_of(pipeline, spec).items()}
     for field, path in paths.items():
-        if not is_plain_file(field):
-            raise EveError(f"{pipeline.name} cannot take a file from {field}, since Eve gives that name a meaning")
         if not path.is_file():
             raise SpecError(field, f"{path} is not a file")
     contents = {field: path.read_bytes() for field, path in paths.items()}
@@ -81,6 +101,7 @@ def run(resolved: ResolvedPipeline, executor: Executor) -> Run:
     names = {field: path.name for field, path in resolved.paths.items()}
     with store.hold(), as_closed_as(store, [*resolved.paths.values(), link_to(resolved.protocol)]):
         result, trace = _compute(resolved, executor), executor.trace()
+        _require_tables(resolved.pipeline, store, result)
         with store.transaction() as tx:
             provenance = put_provenance(
                 tx,
@@ -128,6 +149,15 @@ def grade(repetition: Repetition) -> Reproduction:
     return graded("differs", False, repetition.ref, [], [], first_divergent_step(*traces), owed_bits(*traces))
 
 
+def _require_tables(pipeline: Pipeline, store: Store, result: Link) -> None:
+    """Refuses a run that could not be reported. Mending the plugin later would change the code that the run records."""
+    tables = pipeline.tables(store, result)
+    listed = list(tables) if isinstance(tables, Iterable) else None
+    if listed is None or not all(isinstance(it, ResultTable) for it in listed):
+        raise EveError(f"`tables` of {pipeline.name} must return a list of ResultTable")
+    require_table_names([*RESERVED_TABLES, *(it.name for it in listed)])
+
+
 def _compute(resolved: ResolvedPipeline, executor: Executor) -> Link:
     steps = _steps(resolved, executor.workspace.store)
     executor.expect(steps)
@@ -140,12 +170,17 @@ def _steps(resolved: ResolvedPipeline, store: Store) -> list[Step]:
         files = {field: tx.put_bytes(data).as_private() for field, data in resolved.contents.items()}
         protocol = tx.put_record(resolved.protocol)
     last = resolved.pipeline.steps(resolved.spec, files)
+    if not isinstance(last, Step):
+        raise EveError(
+            f"`steps` of {resolved.pipeline.name} returned a {type(last).__name__}; "
+            "return the last Step, which reaches the others through its inputs"
+        )
     keyed: dict[Step, Step] = {}
 
     def add(step: Step, more: Mapping[str, Link]) -> Step:
         if step not in keyed:
             inputs = {role: add(it, {}) if isinstance(it, Step) else it for role, it in step.inputs.items()}
-            package = step.operation.partition(":")[0].partition(".")[0]
+            package = package_of(step.operation)
             keyed[step] = replace(step, inputs={**inputs, **more}, packages=(*step.packages, package))
         return keyed[step]
 
