@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -32,3 +33,11 @@ def tiny_model(tmp_path_factory):
         return root / model_type if (root / model_type).exists() else tiny.save_model(root / model_type, model_type)
 
     return folder
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """Spares each collection the million objects that torch, transformers and earlier tests have left."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()

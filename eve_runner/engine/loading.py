@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -18,8 +18,10 @@ from eve_runner.inputs.gguf import pretrained
 from eve_runner.inputs.model import PinnedModel
 
 GGML_F32 = 0
+WORTH_COLLECTING = 2**24  # parameters: a full collection takes several times as long as loading a model below this
 
-_loaded: WeakSet[PreTrainedModel] = WeakSet()
+_loaded: WeakKeyDictionary[PreTrainedModel, int] = WeakKeyDictionary()
+"""The number of parameters of each model that is still in memory."""
 
 
 def load_network(pinned: PinnedModel, dtype: torch.dtype | None) -> PreTrainedModel:
@@ -27,8 +29,9 @@ def load_network(pinned: PinnedModel, dtype: torch.dtype | None) -> PreTrainedMo
 
     With no `dtype` it keeps its files' own, and so stays mapped from them and is not copied.
     """
-    if _loaded:
-        gc.collect()  # a model that was dropped refers to itself through its kernels, and would stay in memory
+    # A model that was dropped refers to itself through its kernels, and would stay in memory.
+    if sum(_loaded.values()) > WORTH_COLLECTING:
+        gc.collect()
     with (
         quiet_transformers(),
         torch.random.fork_rng(),
@@ -56,7 +59,7 @@ def load_network(pinned: PinnedModel, dtype: torch.dtype | None) -> PreTrainedMo
         if not torch.stack(torch.aminmax(parameter.detach())).isfinite().all():
             raise SpecError("model", f"the weight {name} holds a non-finite value")
     frozen: PreTrainedModel = network.eval().requires_grad_(False)
-    _loaded.add(frozen)
+    _loaded[frozen] = frozen.num_parameters()
     return frozen
 
 

@@ -73,7 +73,7 @@ def test_nor_on_which_of_them_have_ended(tmp_path, store):
 
 
 def test_nor_on_a_platform_without_invariant_kernels(source, store, monkeypatch):
-    for module in ("model", "kernels", "product"):
+    for module in ("model", "kernels.routing", "kernels.packed_linear"):
         monkeypatch.setattr(f"eve_runner.engine.{module}.has_onednn", lambda: False)
     session = eve_runner.Session(source("llama"), store=store)
     alone, among = (session.run(inputs={**more, "a": TEXT}, captures=[capture()]) for more in ({}, neighbours(5)))

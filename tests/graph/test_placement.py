@@ -18,7 +18,7 @@ cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUD
 
 def placements(store, run):
     trace = store.load(store.load(store.resolve(run.ref), StudyReceipt).trace, Trace)
-    return {it.placement for it in trace.environments.values()}
+    return {it.placement for it in trace.environments.values() if it.mode}  # decoding needs no model
 
 
 def differences(store, spec):
