@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from eve_runner.graph.code import forget_source
+
 sys.path.insert(0, str(Path(__file__).parent))
 
 
@@ -10,6 +12,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 def plugin_file(tmp_path, monkeypatch):
     """`plugin_file(source)` writes a local plugin. Whatever the test loads is forgotten after it."""
     monkeypatch.setenv("EVE_PLUGINS", "")
+    forget_source()  # An earlier test may have had another plugin of the same name.
 
     def write(source, name="mine"):
         (tmp_path / f"{name}.py").write_text(source)
